@@ -1,0 +1,95 @@
+"""Operators: what turns a PSF into a linear map."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from refocal.arrays.device import Device
+from refocal.contracts.component import Component
+from refocal.contracts.geometry import Acquisition, Grid, Tiling
+from refocal.contracts.imaging import Imaging, LinearOperator, PylopsImaging
+from refocal.contracts.psf import Floats, PsfModel
+
+Psf = TypeVar("Psf", bound=PsfModel)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Frames to fit, as NumPy arrays with axes (frames, z, y, x).
+
+    Background and weights have four axes too, and broadcast against the data. A pixel that is
+    not to be fitted has weight 0 and a finite value.
+    """
+
+    data: Floats
+    background: Floats
+    weights: Floats
+
+
+class Operator(Component, Generic[Psf]):
+    """A model of image formation. Its fields are the recipe's `operator` keys.
+
+    Only `build` is required. A run calls `settle` once, then `prepared` and `grid`, and for each
+    job `prepare` and `build`. The first three take the acquisition as it was recorded; every
+    other method takes the prepared one, or a tile of it.
+    """
+
+    accepts: ClassVar[tuple[type[PsfModel], ...]] = (PsfModel,)
+    """The kinds of PSF that this operator can use."""
+
+    def settle(self, psf: Psf, acquisition: Acquisition, frame: Floats) -> Self:
+        """A copy with nothing left to find, given the first recorded frame (z, y, x)."""
+        return self
+
+    def prepared(self, psf: Psf, acquisition: Acquisition) -> Acquisition:
+        """The sampling of what `prepare` returns."""
+        return acquisition
+
+    def prepare(self, psf: Psf, acquisition: Acquisition, recorded: Measurement) -> Measurement:
+        """Turns what the camera recorded into what the linear map predicts."""
+        return recorded
+
+    def unknowns(self, psf: Psf, acquisition: Acquisition) -> tuple[str, ...]:
+        """Those of `first_focus_um` and `z_direction` that are missing and change the result."""
+        return ()
+
+    def grid(self, psf: Psf, acquisition: Acquisition) -> Grid:
+        """The grid to reconstruct on. It is cheap: planning asks for it at several sizes."""
+        return Grid.like(acquisition)
+
+    @abstractmethod
+    def build(
+        self, psf: Psf, acquisition: Acquisition, grid: Grid, device: Device
+    ) -> LinearOperator | Imaging:
+        """The map from `grid` to the prepared data, as a PyLops operator or as an `Imaging`.
+
+        The grid may have been chosen with another channel's PSF.
+        """
+
+    def imaging(self, psf: Psf, acquisition: Acquisition, grid: Grid, device: Device) -> Imaging:
+        """What `build` gives, in the form that solvers use."""
+        built = self.build(psf, acquisition, grid, device)
+        if isinstance(built, Imaging):
+            return built
+        return PylopsImaging(built, grid, acquisition.shape, device)
+
+    def tiling(self, psf: Psf, acquisition: Acquisition) -> Tiling | None:
+        """How the data may be cut when they do not fit in memory. None forbids it."""
+        return None
+
+    def memory_bytes(self, psf: Psf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
+        """What the built map holds and needs while it works, without its input and output."""
+        return 4 * 4 * math.prod(grid.shape)
+
+    def batch_frames(self) -> int:
+        """How many frames of a series are worth solving together."""
+        return 1
+
+    def describe(self, psf: Psf, acquisition: Acquisition, grid: Grid) -> dict[str, str]:
+        """Derived facts for `refocal check`, by label."""
+        return {}
+
+    def record(self) -> dict[str, Any]:
+        """Entries for the `record` section of the run record."""
+        return {}

@@ -1,0 +1,120 @@
+"""All that a solver is given."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from refocal.arrays.device import Array, Device
+from refocal.contracts.geometry import Grid
+from refocal.contracts.imaging import Imaging, LinearOperator
+from refocal.contracts.operator import Measurement
+
+SENSITIVITY_FLOOR = 1e-3
+"""Relative to the largest. Below it a voxel is barely seen, and rounding would steer it."""
+COUNT_FLOOR = 1e-6
+"""Relative to the mean count. A band-limited kernel rings, so a prediction can reach 0."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Find a specimen x >= 0 with data ~ Poisson(imaging(x) + background), pixel by weighted pixel.
+
+    Every array is on `device` and has axes (frames, z, y, x), of length 1 where it broadcasts.
+    A solver leaves them as they are.
+    """
+
+    imaging: Imaging
+    data: Array
+    background: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, imaging: Imaging, measurement: Measurement) -> "Problem":
+        """Moves a measurement to the imaging's device."""
+        parts = measurement.data, measurement.background, measurement.weights
+        return cls(imaging, *map(imaging.device.array, parts))
+
+    def weighted(self, weights: Array) -> "Problem":
+        """The same problem with other weights."""
+        return replace(self, weights=weights)
+
+    @property
+    def device(self) -> Device:
+        return self.imaging.device
+
+    @property
+    def grid(self) -> Grid:
+        return self.imaging.grid
+
+    @property
+    def operator(self) -> LinearOperator:
+        """The map for one frame, as a `pylops.LinearOperator`."""
+        return self.imaging.operator
+
+    @property
+    def frames(self) -> int:
+        return int(self.data.shape[0])
+
+    @cached_property
+    def sensitivity(self) -> Array:
+        """The adjoint of the weights, kept above 0. Frames that share weights share it."""
+        device = self.device
+        weights = device.empty((self.weights.shape[0], *self.imaging.image_shape))
+        weights[...] = self.weights
+        seen = self.imaging.back_project(weights)
+        largest = device.xp.max(seen, axis=(1, 2, 3), keepdims=True)
+        floor = device.xp.where(largest > 0, SENSITIVITY_FLOOR * largest, 1.0)
+        device.map(_at_least, seen, floor, out=[seen])
+        return seen
+
+    @cached_property
+    def mean_count(self) -> Array:
+        """Each frame's weighted mean count, or 1 for a dark frame: the scale of the problem."""
+        xp = self.device.xp
+        counts, weight = self.device.sums(_counts, self.data, self.weights)
+        return xp.where(counts > 0, counts / xp.where(weight > 0, weight, 1.0), 1.0)
+
+    @cached_property
+    def floor(self) -> Array:
+        """Each frame's least expected count."""
+        return COUNT_FLOOR * self.mean_count
+
+    def start(self) -> Array:
+        """A new, flat estimate that holds each frame's light."""
+        device = self.device
+        (light,) = device.sums(_light, self.data, self.background, self.weights)
+        (seen,) = device.sums(_itself, self.sensitivity)
+        estimate = device.empty((self.frames, *self.grid.shape))
+        device.map(_itself, light / seen, out=[estimate])
+        return estimate
+
+    def deviance(self, prediction: Array) -> Array:
+        """Each frame's Poisson deviance per weighted pixel, given an image without background."""
+        parts = prediction, self.data, self.background, self.weights, self.floor
+        deviance, weight = self.device.sums(_deviance, *parts)
+        return deviance / self.device.xp.where(weight > 0, weight, 1.0)
+
+
+def _itself(xp: Any, values: Array) -> tuple[Array]:
+    return (values,)
+
+
+def _at_least(xp: Any, values: Array, floor: Array) -> tuple[Array]:
+    return (xp.maximum(values, floor),)
+
+
+def _counts(xp: Any, data: Array, weights: Array) -> tuple[Array, Array]:
+    return weights * xp.maximum(data, 0.0), weights
+
+
+def _light(xp: Any, data: Array, background: Array, weights: Array) -> tuple[Array]:
+    return (weights * xp.maximum(data - background, 0.0),)
+
+
+def _deviance(
+    xp: Any, prediction: Array, data: Array, background: Array, weights: Array, floor: Array
+) -> tuple[Array, Array]:
+    expected = xp.maximum(prediction + background, floor)
+    counts = xp.maximum(data, 0.0)
+    log_ratio = xp.log(xp.maximum(counts, floor) / expected)
+    return 2 * weights * (counts * log_ratio + (expected - counts)), weights

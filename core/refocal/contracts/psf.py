@@ -1,0 +1,78 @@
+"""PSF models. A model declares its kind by the class that it derives from.
+
+`focus` is stage travel from the coverslip into the sample. `depth` is an emitter's true distance
+below the coverslip; a negative one lies on the glass side.
+"""
+
+from abc import abstractmethod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.contracts.component import Component
+
+Floats = NDArray[np.floating]
+
+
+class PsfModel(Component):
+    """A microscope. Its fields are the recipe's `microscope` keys."""
+
+    def describe(self) -> dict[str, str]:
+        """Derived facts for `refocal check`, by label."""
+        return {}
+
+
+class StackPsf(PsfModel):
+    """A microscope that records focal stacks: its blur is the same across y and x."""
+
+    @property
+    def varies_with_depth(self) -> bool:
+        """Whether the coverslip's position changes the PSF, and so has to be known."""
+        return True
+
+    @property
+    def is_axially_symmetric(self) -> bool:
+        """Whether the PSF is the same on both sides of focus, so the z direction is moot."""
+        return False
+
+    def best_focus_um(self, depth_um: Floats) -> Floats:
+        """The focus at which emitters at these depths look sharpest. Smooth and increasing."""
+        return depth_um
+
+    def nyquist_um(self) -> tuple[float, float] | None:
+        """The widest focus step and pixel that lose nothing, if they are known."""
+        return None
+
+
+class RadialPsf(StackPsf):
+    """A depth-variant PSF that is symmetric about the optical axis."""
+
+    @property
+    @abstractmethod
+    def band_limit_per_um(self) -> float:
+        """The lateral frequency, in cycles per micrometre, beyond which nothing is passed."""
+
+    @abstractmethod
+    def intensity(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
+        """Light per square micrometre, with axes (focus, depth, radius), from three 1-D arrays.
+
+        The in-focus plane of an unaberrated emitter integrates to 1. Nothing is recentred or
+        normalised by depth: the shift and the loss of light both carry information.
+        """
+
+
+class SampledPsf(StackPsf):
+    """A PSF of any shape, known as one stack for each of a few depths."""
+
+    @property
+    @abstractmethod
+    def known_depths_um(self) -> tuple[float, ...]:
+        """The depths of the stacks, increasing. Emitters between two are interpolated."""
+
+    @abstractmethod
+    def stacks(self, voxel_um: tuple[float, float, float]) -> Floats:
+        """Each pixel's share of the light, with axes (depth, focus, y, x), at this voxel size.
+
+        The last three sizes are odd and the emitter is in focus at their centre. Focus increases
+        into the sample. The in-focus plane of the first stack sums to 1.
+        """

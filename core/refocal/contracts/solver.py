@@ -1,0 +1,47 @@
+"""Solvers: what inverts a linear map. A solver only yields steps; `solve` owns the loop."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field
+
+from refocal.arrays.device import Array
+from refocal.contracts.component import Auto, Component
+from refocal.contracts.problem import Problem
+
+MAX_ITERATIONS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Step:
+    """One iteration's result. Its arrays are lent: the next iteration may write over them."""
+
+    estimate: Array
+    prediction: Array | None = None
+    """The image, without background, that the iteration computed on its way, if any.
+
+    It may belong to an earlier or an extrapolated point, so it steers but is never reported.
+    """
+
+
+class Solver(Component):
+    """An algorithm. Its fields are the recipe's `solver` keys."""
+
+    volumes: ClassVar[float] = 4
+    """How many arrays of the estimate's size it holds, for predicting memory."""
+    images: ClassVar[float] = 2
+    """The same, for arrays of the data's size."""
+
+    iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] | Auto = Field(
+        "auto", description="How many iterations to run; auto stops before noise is fitted."
+    )
+
+    def settle(self, problem: Problem) -> Self:
+        """A copy whose own automatic keys are chosen for this problem."""
+        return self
+
+    @abstractmethod
+    def steps(self, problem: Problem) -> Iterator[Step]:
+        """Yields once for each iteration, for as long as it is asked or until it is done."""

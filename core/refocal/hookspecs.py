@@ -1,0 +1,39 @@
+"""The hooks. A plugin is a module that implements some, named in the entry-point group `refocal`."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from refocal.contracts.operator import Operator
+from refocal.contracts.psf import PsfModel
+from refocal.contracts.solver import Solver
+
+hookspec = pluggy.HookspecMarker("refocal")
+hookimpl = pluggy.HookimplMarker("refocal")
+
+
+@hookspec
+def refocal_psf_models() -> Sequence[type[PsfModel]]:  # type: ignore[empty-body]
+    """Classes for a recipe's `microscope`."""
+
+
+@hookspec
+def refocal_operators() -> Sequence[type[Operator[Any]]]:  # type: ignore[empty-body]
+    """Classes for a recipe's `operator`."""
+
+
+@hookspec
+def refocal_solvers() -> Sequence[type[Solver]]:  # type: ignore[empty-body]
+    """Classes for a recipe's `solver`."""
+
+
+@hookspec
+def refocal_commands() -> Sequence[Callable[..., None]]:  # type: ignore[empty-body]
+    """Functions, annotated for Typer, that become commands under their own names."""
+
+
+@hookspec
+def refocal_recipes() -> Sequence[Path]:  # type: ignore[empty-body]
+    """Recipe files that `refocal run` knows by their stems."""

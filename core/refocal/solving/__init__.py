@@ -1,0 +1,1 @@
+"""Running any solver on any problem."""
