@@ -14,6 +14,7 @@ import platformdirs
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
+_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, NotImplementedError)
 
 
 def cache_folder() -> Path:
@@ -27,10 +28,9 @@ def cached(kind: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
     """
     digest = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
     path = cache_folder() / f"{kind}-{digest}.npz"
-    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile, NotImplementedError):
-        # Opened here, as NumPy leaves the file open when it finds it damaged.
-        with path.open("rb") as file:
-            return dict(np.load(file))
+    # Opened here, as NumPy leaves the file open when it finds it damaged.
+    with suppress(*_UNREADABLE), path.open("rb") as file:
+        return dict(np.load(file))
     arrays = compute()
     with suppress(OSError):  # A full or read-only cache only costs time.
         _store(path, arrays)

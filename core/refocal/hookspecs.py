@@ -1,4 +1,4 @@
-"""The hooks. A plugin is a module that implements some, named in the entry-point group `refocal`."""
+"""The hooks. A plugin is a module that implements some, in the entry-point group `refocal`."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -48,7 +48,7 @@ class Acquisition:
     def focus_um(self) -> Floats:
         """Each plane's focus. `Operator.unknowns` says whether a missing key may count as 0."""
         travel = self.travel_um or np.arange(self.shape[0]) * self.spacing_um[0]
-        return (self.first_focus_um or 0.0) + self.z_sign * np.asarray(travel, dtype=float)
+        return np.asarray((self.first_focus_um or 0.0) + self.z_sign * np.asarray(travel), float)
 
 
 @dataclass(frozen=True)
