@@ -1,6 +1,8 @@
 from .arrays.cpu import cpu as cpu
 from .arrays.device import Array as Array
 from .arrays.device import Device as Device
+from .arrays.planes import PlaneTransform as PlaneTransform
+from .arrays.product import FrequencyProduct as FrequencyProduct
 from .arrays.select import select_device as select_device
 from .cache import cached as cached
 from .contracts.component import Auto as Auto
@@ -25,6 +27,11 @@ from .contracts.solver import Solver as Solver
 from .contracts.solver import Step as Step
 from .errors import RefocalError as RefocalError
 from .hookspecs import hookimpl as hookimpl
+from .optics import MEDIA as MEDIA
+from .optics import Objective as Objective
+from .optics import Optics as Optics
+from .optics import Wavelength as Wavelength
+from .pupil import Pupil as Pupil
 from .solving.loop import Progress as Progress
 from .solving.loop import Solution as Solution
 from .solving.loop import solve as solve

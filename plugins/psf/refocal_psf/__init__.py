@@ -1,0 +1,11 @@
+"""The built-in microscopes."""
+
+from refocal import PsfModel, hookimpl
+from refocal_psf.widefield import Widefield
+
+__all__ = ["Widefield"]
+
+
+@hookimpl
+def refocal_psf_models() -> list[type[PsfModel]]:
+    return [Widefield]

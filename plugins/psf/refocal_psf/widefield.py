@@ -1,0 +1,17 @@
+"""The widefield microscope."""
+
+from refocal import Floats, Optics, Pupil
+from refocal_psf.computed import ComputedPsf
+
+
+class Widefield(Optics, ComputedPsf):
+    """Even illumination and a camera: the Gibson-Lanni PSF, at every depth."""
+
+    name = "widefield"
+
+    @property
+    def leading_pupil(self) -> Pupil:
+        return self.pupil(self.emission_nm)
+
+    def intensity(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
+        return self.leading_pupil.intensity(focus_um, depth_um, radius_um)
