@@ -12,14 +12,16 @@ import scipy.fft
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from refocal.arrays.device import Array, Device, Item, Kernel, Result
+from refocal.arrays.device import Array, Item, Kernel, Result, ViewingDevice
 
 PIECE_VALUES = 1 << 17
 """Large enough that NumPy, not the interpreter, takes the time."""
 
 
-class Cpu(Device):
+class Cpu(ViewingDevice):
     """Owns the one budget of threads: BLAS and the FFT run single-threaded inside `each`."""
+
+    piece_values = PIECE_VALUES
 
     def __init__(self, threads: int) -> None:
         super().__init__("cpu", np)
@@ -31,6 +33,18 @@ class Cpu(Device):
 
     def host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
+
+    def irfft2(self, spectra: Array, shape: tuple[int, int]) -> Array:
+        columns_done = self.fft.ifft(spectra, axis=-2, overwrite_x=True)
+        return self.fft.irfft(columns_done, shape[1])
+
+    def take(self, array: Array, indices: Array) -> Array:
+        return array.take(indices, axis=-1, mode="wrap")
+
+    def grouped_product(self, matrices: Array, columns: Array) -> Array:
+        mixed = self.empty((matrices.shape[1], *columns.shape[1:]))
+        np.matmul(matrices, columns.swapaxes(0, 1), out=mixed.swapaxes(0, 1))
+        return mixed
 
     def each(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         pending = list(items)

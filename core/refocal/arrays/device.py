@@ -20,6 +20,9 @@ Result = TypeVar("Result")
 class Device:
     """Any library that follows the array API standard. Subclasses only make it faster."""
 
+    piece_values = 1 << 27
+    """How many values to work on at once."""
+
     def __init__(self, name: str, xp: Any) -> None:
         self.name = name
         self.xp = xp
@@ -42,6 +45,15 @@ class Device:
     def wait(self) -> None:
         """Returns once all the work that was asked for is done."""
 
+    def free_bytes(self) -> int | None:
+        """The device's own free memory, or None if it shares the host's."""
+        return None
+
+    def spans(self, count: int, values_each: int) -> list[slice]:
+        """Cuts `count` items into runs of about one piece."""
+        step = max(self.piece_values // values_each, 1)
+        return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
     def each(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """`task` of every item, side by side where that pays."""
         return [task(item) for item in items]
@@ -63,5 +75,40 @@ class Device:
         """`map` with nothing to write."""
         return self.map(kernel, *arrays)
 
+    def rfft2(self, planes: Array) -> Array:
+        return self.fft.rfftn(planes, axes=(-2, -1))
+
+    def irfft2(self, spectra: Array, shape: tuple[int, int]) -> Array:
+        """May destroy `spectra`."""
+        return self.fft.irfftn(spectra, s=shape, axes=(-2, -1))
+
+    def take(self, array: Array, indices: Array) -> Array:
+        """Along the last axis. The indices are trusted."""
+        return self.xp.take(array, indices, axis=-1)
+
+    def as_pairs(self, values: Array) -> Array:
+        """Complex values as real and imaginary parts, in turn along the last axis."""
+        pairs = self.xp.stack([self.xp.real(values), self.xp.imag(values)], axis=-1)
+        return self.xp.reshape(pairs, (*values.shape[:-1], -1))
+
+    def as_complex(self, pairs: Array) -> Array:
+        """Undoes `as_pairs`."""
+        return pairs[..., 0::2] + 1j * pairs[..., 1::2]
+
+    def grouped_product(self, matrices: Array, columns: Array) -> Array:
+        """(groups, m, n) times (n, groups, width), giving (m, groups, width)."""
+        swap = (1, 0, 2)
+        return self.xp.permute_dims(matrices @ self.xp.permute_dims(columns, swap), swap)
+
     def _sum_by_frame(self, terms: Array, shape: tuple[int, ...]) -> Array:
         return self.xp.sum(self.xp.broadcast_to(terms, shape), axis=(1, 2, 3), keepdims=True)
+
+
+class ViewingDevice(Device):
+    """A library like NumPy, which can read an array's memory as another type."""
+
+    def as_pairs(self, values: Array) -> Array:
+        return values.view(np.float32)
+
+    def as_complex(self, pairs: Array) -> Array:
+        return pairs.view(np.complex64)

@@ -1,13 +1,68 @@
 """Choosing the device that a recipe asks for."""
 
-from typing import Literal
+from functools import cache
+from importlib.util import find_spec
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from refocal.arrays.cpu import cpu
-from refocal.arrays.device import Device
+from refocal.arrays.device import Array, Device
+from refocal.arrays.planes import PlaneTransform
+from refocal.arrays.product import FrequencyProduct
+from refocal.errors import RefocalError
 
 DeviceName = Literal["auto", "cpu", "gpu"]
 
 
 def select_device(name: DeviceName = "auto", threads: int | None = None) -> Device:
     """The named device. `auto` is a GPU if there is one that agrees with the CPU."""
-    return cpu(threads)
+    if name == "cpu":
+        return cpu(threads)
+    found = _proven_gpu()
+    if isinstance(found, Device):
+        return found
+    if name == "auto":
+        return cpu(threads)
+    raise RefocalError(f"device: the GPU cannot be used, as {found} Or set device: cpu.")
+
+
+@cache
+def _proven_gpu() -> Device | str:
+    """The GPU, or why there is none to trust."""
+    if find_spec("cupy") is None:
+        return "CuPy is not installed. Run `pip install cupy-cuda12x` (or cupy-cuda13x)."
+    try:
+        from refocal.arrays.gpu import Gpu
+
+        gpu = Gpu()
+        agreed = agrees_with_cpu(gpu)
+    except Exception as error:  # CuPy, the driver and the compiler each raise their own kinds.
+        return f"CuPy failed ({error}). Check the driver with `nvidia-smi`."
+    return gpu if agreed else "its results differ from the CPU's. Reinstall CuPy and the driver."
+
+
+def agrees_with_cpu(device: Device) -> bool:
+    """Whether a small blur and a fused kernel come out the same on both."""
+    expected = _small_problem(cpu())
+    return bool(np.abs(_small_problem(device) - expected).max() < 1e-4 * np.abs(expected).max())
+
+
+def _small_problem(device: Device) -> NDArray[Any]:
+    random = np.random.default_rng(0)
+    frequencies = 12 * 6
+    order, gains = np.arange(frequencies + 1) % frequencies, np.r_[np.ones(frequencies), 0]
+    transform = PlaneTransform(device, (12, 10), order, gains)
+    product = FrequencyProduct(device, [(random.random((1, 4, 4)), 2 * frequencies)])
+    planes = device.array(random.random((1, 4, 12, 10)))
+    packed = device.empty((1, 4, 2 * transform.slots))
+    transform.forward(planes, packed)
+    product.apply(packed)
+    transform.inverse(packed, planes)
+    (total,) = device.map(_square_and_sum, planes, out=[planes])
+    return device.host(planes / total)
+
+
+def _square_and_sum(xp: Any, values: Array) -> tuple[Array, Array]:
+    return values * values, xp.abs(values)

@@ -80,12 +80,13 @@ class Problem:
         return COUNT_FLOOR * self.mean_count
 
     def start(self) -> Array:
-        """A new, flat estimate that holds each frame's light."""
+        """A new estimate, of even density, that holds each frame's light."""
         device = self.device
         (light,) = device.sums(_light, self.data, self.background, self.weights)
-        (seen,) = device.sums(_itself, self.sensitivity)
+        thickness = device.xp.reshape(device.array(self.grid.thickness_um), (1, -1, 1, 1))
+        (seen,) = device.sums(_product, self.sensitivity, thickness)
         estimate = device.empty((self.frames, *self.grid.shape))
-        device.map(_itself, light / seen, out=[estimate])
+        device.map(_product, light / seen, thickness, out=[estimate])
         return estimate
 
     def deviance(self, prediction: Array) -> Array:
@@ -95,8 +96,8 @@ class Problem:
         return deviance / self.device.xp.where(weight > 0, weight, 1.0)
 
 
-def _itself(xp: Any, values: Array) -> tuple[Array]:
-    return (values,)
+def _product(xp: Any, first: Array, second: Array) -> tuple[Array]:
+    return (first * second,)
 
 
 def _at_least(xp: Any, values: Array, floor: Array) -> tuple[Array]:

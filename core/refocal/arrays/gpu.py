@@ -1,0 +1,68 @@
+"""CuPy on one NVIDIA GPU, with each kernel fused into one launch."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import cupy
+import cupyx.scipy.fft
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.arrays.device import Array, Kernel, ViewingDevice
+
+PLAN_CACHE_BYTES = 1 << 30
+
+
+class Gpu(ViewingDevice):
+    piece_values = 1 << 26
+
+    def __init__(self) -> None:
+        super().__init__("gpu", cupy)
+        self.fft = cupyx.scipy.fft
+        cupy.fft.config.get_plan_cache().set_memsize(PLAN_CACHE_BYTES)
+
+    def array(self, values: Any, dtype: str = "float32") -> Array:
+        return cupy.asarray(values).astype(dtype, copy=False)
+
+    def host(self, array: Array) -> NDArray[Any]:
+        return np.asarray(cupy.asnumpy(array))
+
+    def wait(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    def free_bytes(self) -> int:
+        return int(cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+
+    def irfft2(self, spectra: Array, shape: tuple[int, int]) -> Array:
+        return self.fft.irfft2(spectra, shape, overwrite_x=True)
+
+    def take(self, array: Array, indices: Array) -> Array:
+        out = cupy.empty((*array.shape[:-1], indices.size), array.dtype)
+        rows = cupy.arange(out.size // indices.size).reshape(*array.shape[:-1], 1)
+        return _take(array, rows * array.shape[-1], indices, out)
+
+    def map(self, kernel: Kernel, *arrays: Array, out: Sequence[Array] = ()) -> list[Array]:
+        shape = np.broadcast_shapes(*(array.shape for array in (*arrays, *out)))
+        terms = _fused(kernel, len(out))(*out, *arrays) or ()
+        return [self._sum_by_frame(term, shape) for term in terms]
+
+    def _sum_by_frame(self, terms: Array, shape: tuple[int, ...]) -> Array:
+        # By rows first: CuPy gives each sum one block of threads.
+        return cupy.broadcast_to(terms, shape).sum(axis=3).sum(axis=(1, 2)).reshape(-1, 1, 1, 1)
+
+
+_take = cupy.ElementwiseKernel(
+    "raw T values, int64 row, int64 index", "T taken", "taken = values[row + index]", "take"
+)
+
+
+@cache
+def _fused(kernel: Kernel, outputs: int) -> Any:
+    def run(*arrays: Array) -> tuple[Array, ...] | None:
+        results = kernel(cupy, *arrays[outputs:])
+        for target, result in zip(arrays[:outputs], results, strict=False):
+            target[...] = result
+        return results[outputs:] or None
+
+    return cupy.fuse(kernel_name=kernel.__name__.strip("_<>"))(run)

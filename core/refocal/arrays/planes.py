@@ -1,0 +1,68 @@
+"""The 2-D Fourier transform of each plane, with the frequencies in the order that a product wants."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.arrays.device import Array, Device
+
+
+class PlaneTransform:
+    """Between planes (frames, planes, y, x) and packed spectra (frames, planes, 2 * slots).
+
+    Slot s holds the real and the imaginary part of frequency `order[s]`, a flat index into the
+    half spectrum that `rfft2` gives, times `gains[s]`. A slot with gain 0 is padding, and there
+    has to be one. Planes smaller than `shape` lie in the middle of it, among zeros.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        shape: tuple[int, int],
+        order: NDArray[np.integer],
+        gains: NDArray[np.floating],
+    ) -> None:
+        self.device = device
+        self.shape = shape
+        self.slots = len(order)
+        self._half_shape = (shape[0], shape[1] // 2 + 1)
+        used = np.flatnonzero(gains)
+        slot_of = np.full(np.prod(self._half_shape), np.flatnonzero(gains == 0)[0])
+        slot_of[order[used]] = used
+        self._order = device.array(order, "int64")
+        self._slot_of = device.array(slot_of, "int64")
+        self._gains = device.array(np.repeat(gains, 2))
+
+    def forward(self, planes: Array, out: Array) -> None:
+        """Fills the first planes of `out`."""
+        device, xp = self.device, self.device.xp
+
+        def transform(batch: tuple[int, slice]) -> None:
+            source = planes[*batch, ...]
+            if source.shape[1:] != self.shape:
+                padded = device.zeros((source.shape[0], *self.shape))
+                padded[:, *self._window(source)] = source
+                source = padded
+            spectra = xp.reshape(device.rfft2(source), (source.shape[0], -1))
+            out[*batch, ...] = device.as_pairs(device.take(spectra, self._order)) * self._gains
+
+        device.each(transform, self._batches(planes))
+
+    def inverse(self, packed: Array, out: Array) -> None:
+        """Reads the first planes of `packed`. The gains are not undone."""
+        device, xp = self.device, self.device.xp
+
+        def transform(batch: tuple[int, slice]) -> None:
+            spectra = device.take(device.as_complex(packed[*batch, ...]), self._slot_of)
+            planes = device.irfft2(xp.reshape(spectra, (-1, *self._half_shape)), self.shape)
+            out[*batch, ...] = planes[:, *self._window(out)]
+
+        device.each(transform, self._batches(out))
+
+    def _window(self, planes: Array) -> list[slice]:
+        sizes = zip(self.shape, planes.shape[-2:], strict=True)
+        return [slice((whole - part) // 2, (whole + part) // 2) for whole, part in sizes]
+
+    def _batches(self, planes: Array) -> list[tuple[int, slice]]:
+        frames, count = planes.shape[:2]
+        spans = self.device.spans(count, self.shape[0] * self.shape[1])
+        return [(frame, span) for frame in range(frames) for span in spans]

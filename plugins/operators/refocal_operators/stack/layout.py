@@ -1,0 +1,84 @@
+"""Where the specimen's planes lie, and how wide its free margins are."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from refocal import Acquisition, Floats, Grid, StackPsf
+
+MARGIN_PLANES = (1.0, 2.3, 4.4, 8.0, 14.0)
+"""Distances of the free planes beyond each end of the stack, in axial resolutions."""
+MARGIN_RESOLUTIONS = 32
+"""Width of the free margin on each side, in lateral resolutions."""
+HAZE_MARGINS = 3.5
+"""Radius at which the PSF is cut, in margins."""
+
+
+@dataclass(frozen=True)
+class FocusLine:
+    """The straight line that best says at which focus each depth looks sharpest."""
+
+    slope: float
+    offset_um: float
+
+    @classmethod
+    def over(cls, psf: StackPsf, acquisition: Acquisition) -> "FocusLine":
+        focus = acquisition.focus_um
+        half_step = acquisition.spacing_um[0] / 2
+        focus = np.linspace(focus.min() - half_step, focus.max() + half_step, 17)
+        depth = focus
+        for _ in range(3):  # The curve is nearly straight, so each chord gains digits.
+            slope, offset = np.polyfit(depth, psf.best_focus_um(depth), 1)
+            depth = (focus - offset) / slope
+        return cls(float(slope), float(offset))
+
+    def focus_um(self, depth_um: Floats) -> Floats:
+        return self.slope * depth_um + self.offset_um
+
+    def depth_um(self, focus_um: Floats) -> Floats:
+        return (focus_um - self.offset_um) / self.slope
+
+
+def resolution_um(psf: StackPsf, acquisition: Acquisition) -> tuple[float, float]:
+    """The finest axial and lateral spacing that both the optics and the sampling support."""
+    step, *pixel = acquisition.spacing_um
+    axial, lateral = psf.nyquist_um() or (step, max(pixel))
+    return max(axial, step), max(lateral, min(pixel))
+
+
+def margin_um(psf: StackPsf, acquisition: Acquisition) -> float:
+    return MARGIN_RESOLUTIONS * resolution_um(psf, acquisition)[1]
+
+
+def stack_grid(psf: StackPsf, acquisition: Acquisition) -> Grid:
+    """The stack's own voxels at their true depths, with free margins along each axis it spans."""
+    planes, *sizes = acquisition.shape
+    step, *pixel = acquisition.spacing_um
+    focus = acquisition.focus_um
+    beyond = resolution_um(psf, acquisition)[0] * np.array(MARGIN_PLANES if planes > 1 else ())
+    beyond *= acquisition.z_sign
+    even = np.linspace(focus[0], focus[-1], planes)
+    line = FocusLine.over(psf, acquisition)
+    depths = line.depth_um(np.concatenate([even[0] - beyond[::-1], even, even[-1] + beyond]))
+    thickness = np.abs(np.gradient(depths)) if planes > 1 else np.array([step / line.slope])
+    margin = margin_um(psf, acquisition)
+    height, width = (
+        fast_size(size + 2 * math.ceil(margin / spacing - 1e-6)) if size > 1 else 1
+        for size, spacing in zip(sizes, pixel, strict=True)
+    )
+    return Grid(
+        depths_um=tuple(depths.tolist()),
+        thickness_um=tuple(thickness.tolist()),
+        pixel_um=(pixel[0], pixel[1]),
+        plane_shape=(height, width),
+        crop_start=(len(beyond), (height - sizes[0]) // 2, (width - sizes[1]) // 2),
+        crop_shape=acquisition.shape,
+    )
+
+
+def fast_size(size: int) -> int:
+    """The next even size that has no prime factor above 5."""
+    from scipy.fft import next_fast_len
+
+    return 2 * int(next_fast_len(-(-size // 2), real=True))

@@ -1,0 +1,124 @@
+"""`strata` and `convolution`: the same machinery, with the matrices filled in two ways."""
+
+import math
+from abc import abstractmethod
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from refocal import (
+    Acquisition,
+    Device,
+    Floats,
+    Grid,
+    Imaging,
+    Operator,
+    RadialPsf,
+    StackPsf,
+    Tiling,
+)
+from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, stack_grid
+from refocal_operators.stack.radial import RINGS_PER_CYCLE, RadialImaging
+
+
+class StackOperator(Operator[StackPsf]):
+    accepts: ClassVar[Any] = (RadialPsf,)
+
+    @abstractmethod
+    def profiles(
+        self, psf: RadialPsf, acquisition: Acquisition, depths_um: Floats, radii_um: Floats
+    ) -> Floats:
+        """The light that each plane sends to each, with axes (focus, depth, radius)."""
+
+    def needs_coverslip(self, psf: StackPsf) -> bool:
+        return psf.varies_with_depth
+
+    def unknowns(self, psf: StackPsf, acquisition: Acquisition) -> tuple[str, ...]:
+        matters = {
+            "first_focus_um": self.needs_coverslip(psf),
+            "z_direction": acquisition.shape[0] > 1 and not psf.is_axially_symmetric,
+        }
+        return tuple(key for key in matters if matters[key] and getattr(acquisition, key) is None)
+
+    def grid(self, psf: StackPsf, acquisition: Acquisition) -> Grid:
+        return stack_grid(psf, acquisition)
+
+    def build(self, psf: StackPsf, acquisition: Acquisition, grid: Grid, device: Device) -> Imaging:
+        assert isinstance(psf, RadialPsf)
+        profiles = partial(self.profiles, psf, acquisition, np.array(grid.depths_um))
+        haze = HAZE_MARGINS * margin_um(psf, acquisition)
+        return RadialImaging(profiles, psf.band_limit_per_um, haze, grid, acquisition.shape, device)
+
+    def tiling(self, psf: StackPsf, acquisition: Acquisition) -> Tiling:
+        _, dy, dx = acquisition.spacing_um
+        margin = margin_um(psf, acquisition)
+        return Tiling(overlap=(round(margin / dy), round(margin / dx)))
+
+    def memory_bytes(self, psf: StackPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
+        assert isinstance(psf, RadialPsf)
+        band = min(psf.band_limit_per_um, math.hypot(*(0.5 / size for size in grid.pixel_um)))
+        passed = min(math.pi * band**2 * math.prod(grid.pixel_um), 1)
+        rings = 1.5 * RINGS_PER_CYCLE * HAZE_MARGINS * margin_um(psf, acquisition) * band
+        matrices = rings * acquisition.shape[0] * grid.shape[0]
+        return int(4 * (frames * passed * math.prod(grid.shape) + matrices))
+
+
+class Strata(StackOperator):
+    """The depth-variant model, with one PSF for each plane or interpolated between a few."""
+
+    name = "strata"
+
+    spacing_um: float | None = Field(
+        None,
+        ge=0.001,
+        description="Depth between PSFs, from the coverslip on. By default each plane has its own.",
+    )
+
+    def profiles(
+        self, psf: RadialPsf, acquisition: Acquisition, depths_um: Floats, radii_um: Floats
+    ) -> Floats:
+        focus = acquisition.focus_um
+        if self.spacing_um is None:
+            return psf.intensity(focus, depths_um, radii_um)
+        slope = FocusLine.over(psf, acquisition).slope
+        light = np.zeros((len(focus), len(depths_um), len(radii_um)), np.float32)
+        above = np.floor(depths_um / self.spacing_um)
+        for boundary in np.union1d(above, above + 1) * self.spacing_um:
+            shares = 1 - np.abs(depths_um - boundary) / self.spacing_um  # Eq. 4
+            near = shares > 0
+            if near.any():
+                moved = focus[:, None] - slope * (depths_um[near] - boundary)
+                light[:, near] += shares[near, None] * _one_psf(psf, moved, boundary, radii_um)
+        return light
+
+
+class Convolution(StackOperator):
+    """One PSF at every depth."""
+
+    name = "convolution"
+
+    depth_um: float | None = Field(
+        None,
+        ge=0,
+        le=10_000,
+        description="Depth of the PSF below the coverslip. By default, the middle of the stack.",
+    )
+
+    def needs_coverslip(self, psf: StackPsf) -> bool:
+        return psf.varies_with_depth and self.depth_um is None
+
+    def profiles(
+        self, psf: RadialPsf, acquisition: Acquisition, depths_um: Floats, radii_um: Floats
+    ) -> Floats:
+        focus, line = acquisition.focus_um, FocusLine.over(psf, acquisition)
+        depth = float(line.depth_um(focus).mean()) if self.depth_um is None else self.depth_um
+        defocus = focus[:, None] - line.focus_um(depths_um)
+        return _one_psf(psf, defocus + psf.best_focus_um(np.array([depth])), depth, radii_um)
+
+
+def _one_psf(psf: RadialPsf, focus_um: Floats, depth_um: float, radii_um: Floats) -> Floats:
+    """One depth's profiles for a table of foci, in which most values recur."""
+    distinct, where = np.unique(focus_um.round(6), return_inverse=True)
+    return psf.intensity(distinct, np.array([depth_um]), radii_um)[where, 0]

@@ -1,0 +1,81 @@
+"""The blur of a PSF that is symmetric about the axis: K is real and depends on |k| alone."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from refocal import (
+    Array,
+    Device,
+    Floats,
+    FrequencyProduct,
+    Grid,
+    Imaging,
+    PlaneTransform,
+    Shape,
+)
+from refocal_operators.stack.rings import Rings
+
+Profiles = Callable[[Floats], Floats]
+"""From radii to light per square micrometre, with axes (image plane, specimen plane, radius)."""
+
+RINGS_PER_CYCLE = 12
+"""Rings across 1 / (haze radius), the scale on which K changes."""
+FADE_START = 0.5
+"""Share of the haze radius at which the PSF starts to fade."""
+
+
+class RadialImaging(Imaging):
+    def __init__(
+        self,
+        profiles: Profiles,
+        band_limit: float,
+        haze_um: float,
+        grid: Grid,
+        image_shape: Shape,
+        device: Device,
+    ) -> None:
+        super().__init__(grid, image_shape, device)
+        self.rings = Rings.of(grid, band_limit, 1 / (RINGS_PER_CYCLE * haze_um))
+        self.matrices = transfer(profiles, band_limit, haze_um, self.rings.frequency, device)
+        self._planes = PlaneTransform(device, grid.plane_shape, self.rings.order, self.rings.gains)
+        self._product = FrequencyProduct(device, self.rings.blocks(self.matrices))
+        self._packed = device.empty((0, 0, 0))
+
+    def forward(self, specimen: Array, out: Array) -> Array:
+        return self._mix(specimen, out, transpose=False)
+
+    def adjoint(self, image: Array, out: Array) -> Array:
+        return self._mix(image, out, transpose=True)
+
+    def _mix(self, planes: Array, out: Array, transpose: bool) -> Array:
+        shape = (planes.shape[0], max(planes.shape[1], out.shape[1]), 2 * self._planes.slots)
+        if self._packed.shape != shape:
+            self._packed = self.device.zeros(shape)
+        self._planes.forward(planes, self._packed)
+        self._product.apply(self._packed, transpose)
+        self._planes.inverse(self._packed, out)
+        return out
+
+
+def fade(radius_um: Floats, haze_um: float) -> Floats:
+    """The soft cut that keeps far haze from wrapping around the grid."""
+    progress = np.clip((radius_um / haze_um - FADE_START) / (1 - FADE_START), 0, 1)
+    return np.cos(np.pi / 2 * progress) ** 2
+
+
+def transfer(
+    profiles: Profiles, band_limit: float, haze_um: float, frequency: Floats, device: Device
+) -> Floats:
+    """K, with axes (frequency, image plane, specimen plane), as a Hankel transform."""
+    from scipy.special import j0, jn_zeros
+
+    # Nodes at the zeros of J1 integrate a band-limited profile exactly (Ogata's rule).
+    scale = np.pi * (band_limit + frequency.max() + 2 / haze_um)
+    zeros = np.concatenate([[0], jn_zeros(1, int(scale * haze_um / np.pi) + 1)])
+    radii = zeros / scale
+    areas = 4 * np.pi / (scale * j0(zeros)) ** 2 * fade(radii, haze_um)
+    hankel = (areas * j0(2 * np.pi * frequency[:, None] * radii)).astype(np.float32)
+    light = profiles(radii).astype(np.float32, copy=False)
+    matrices = hankel @ light.reshape(-1, len(radii)).T
+    return matrices.reshape(-1, *light.shape[:2])

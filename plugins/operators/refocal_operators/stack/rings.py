@@ -1,0 +1,60 @@
+"""Thin rings of lateral frequencies, each of which shares one matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal import Floats, Grid
+
+
+@dataclass(frozen=True)
+class Rings:
+    """Rings sorted by their number of slots, a power of two, so that they batch."""
+
+    frequency: Floats
+    """Each ring's mean distance from the origin, in cycles per micrometre."""
+    slots: NDArray[np.intp]
+    order: NDArray[np.intp]
+    """Each slot's flat index in the half spectrum. One more than the rings hold, as padding."""
+    gains: Floats
+    """The pixel's transfer function at each slot, and 0 for padding."""
+
+    @classmethod
+    def of(cls, grid: Grid, band_limit: float, width: float) -> "Rings":
+        (height, length), (dy, dx) = grid.plane_shape, grid.pixel_um
+        ky, kx = np.fft.fftfreq(height, dy)[:, None], np.fft.rfftfreq(length, dx)
+        distance = np.hypot(ky, kx).ravel()
+        passed = np.flatnonzero(distance < band_limit)
+        passed = passed[np.argsort(distance[passed])]
+        radii = distance[passed]
+
+        starts, counts, slots = np.array(_cut(radii, width)).T
+        frequency = np.add.reduceat(radii, starts) / counts
+        by_size = np.argsort(slots, kind="stable")
+        first_slot = np.empty_like(slots)
+        first_slot[by_size] = np.cumsum(slots[by_size]) - slots[by_size]
+        slot = np.repeat(first_slot - starts, counts) + np.arange(len(radii))
+
+        order = np.zeros(slots.sum() + 1, np.intp)
+        gains = np.zeros(len(order))
+        order[slot] = passed
+        gains[slot] = (np.sinc(ky * dy) * np.sinc(kx * dx)).ravel()[passed]
+        return cls(frequency[by_size], slots[by_size], order, gains)
+
+    def blocks(self, matrices: Floats) -> list[tuple[Floats, int]]:
+        """One matrix for each ring, as the blocks of a `FrequencyProduct`."""
+        sizes, firsts = np.unique(self.slots, return_index=True)
+        return list(zip(np.split(matrices, firsts[1:]), (2 * sizes).tolist(), strict=True))
+
+
+def _cut(radii: Floats, width: float) -> list[tuple[int, int, int]]:
+    """Start, count and slots of each ring. Equal radii stay together, to keep the symmetries."""
+    rings, start = [], 0
+    while start < len(radii):
+        equal, near = radii.searchsorted([radii[start], radii[start] + width], "right") - start
+        slots = max(1 << int(near).bit_length() - 1, 1 << int(equal - 1).bit_length())
+        count = near if near <= slots else radii.searchsorted(radii[start + slots]) - start
+        rings.append((start, int(count), slots))
+        start += int(count)
+    return rings
