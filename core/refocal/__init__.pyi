@@ -5,6 +5,10 @@ from .arrays.planes import PlaneTransform as PlaneTransform
 from .arrays.product import FrequencyProduct as FrequencyProduct
 from .arrays.select import select_device as select_device
 from .cache import cached as cached
+from .cli.options import RecipeArgument as RecipeArgument
+from .cli.options import SetOption as SetOption
+from .cli.output import say as say
+from .cli.output import table as table
 from .contracts.component import Auto as Auto
 from .contracts.component import Component as Component
 from .contracts.component import RecipePath as RecipePath
@@ -32,6 +36,10 @@ from .optics import Objective as Objective
 from .optics import Optics as Optics
 from .optics import Wavelength as Wavelength
 from .pupil import Pupil as Pupil
+from .recipe.dump import dump_recipe as dump_recipe
+from .recipe.load import load_recipe as load_recipe
+from .recipe.sections import Recipe as Recipe
+from .registry import installed as installed
 from .solving.loop import Progress as Progress
 from .solving.loop import Solution as Solution
 from .solving.loop import solve as solve

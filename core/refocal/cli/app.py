@@ -1,0 +1,105 @@
+"""Assembling the commands, and turning their failures into messages and exit codes."""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from refocal.cli.output import say, tell
+from refocal.errors import RefocalError
+
+COMMANDS = [
+    "plugins",
+]
+"""In the order of `--help`. Each is the function of that name in the module of that name."""
+
+MISTAKE = 2
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command line, by default this process's, and returns the exit code."""
+    words = list(map(str, sys.argv[1:] if arguments is None else arguments))
+    logger, handler = logging.getLogger("refocal"), _Warnings(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        _application(words[0] if words else None)(words or ["--help"], prog_name="refocal")
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            tell("Interrupted.")
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        tell("Interrupted.")
+        return INTERRUPTED
+    except (RefocalError, OSError) as error:
+        tell(f"error: {error}")
+        return MISTAKE
+    except MemoryError:
+        tell("error: out of memory. Lower memory_gb, or close other programs.")
+        return MISTAKE
+    finally:
+        logger.removeHandler(handler)
+    return 0
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(f"warning: {record.getMessage()}")
+
+
+def _application(wanted: str | None) -> typer.Typer:
+    """With only the wanted command if it is refocal's own, as the others cost time to import."""
+    application = _new_application()
+    application.callback()(_refocal)
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        application.command(name)(getattr(import_module(f"refocal.cli.{name}"), name))
+    if wanted not in (*COMMANDS, "--version"):
+        for name, function in plugin_commands(wanted).items():
+            application.command(name)(function)
+    return application
+
+
+def _new_application() -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+def plugin_commands(wanted: str | None = None) -> dict[str, Callable[..., None]]:
+    """The plugins' commands that work. To want a disputed one is an error."""
+    from refocal.registry import installed
+
+    catalogue, working = installed().commands(), {}
+    if wanted in catalogue.claims:
+        catalogue[wanted]
+    for name, function in catalogue.usable.items():
+        with installed().blaming(catalogue.claims[name][function], f"has an unusable {name}"):
+            if name in COMMANDS:
+                raise ValueError("refocal has a command of that name")
+            trial = _new_application()
+            trial.command(name)(function)
+            typer.main.get_command(trial)
+            working[name] = function
+    return working
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"refocal {version('refocal')}")
+        raise typer.Exit
+
+
+def _refocal(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Restores 3-D fluorescence images with the right physics. Try: refocal run demo"""

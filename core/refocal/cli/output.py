@@ -1,0 +1,34 @@
+"""Text for the terminal. It is never read as markup, and a path is never broken across lines."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def say(text: str = "") -> None:
+    """A result, on standard output."""
+    print(_inert(text))
+
+
+def tell(text: str) -> None:
+    """A warning or an error, on standard error."""
+    print(_inert(text), file=sys.stderr)
+
+
+def table(title: str, rows: Iterable[Sequence[object]]) -> None:
+    """A heading with aligned rows under it. Without rows, nothing."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    if not cells:
+        return
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    say(title)
+    for row in cells:
+        say("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+    say()
+
+
+def _inert(text: str) -> str:
+    # Names come from files, and could otherwise steer the terminal.
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -1,0 +1,1 @@
+"""Recipes: from YAML and `--set` to validated settings, and back."""

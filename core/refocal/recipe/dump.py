@@ -1,0 +1,75 @@
+"""Writing a recipe that loads to the same thing."""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from os.path import relpath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from refocal.contracts.component import Component
+from refocal.recipe.draft import component_keys
+from refocal.recipe.sections import Recipe
+from refocal.recipe.yaml_text import format_yaml
+
+
+def dump_recipe(recipe: Recipe, folder: Path | None = None) -> str:
+    """YAML with the format version and every default.
+
+    Given the folder that it will be saved in, paths under that folder's parent are written
+    relative to it, so that a project can be moved whole. Other paths are absolute.
+    """
+    keys = {key: value for key, value in plain(recipe, folder).items() if value not in _EMPTY}
+    return format_yaml(keys)
+
+
+_EMPTY: tuple[object, ...] = (None, [], {})
+
+
+def plain(value: Any, folder: Path | None = None) -> Any:
+    """Settings and their values in the types that YAML and JSON have."""
+    match value:
+        case Component():
+            return plain(component_keys(value), folder)
+        case BaseModel():
+            return plain(value.model_dump(), folder)
+        case Mapping():
+            return {str(key): plain(item, folder) for key, item in value.items()}
+        case list() | tuple() | set() | frozenset():
+            return [plain(item, folder) for item in value]
+        case np.generic() | np.ndarray():
+            return value.tolist()
+        case Enum():
+            return plain(value.value)
+        case Path():
+            return _portable(value, folder)
+        case None | int() | float():
+            return value
+        case _:
+            return str(value)
+
+
+def _portable(path: Path, folder: Path | None) -> str:
+    if folder is not None:
+        home, target = folder.resolve(), path.parent.resolve() / path.name
+        if target.is_relative_to(home.parent):
+            relative = Path(relpath(target, home)).as_posix()
+            is_ambiguous = relative.startswith("~") or "." not in relative  # Such as `auto`.
+            return f"./{relative}" if is_ambiguous else relative
+    return str(path)
+
+
+def paths_in(value: Any) -> Iterator[Path]:
+    """Every path that a recipe, a section or a component names."""
+    match value:
+        case Path():
+            yield value
+        case BaseModel():
+            yield from paths_in(value.model_dump())
+        case Mapping():
+            yield from paths_in(list(value.values()))
+        case list() | tuple():
+            for item in value:
+                yield from paths_in(item)

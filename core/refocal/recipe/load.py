@@ -1,0 +1,68 @@
+"""Reading a recipe."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from refocal import registry
+from refocal.errors import RefocalError
+from refocal.recipe.overrides import apply_override
+from refocal.recipe.places import Keys, Place, Text, placed
+from refocal.recipe.sections import FORMAT_VERSION, Recipe
+from refocal.recipe.validation import validate
+from refocal.recipe.yaml_text import parse_yaml
+from refocal.spelling import suggest
+
+MAX_BYTES = 2_000_000
+
+
+def load_recipe(source: str | Path | Mapping[str, Any], overrides: Iterable[str] = ()) -> Recipe:
+    """A recipe from a file, a run record, a bundled recipe's name or a mapping.
+
+    In a mapping, components may be instances. `overrides` are `KEY=VALUE`, as for `--set`.
+    """
+    keys = placed(dict(source), Place()) if isinstance(source, Mapping) else _read(source)
+    for override in overrides:
+        apply_override(keys, override)
+    # First, as a newer format's keys would otherwise be reported as slips.
+    if isinstance(version := keys.get("version"), int) and version > FORMAT_VERSION:
+        raise keys.places["version"].error(
+            f"this recipe is in format {version}, and this refocal reads up to format "
+            f"{FORMAT_VERSION}. Upgrade refocal."
+        )
+    return validate(Recipe, keys)
+
+
+def find_recipe(name: str | Path) -> Path:
+    """The file of that name, or else the bundled recipe."""
+    path = Path(name).expanduser()
+    if path.exists() and not path.is_dir():
+        return path
+    bundled = registry.installed().recipes()
+    if str(name) in bundled.claims:
+        return Path(bundled[str(name)])
+    nearby = [str(file) for file in path.parent.glob("*.y*ml")][:20]
+    advice = suggest(str(name), [*bundled.claims, *nearby])
+    raise RefocalError(f"{name}: there is no such recipe file or bundled recipe. {advice}")
+
+
+def _read(name: str | Path) -> Keys:
+    path = find_recipe(name)
+    place = Place(str(name), folder=path.absolute().parent)
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise place.error(f"cannot be read: {error.strerror}.") from None
+    start = "To start a recipe from an image, run `refocal init IMAGE`."
+    if len(text) > MAX_BYTES or b"\0\0\0" in text:
+        raise place.error(f"not a recipe, which is text of up to {MAX_BYTES:,} bytes. {start}")
+    keys = parse_yaml(text, replace(place, line=1))
+    if not isinstance(keys, Keys):
+        raise place.error(f"not a recipe, which has keys such as `input:`. {start}")
+    keys.place = place
+    is_bundled = path != Path(name).expanduser()
+    if is_bundled and isinstance(output := keys.get("output"), Text):
+        output.place = replace(output.place, folder=None)
+    return keys

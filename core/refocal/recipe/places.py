@@ -1,0 +1,73 @@
+"""Plain data that remembers where it was written, for messages and for relative paths."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from refocal.errors import RefocalError
+
+
+class RecipeError(RefocalError):
+    """A mistake whose message already says where it is."""
+
+
+@dataclass(frozen=True)
+class Place:
+    source: str = ""
+    line: int | None = None
+    key: str = ""
+    folder: Path | None = None
+    """What paths are relative to, if not the working directory."""
+
+    def child(self, key: object, line: int | None = None) -> "Place":
+        return replace(self, key=f"{self.key}.{key}".removeprefix("."), line=line or self.line)
+
+    def error(self, message: str) -> RecipeError:
+        source = f"{self.source}, line {self.line}" if self.line else self.source
+        return RecipeError(": ".join(filter(None, [source, self.key, message])))
+
+
+class Text(str):
+    """A string, which `RecipePath` anchors in the folder of its place."""
+
+    place: Place
+
+    @classmethod
+    def at(cls, place: Place, value: str) -> "Text":
+        text = cls(value)
+        text.place = place
+        return text
+
+
+class Keys(dict[str, Any]):
+    """A mapping, with its own place and that of each key."""
+
+    def __init__(self, place: Place) -> None:
+        super().__init__()
+        self.place = place
+        self.places: dict[str, Place] = {}
+
+    def put(self, key: str, value: Any, place: Place) -> None:
+        self[key] = value
+        self.places[key] = place
+
+    def take(self, other: "Keys", keys: Any = None) -> None:
+        """Copies another's entries over these: all of them, or those among `keys`."""
+        for key in other:
+            if keys is None or key in keys:
+                self.put(key, other[key], other.places[key])
+
+
+def placed(value: Any, place: Place) -> Any:
+    """Python data as if it had been read at `place`. What has a place keeps it."""
+    if isinstance(value, Keys | Text):
+        return value
+    if isinstance(value, Mapping):
+        keys = Keys(place)
+        for key, item in value.items():
+            keys.put(str(key), placed(item, place.child(key)), place.child(key))
+        return keys
+    if isinstance(value, list | tuple):
+        return [placed(item, place.child(index)) for index, item in enumerate(value)]
+    return Text.at(place, value) if type(value) is str else value

@@ -1,0 +1,157 @@
+"""The keys of a recipe."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, ConfigDict, Field, field_validator
+
+from refocal import registry
+from refocal.contracts.component import Auto, RecipePath, Settings
+from refocal.contracts.geometry import ZDirection
+from refocal.contracts.operator import Operator
+from refocal.contracts.psf import PsfModel
+from refocal.contracts.solver import Solver
+from refocal.recipe.draft import Draft
+
+FORMAT_VERSION = 1
+DEFAULT_OPERATOR = "strata"
+DEFAULT_SOLVER = "dv-em"
+MIN_VOXEL_UM = 0.001
+MAX_STEP_UM = 99
+MAX_PIXEL_UM = 19
+
+
+def _plausible(what: str, largest_um: float) -> AfterValidator:
+    def check(size_um: float) -> float:
+        if size_um <= 0:
+            raise ValueError(f"a {what} has to be above 0. input.z_direction gives the direction.")
+        if not MIN_VOXEL_UM <= size_um <= largest_um:
+            unit = "nanometres" if size_um > largest_um else "metres or millimetres"
+            raise ValueError(
+                f"a {what} of {size_um:g} um is implausible; is it in {unit}? "
+                f"Give micrometres in the specimen, from {MIN_VOXEL_UM} to {largest_um}."
+            )
+        return size_um
+
+    return AfterValidator(check)
+
+
+Step = Annotated[float, _plausible("focus step", MAX_STEP_UM)]
+Pixel = Annotated[float, _plausible("pixel", MAX_PIXEL_UM)]
+Background = Annotated[
+    Auto | Annotated[float, Field(ge=0)] | RecipePath, Field(union_mode="left_to_right")
+]
+
+
+def _draft(description: str) -> Any:
+    return Field(default_factory=dict, validate_default=True, description=description)
+
+
+class Input(Settings):
+    """The recording, and how it was sampled."""
+
+    path: RecipePath | None = Field(None, description="The recorded image.")
+    voxel_um: tuple[Step | None, Pixel | None, Pixel | None] | None = Field(
+        None, description="[focus step, y, x] in the specimen. By default, from the file."
+    )
+    first_focus_um: Annotated[float, Field(ge=-20_000, le=20_000)] | Auto = Field(
+        "auto",
+        description="The focus of the file's first plane, in stage travel from the coverslip "
+        "into the sample.",
+    )
+    z_direction: ZDirection | Auto = Field(
+        "auto", description="Which way the focus moves from one plane of the file to the next."
+    )
+    background: Background = Field(
+        "auto", description="Counts per pixel that are not from the specimen, or an image of them."
+    )
+
+
+class Channel(Settings):
+    """What differs for one channel of the file."""
+
+    microscope: Draft[PsfModel] = _draft("Keys that replace those of the recipe's microscope.")
+    background: Background | None = Field(None, description="Replaces input.background.")
+
+
+class Entry(Settings):
+    """One entry of a comparison."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    label: str | None = Field(None, min_length=1, description="Its name in the report.")
+    solver: Draft[Solver] = _draft(
+        "With a name, it replaces the recipe's solver; without one, it changes that solver's keys."
+    )
+    operator: Draft[Operator[Any]] = _draft("The same, for the recipe's operator.")
+
+
+class Recipe(Settings):
+    """What to restore, and how."""
+
+    version: int = Field(
+        FORMAT_VERSION, ge=1, le=FORMAT_VERSION, description="The version of the recipe format."
+    )
+    input: Input = Field(default_factory=Input, description="The recording.")
+    microscope: Draft[PsfModel] = _draft(
+        "The PSF model. Its name and keys default to the file's metadata."
+    )
+    channels: tuple[Channel, ...] = Field(
+        (), description="What differs by channel, in the file's order."
+    )
+    operator: Draft[Operator[Any]] = _draft(
+        f"The model of image formation. By default {DEFAULT_OPERATOR}, or else the one that "
+        "suits the microscope."
+    )
+    solver: Draft[Solver] = _draft(f"The algorithm. By default {DEFAULT_SOLVER}.")
+    output: RecipePath | None = Field(
+        None, description="The restored file; for a comparison, a folder."
+    )
+    device: Literal["auto", "cpu", "gpu"] = Field("auto", description="Where to compute.")
+    memory_gb: float | None = Field(
+        None, gt=0, description="For the whole run. By default, a safe share of what is free."
+    )
+    compare: tuple[Entry, ...] = Field((), description="The entries for `refocal compare`.")
+    truth: RecipePath | None = Field(
+        None, description="The true specimen, against which a comparison measures errors."
+    )
+    record: dict[str, Any] | None = Field(
+        None, description="What a run did. It is written by the run, and changes nothing."
+    )
+
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _blank_channels(cls, channels: Any) -> Any:
+        return [entry or {} for entry in channels] if isinstance(channels, list) else channels
+
+    def channel(self, index: int) -> Channel:
+        """A channel's own keys, with the recipe's where it has none."""
+        own = self.channels[index] if index < len(self.channels) else Channel()
+        return own.but(
+            microscope=own.microscope.over(self.microscope),
+            background=self.input.background if own.background is None else own.background,
+        )
+
+    def with_entry(self, entry: Entry) -> "Recipe":
+        """The recipe that one entry of a comparison stands for."""
+        solver, operator = entry.solver, entry.operator
+        return self.but(
+            solver=solver if solver.component else solver.over(self.solver),
+            operator=operator if operator.component else operator.over(self.operator),
+            compare=(),
+        )
+
+    def build_solver(self) -> Solver:
+        return self.solver.named(DEFAULT_SOLVER).build()
+
+    def build_operator(self, psf: PsfModel) -> Operator[Any]:
+        """The operator, which has to accept this microscope's kind of PSF."""
+        installed = registry.installed().components(self.operator.base).usable
+        suited = [name for name, each in installed.items() if isinstance(psf, each.accepts)]
+        default = suited[0] if len(suited) == 1 else DEFAULT_OPERATOR
+        draft = self.operator.named(default)
+        if draft.component and not isinstance(psf, draft.component.accepts):
+            raise draft.place.error(
+                f"{draft.name} cannot use the PSF of a {psf.name} microscope. "
+                f"Operators that can: {', '.join(suited) or 'none that is installed'}."
+            )
+        return draft.build()
