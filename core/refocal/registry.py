@@ -18,6 +18,7 @@ from refocal.contracts.operator import Operator
 from refocal.contracts.psf import PsfModel
 from refocal.contracts.solver import Solver
 from refocal.errors import RefocalError
+from refocal.simulation.specimen import Specimen
 from refocal.spelling import suggest
 
 Item = TypeVar("Item")
@@ -27,12 +28,18 @@ KINDS: dict[str, tuple[type[Component], str]] = {
     "microscope": (PsfModel, "refocal_psf_models"),
     "operator": (Operator, "refocal_operators"),
     "solver": (Solver, "refocal_solvers"),
+    "specimen": (Specimen, "refocal_specimens"),
 }
 """Each kind of component, by the word that recipes use for it: its base class and its hook."""
 
 
 def kind_of(component: type[Component]) -> str:
     return next(kind for kind, (base, _) in KINDS.items() if issubclass(component, base))
+
+
+def summary(offered: object) -> str:
+    """The first line of a component's or a command's own docstring."""
+    return (offered.__doc__ or "").strip().partition("\n")[0]
 
 
 @dataclass(frozen=True)

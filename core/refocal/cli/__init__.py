@@ -1,4 +1,4 @@
-"""The `refocal` command. Each command is a module, which imports its machinery only when it runs."""
+"""The `refocal` command. Each command is a module that imports its machinery only as it runs."""
 
 from refocal.cli.app import main
 

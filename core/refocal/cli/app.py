@@ -13,6 +13,7 @@ from refocal.errors import RefocalError
 
 COMMANDS = [
     "plugins",
+    "schema",
 ]
 """In the order of `--help`. Each is the function of that name in the module of that name."""
 

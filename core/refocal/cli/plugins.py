@@ -1,10 +1,63 @@
 """`refocal plugins`."""
 
+from textwrap import fill
+from typing import Annotated
 
-def plugins() -> None:
-    """List what is installed."""
-    from refocal.cli.output import table
-    from refocal.registry import KINDS, installed
+import typer
 
-    for kind, (base, _) in KINDS.items():
-        table(kind, ([name] for name in installed().components(base).claims))
+from refocal.cli.output import say, table
+from refocal.errors import RefocalError
+
+
+def plugins(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="A component whose keys to show.")
+    ] = None,
+) -> None:
+    """List what is installed, or the keys of one microscope, operator, solver or prior."""
+    if name is None:
+        _list_all()
+    else:
+        _list_keys(name)
+
+
+def _list_all() -> None:
+    from refocal.cli.app import plugin_commands
+    from refocal.registry import KINDS, installed, summary
+
+    registry = installed()
+    catalogues = [registry.components(base) for base, _ in KINDS.values()]
+    plugin_commands()  # Reports the broken ones.
+    for catalogue in (*catalogues, registry.commands(), registry.recipes()):
+        rows = [
+            (name, plugin.distribution, summary(item) if callable(item) else "")
+            for name, claims in catalogue.claims.items()
+            for item, plugin in claims.items()
+        ]
+        table(f"{catalogue.kind.capitalize()}s", rows)
+    table("Plugins", ((each.name, each.distribution, each.version) for each in registry.plugins))
+    table("Problems", ([problem] for problem in registry.problems))
+    say("For a component's keys: refocal plugins NAME")
+
+
+def _list_keys(name: str) -> None:
+    from refocal.recipe.reference import keys_of
+    from refocal.registry import KINDS, installed, summary
+    from refocal.spelling import suggest
+
+    catalogues = [installed().components(base) for base, _ in KINDS.values()]
+    found = [catalogue for catalogue in catalogues if name in catalogue.claims]
+    if not found:
+        names = {each for catalogue in catalogues for each in catalogue.claims}
+        raise RefocalError(f"There is no component named {name!r}. {suggest(name, names)}")
+    for catalogue in found:
+        say(f"{catalogue.kind} {name}: {summary(catalogue[name])}\n")
+        for key, takes, default, meaning in keys_of(catalogue[name]):
+            note = default if default in ("", "required") else f"default: {default}"
+            say(_wrapped(f"{key}: {takes.replace('`', '')}" + (note and f" ({note})"), "  "))
+            say(_wrapped(meaning, "      "))
+        say()
+
+
+def _wrapped(text: str, indent: str) -> str:
+    return fill(text, 100, initial_indent=indent, subsequent_indent="      ")

@@ -1,8 +1,8 @@
 """YAML as people mean it.
 
-PyYAML follows YAML 1.1, where `no` is false, `010` is 8, `1:30` is 90 and `1e-3` is text. So it only
-finds the structure here. What is not plainly a number, true, false or null stays text, and the type
-of its key decides what it means.
+PyYAML follows YAML 1.1, where `no` is false, `010` is 8, `1:30` is 90 and `1e-3` is text. So here
+it only finds the structure. What is not plainly a number, true, false or null stays text, and the
+type of its key decides what it means.
 """
 
 import re

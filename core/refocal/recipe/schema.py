@@ -1,0 +1,61 @@
+"""The JSON Schema of recipes, from the fields of whatever is installed."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
+
+from refocal import registry
+from refocal.contracts.component import Component
+from refocal.recipe.draft import KIND_MARK
+from refocal.recipe.sections import Recipe
+
+Schema = dict[str, Any]
+
+
+def recipe_schema() -> Schema:
+    """No key of a component is required, as a file's metadata or another section may give it."""
+    schema = model_schema(Recipe)
+    definitions, plugins = schema.setdefault("$defs", {}), registry.installed()
+    for kind, (base, _) in registry.KINDS.items():
+        catalogue = plugins.components(base)
+        forms: list[Schema] = [{"enum": [*catalogue.usable, None]}]
+        for name, component in catalogue.usable.items():
+            label = re.sub(r"[^\w.-]", "_", f"{kind}.{name}")  # Part of a URI.
+            with plugins.blaming(catalogue.claims[name][component], f"has no schema for {name}"):
+                definitions |= _definitions(component, label)
+                forms.append({"$ref": f"#/$defs/{label}"})
+        definitions[kind] = {"anyOf": forms}
+    return {"$schema": GenerateJsonSchema.schema_dialect, **_linked(schema)}
+
+
+def model_schema(model: type[BaseModel], prefix: str = "") -> Schema:
+    return model.model_json_schema(
+        ref_template=f"#/$defs/{prefix}{{model}}", schema_generator=_Generator
+    )
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _definitions(component: type[Component], label: str) -> Schema:
+    """A component's schema and its parts, whose names another plugin may use too."""
+    schema = model_schema(component, f"{label}.")
+    parts = {f"{label}.{name}": part for name, part in schema.pop("$defs", {}).items()}
+    schema.pop("required", None)
+    schema["properties"] = {"name": {"const": component.name}, **schema["properties"]}
+    return parts | {label: schema}
+
+
+def _linked(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_linked(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    linked = {key: _linked(part) for key, part in schema.items()}
+    if KIND_MARK in linked:
+        linked["$ref"] = f"#/$defs/{linked.pop(KIND_MARK)}"
+    return linked
