@@ -31,6 +31,9 @@ from .contracts.solver import Solver as Solver
 from .contracts.solver import Step as Step
 from .errors import RefocalError as RefocalError
 from .hookspecs import hookimpl as hookimpl
+from .metrics import i_divergence as i_divergence
+from .metrics import relative_error as relative_error
+from .metrics import smoothed_error as smoothed_error
 from .optics import MEDIA as MEDIA
 from .optics import Objective as Objective
 from .optics import Optics as Optics
@@ -40,6 +43,15 @@ from .recipe.dump import dump_recipe as dump_recipe
 from .recipe.load import load_recipe as load_recipe
 from .recipe.sections import Recipe as Recipe
 from .registry import installed as installed
+from .simulation.canvas import Axis as Axis
+from .simulation.canvas import Canvas as Canvas
+from .simulation.microscope import Simulated as Simulated
+from .simulation.microscope import simulate as simulate
+from .simulation.specimen import Length as Length
+from .simulation.specimen import Position as Position
+from .simulation.specimen import Specimen as Specimen
+from .simulation.specimen import View as View
+from .simulation.volume import Volume as Volume
 from .solving.loop import Progress as Progress
 from .solving.loop import Solution as Solution
 from .solving.loop import solve as solve

@@ -9,6 +9,7 @@ import pluggy
 from refocal.contracts.operator import Operator
 from refocal.contracts.psf import PsfModel
 from refocal.contracts.solver import Solver
+from refocal.simulation.specimen import Specimen
 
 hookspec = pluggy.HookspecMarker("refocal")
 hookimpl = pluggy.HookimplMarker("refocal")
@@ -27,6 +28,11 @@ def refocal_operators() -> Sequence[type[Operator[Any]]]:  # type: ignore[empty-
 @hookspec
 def refocal_solvers() -> Sequence[type[Solver]]:  # type: ignore[empty-body]
     """Classes for a recipe's `solver`."""
+
+
+@hookspec
+def refocal_specimens() -> Sequence[type[Specimen]]:  # type: ignore[empty-body]
+    """Classes for a recipe's `input.simulate.specimen`."""
 
 
 @hookspec

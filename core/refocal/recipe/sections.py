@@ -11,6 +11,7 @@ from refocal.contracts.operator import Operator
 from refocal.contracts.psf import PsfModel
 from refocal.contracts.solver import Solver
 from refocal.recipe.draft import Draft
+from refocal.simulation.settings import Simulation
 
 FORMAT_VERSION = 1
 DEFAULT_OPERATOR = "strata"
@@ -50,6 +51,7 @@ class Input(Settings):
     """The recording, and how it was sampled."""
 
     path: RecipePath | None = Field(None, description="The recorded image.")
+    simulate: Simulation | None = Field(None, description="A simulation, in place of a file.")
     voxel_um: tuple[Step | None, Pixel | None, Pixel | None] | None = Field(
         None, description="[focus step, y, x] in the specimen. By default, from the file."
     )

@@ -1,0 +1,1 @@
+"""Known specimens, and their images through any microscope."""

@@ -1,0 +1,140 @@
+"""Imaging a known specimen."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.arrays.device import Device
+from refocal.arrays.select import select_device
+from refocal.contracts.geometry import Acquisition, Grid
+from refocal.contracts.operator import Operator
+from refocal.contracts.psf import Floats, PsfModel, StackPsf
+from refocal.errors import RefocalError
+from refocal.recipe.sections import Entry, Input, Recipe
+from refocal.simulation.canvas import Canvas
+from refocal.simulation.settings import Simulation
+from refocal.simulation.specimen import Specimen, View
+
+STACK_OVERSAMPLING = 2
+PLANES_IN_GLASS = 4
+"""Where the recipe does not say, a stack reaches this many steps past the coverslip."""
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """An image, and the truth behind it."""
+
+    image: NDArray[np.float32]
+    """Camera counts, with axes (z, y, x)."""
+    acquisition: Acquisition
+    """As a file's metadata would give it, with the true geometry."""
+    grid: Grid
+    """The one on which the recipe's operator restores the image."""
+    specimen: Specimen
+    view: View
+    seed: int
+    counts_per_dye: float
+
+    def truth(self, grid: Grid | None = None) -> NDArray[np.float32]:
+        """The specimen on the written part of a grid, in the units of a restored volume."""
+        grid = grid or self.grid
+        dye = _draw(self.specimen, self.view, self.seed, grid)
+        return np.asarray(self.counts_per_dye * dye[grid.crop], np.float32)
+
+
+def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
+    """What the recipe's `input.simulate` describes."""
+    settings = recipe.input.simulate
+    if settings is None:
+        raise RefocalError(
+            "input.simulate: missing. Name a specimen and the image's shape, as in "
+            "`simulate: {specimen: cell, shape: [32, 128, 128]}`."
+        )
+    psf = recipe.channel(0).microscope.build()
+    acquisition = _acquisition(recipe.input, settings, psf)
+    operator = recipe.with_entry(Entry(operator=settings.operator)).build_operator(psf)
+    grid = _grid(recipe.build_operator(psf), psf, acquisition)
+    # The view is the simulating operator's, so that choosing another to restore moves no dye.
+    view = View.of(_grid(operator, psf, acquisition), 0 if isinstance(psf, StackPsf) else -math.inf)
+    device = device or select_device(recipe.device)
+    light = _light(settings, view, operator, psf, acquisition, device)
+    if not light.max() > 0:
+        raise RefocalError(
+            "input.simulate.specimen: none of it is in view, which spans depths of "
+            f"{view.low_um[0]:.3g} to {view.high_um[0]:.3g} um. Move it, or image other depths."
+        )
+    scale = settings.peak_counts / float(light.max()) if settings.peak_counts else 1.0
+    image = _record(scale * light, settings)
+    return Simulated(image, acquisition, grid, settings.specimen, view, settings.seed, scale)
+
+
+def _acquisition(given: Input, settings: Simulation, psf: PsfModel) -> Acquisition:
+    acquisition = Acquisition(settings.shape, given.voxel_um or (None, None, None))
+    if not isinstance(psf, StackPsf):
+        return acquisition
+    direction = "into-sample" if given.z_direction == "auto" else given.z_direction
+    first = given.first_focus_um
+    if first == "auto":
+        planes = settings.shape[0]
+        steps = 0 if direction == "into-sample" else planes - 1
+        first = (steps - min(PLANES_IN_GLASS, planes // 4)) * acquisition.spacing_um[0]
+    return Acquisition(settings.shape, acquisition.spacing_um, first, direction)
+
+
+def _grid(operator: Operator[Any], psf: PsfModel, acquisition: Acquisition) -> Grid:
+    return operator.grid(psf, operator.prepared(psf, acquisition))
+
+
+def _draw(specimen: Specimen, view: View, seed: int, grid: Grid) -> Floats:
+    canvas = Canvas.of(grid)
+    specimen.draw(canvas, view, np.random.default_rng([seed, 0]))
+    return canvas.volume
+
+
+def _light(
+    settings: Simulation,
+    view: View,
+    operator: Operator[Any],
+    psf: PsfModel,
+    acquisition: Acquisition,
+    device: Device,
+) -> Floats:
+    """The expected image of the dye, without background."""
+    planes, rows, columns = acquisition.shape
+    z, y, x = factors = _oversampling(settings, psf)
+    sizes = zip(acquisition.voxel_um, factors, strict=True)
+    dz, dy, dx = (size and size / factor for size, factor in sizes)
+    fine = replace(acquisition, shape=((planes - 1) * z + 1, rows * y, columns * x))
+    fine = operator.prepared(psf, replace(fine, voxel_um=(dz, dy, dx)))
+    grid = operator.grid(psf, fine)
+    # Pixel (0, 0) of the image is the mean of the first few fine ones.
+    top, left = np.subtract(grid.corner_um, np.multiply(grid.pixel_um, (y - 1, x - 1)) / 2)
+    dye = _draw(settings.specimen, view, settings.seed, replace(grid, corner_um=(top, left)))
+    light = operator.imaging(psf, fine, grid, device).project(device.array(dye[None]))
+    focused = device.host(light)[0, ::z].reshape(planes, rows, y, columns, x)
+    return np.asarray(np.maximum(focused.sum(axis=(2, 4)), 0))
+
+
+def _oversampling(settings: Simulation, psf: PsfModel) -> list[int]:
+    factor = settings.oversample
+    if factor == "auto":
+        factor = STACK_OVERSAMPLING if isinstance(psf, StackPsf) else 1
+    elif factor > 1 and not isinstance(psf, StackPsf):
+        raise RefocalError(
+            "input.simulate.oversample: only a focal stack takes it. Ask for finer voxels in "
+            "input.simulate.operator instead."
+        )
+    return [factor if size > 1 else 1 for size in settings.shape]
+
+
+def _record(light: Floats, settings: Simulation) -> NDArray[np.float32]:
+    counts = light + settings.background_counts
+    if settings.noise:
+        random = np.random.default_rng([settings.seed, 1])
+        counts = settings.gain * random.poisson(counts / settings.gain)
+        if settings.read_noise_counts:
+            counts += random.normal(0, settings.read_noise_counts, counts.shape)
+    return np.asarray(counts + settings.offset_counts, np.float32)

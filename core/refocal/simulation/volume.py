@@ -1,0 +1,59 @@
+"""A user's own volume as a specimen."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from refocal.contracts.component import RecipePath
+from refocal.contracts.psf import Floats
+from refocal.errors import RefocalError
+from refocal.simulation.canvas import Axis, Canvas
+from refocal.simulation.specimen import Length, Position, Specimen, View
+
+
+class Volume(Specimen):
+    """A file in which each voxel holds the dye inside it, on any grid."""
+
+    name = "volume"
+    path: RecipePath = Field(description="A single-channel stack.")
+    voxel_um: tuple[Position, Length, Length] | None = Field(
+        None,
+        description="Its true z, y and x spacing; z is negative where the planes get shallower. "
+        "Default: from the file, with the planes getting deeper.",
+    )
+    origin_um: tuple[Position, Position, Position] | None = Field(
+        None,
+        description="The centre of its first voxel, as a run record gives it. "
+        "Default: such that it lies in the middle of the view.",
+    )
+
+    @model_validator(mode="after")
+    def _has_thickness(self) -> Self:
+        if self.voxel_um and self.voxel_um[0] == 0:
+            raise ValueError("The z spacing in voxel_um cannot be 0.")
+        return self
+
+    def read(self) -> tuple[Floats, tuple[float | None, ...]]:
+        """The dye, and its voxel size as far as that is known."""
+        from refocal.files import read_volume
+
+        dye, voxel_um = read_volume(self.path)
+        if not np.isfinite(dye).all() or dye.max() <= 0:
+            raise RefocalError(
+                f"{self.path} is empty or holds values that are not finite, so it is no specimen. "
+                "Give a volume of the dye's concentration."
+            )
+        return np.maximum(dye, 0), self.voxel_um or voxel_um
+
+    def draw(self, canvas: Canvas, view: View, random: np.random.Generator) -> None:
+        dye, (dz, dy, dx) = self.read()
+        dz = dz or (dx if len(dye) == 1 else None)
+        if dz is None or dy is None or dx is None:
+            raise RefocalError(
+                f"{self.path} does not give its voxel size. Add voxel_um: [z, y, x] beside its path."
+            )
+        extent = np.multiply((dz, dy, dx), np.subtract(dye.shape, 1))
+        origin = self.origin_um or (view.low_um + view.high_um - extent) / 2
+        axes = zip(origin, (dz, dy, dx), dye.shape, strict=True)
+        canvas.add_cells(dye, [Axis.even(*axis) for axis in axes])
