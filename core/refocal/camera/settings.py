@@ -1,0 +1,60 @@
+"""The recipe's `camera` section. Counts are in the units of the input file."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+
+from refocal.contracts.component import Auto, RecipePath, Settings
+
+MAX_HOT_PIXELS = 100_000
+
+Pixels = Annotated[
+    tuple[tuple[NonNegativeInt, NonNegativeInt], ...], Field(max_length=MAX_HOT_PIXELS)
+]
+
+
+class Camera(Settings):
+    """What is known about the detector. Nothing has to be."""
+
+    offset: float | None = Field(
+        None, ge=0, description="Counts that a pixel records with no light. Default: from the file."
+    )
+    gain: float | None = Field(
+        None, gt=0, description="Counts per photoelectron; it sets how much read noise matters."
+    )
+    read_noise: float | None = Field(
+        None,
+        ge=0,
+        description="Standard deviation of a dark pixel, in counts. "
+        "Default: from the negative pixels, if there are any.",
+    )
+    dark: RecipePath | None = Field(
+        None, description="A frame taken with no light, or several; it replaces `offset`."
+    )
+    flat: RecipePath | None = Field(
+        None, description="A frame of an evenly lit field, or several, as the camera recorded it."
+    )
+    saturation: PositiveFloat | None = Field(
+        None,
+        description="Pixels with at least these counts are not fitted. "
+        "Default: the level at which the data are clipped, if they are.",
+    )
+    hot_pixels: Pixels | Auto = Field(
+        "auto", description="The [y, x] of each pixel that is never to be fitted."
+    )
+    blank: float | Auto | None = Field(
+        "auto",
+        description="The value of the padding that registration or stitching leaves. "
+        "Runs of it are not fitted; null fits them.",
+    )
+    plane_gains: tuple[PositiveFloat, ...] | Auto | None = Field(
+        None,
+        description="Each plane's relative exposure. auto fits lamp flicker and bleaching, "
+        "in widefield stacks only.",
+    )
+
+    @model_validator(mode="after")
+    def _saturates_above_offset(self) -> Self:
+        if self.saturation and self.offset and self.saturation <= self.offset:
+            raise ValueError("saturation has to be above offset; both are in the file's counts")
+        return self
