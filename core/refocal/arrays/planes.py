@@ -1,4 +1,4 @@
-"""The 2-D Fourier transform of each plane, with the frequencies in the order that a product wants."""
+"""The 2-D Fourier transform of each plane, in the order of frequencies that a product wants."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -3,17 +3,29 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    GetCoreSchemaHandler,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+from pydantic_core import CoreSchema
+
+from refocal.recipe.places import Text
 
 Auto = Literal["auto"]
 
 
-def _beside_recipe(path: Path, info: ValidationInfo) -> Path:
-    folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return (folder / path.expanduser()).absolute()
+def _beside_recipe(written: Any, to_path: ValidatorFunctionWrapHandler) -> Path:
+    if written == "":
+        raise ValueError("the path is empty. Give one, or leave the key out.")
+    path: Path = to_path(written)
+    folder = written.place.folder if isinstance(written, Text) else None
+    return ((folder or Path()) / path.expanduser()).absolute()
 
 
-RecipePath = Annotated[Path, AfterValidator(_beside_recipe)]
+RecipePath = Annotated[Path, WrapValidator(_beside_recipe)]
 """A path that is relative to the recipe. A run hashes these and never writes over one."""
 
 
@@ -36,3 +48,12 @@ class Component(Settings):
     """
 
     name: ClassVar[str]
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        """A field typed with a nameless base, such as `Prior`, takes any installed one by name."""
+        if hasattr(cls, "name") or not handler.field_name:
+            return handler(source)
+        from refocal.recipe.draft import nested_schema
+
+        return nested_schema(cls)
