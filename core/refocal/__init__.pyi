@@ -19,6 +19,7 @@ from .contracts.geometry import Shape as Shape
 from .contracts.geometry import Tiling as Tiling
 from .contracts.imaging import Imaging as Imaging
 from .contracts.imaging import LinearOperator as LinearOperator
+from .contracts.light_field import LightFieldPsf as LightFieldPsf
 from .contracts.operator import Measurement as Measurement
 from .contracts.operator import Operator as Operator
 from .contracts.problem import Problem as Problem
@@ -38,6 +39,9 @@ from .optics import MEDIA as MEDIA
 from .optics import Objective as Objective
 from .optics import Optics as Optics
 from .optics import Wavelength as Wavelength
+from .picture import Panel as Panel
+from .picture import Projections as Projections
+from .picture import draw_panels as draw_panels
 from .pupil import Pupil as Pupil
 from .recipe.dump import dump_recipe as dump_recipe
 from .recipe.load import load_recipe as load_recipe

@@ -10,6 +10,7 @@ from refocal.contracts.geometry import ZDirection
 from refocal.contracts.operator import Operator
 from refocal.contracts.psf import PsfModel
 from refocal.contracts.solver import Solver
+from refocal.pipeline.settings import Cluster, Crop, Index
 from refocal.recipe.draft import Draft
 from refocal.simulation.settings import Simulation
 
@@ -50,7 +51,16 @@ def _draft(description: str) -> Any:
 class Input(Settings):
     """The recording, and how it was sampled."""
 
-    path: RecipePath | None = Field(None, description="The recorded image.")
+    path: RecipePath | None = Field(
+        None, description="The recorded image, or a pattern such as *.tif for a batch."
+    )
+    axes: str | None = Field(
+        None, description="The file's own axes, such as ZCYX, where it does not name them rightly."
+    )
+    positions: tuple[Index, ...] | None = Field(
+        None, min_length=1, description="The positions to restore, from 0. By default, all."
+    )
+    crop: Crop | None = Field(None, description="The part to restore, as for a quick trial.")
     simulate: Simulation | None = Field(None, description="A simulation, in place of a file.")
     voxel_um: tuple[Step | None, Pixel | None, Pixel | None] | None = Field(
         None, description="[focus step, y, x] in the specimen. By default, from the file."
@@ -73,6 +83,12 @@ class Channel(Settings):
 
     microscope: Draft[PsfModel] = _draft("Keys that replace those of the recipe's microscope.")
     background: Background | None = Field(None, description="Replaces input.background.")
+    solver: Draft[Solver] = _draft("Keys that replace those of the recipe's solver.")
+    action: Literal["restore", "copy", "skip"] | None = Field(
+        None,
+        description="copy passes the channel through; skip leaves it out. "
+        "By default transmitted light is copied, and the rest is restored.",
+    )
 
 
 class Entry(Settings):
@@ -112,6 +128,9 @@ class Recipe(Settings):
     memory_gb: float | None = Field(
         None, gt=0, description="For the whole run. By default, a safe share of what is free."
     )
+    cluster: Cluster | None = Field(
+        None, description="Workers for tiles, channels, time points and files. By default, none."
+    )
     compare: tuple[Entry, ...] = Field((), description="The entries for `refocal compare`.")
     truth: RecipePath | None = Field(
         None, description="The true specimen, against which a comparison measures errors."
@@ -130,6 +149,7 @@ class Recipe(Settings):
         own = self.channels[index] if index < len(self.channels) else Channel()
         return own.but(
             microscope=own.microscope.over(self.microscope),
+            solver=own.solver.over(self.solver.named(DEFAULT_SOLVER)),
             background=self.input.background if own.background is None else own.background,
         )
 

@@ -1,0 +1,130 @@
+"""Volumes as xy and xz views at true aspect. Pillow draws them: matplotlib is slow to import."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+WIDTH, XY_HEIGHT, XZ_HEIGHT = 480, 560, 360
+"""The most that a view may take, in pixels."""
+GAP, LINE = 14, 22
+WHITE_PERCENTILE = 99.9
+PAPER, INK, FAINT = 32, 240, 165
+
+
+class Projections:
+    """The brightest value along z (`xy`) and along y (`xz`), gathered plane by plane."""
+
+    def __init__(self, plane_shape: Sequence[int]) -> None:
+        self.xy = np.full(plane_shape, -np.inf, np.float32)
+        self._rows: list[NDArray[Any]] = []
+
+    @classmethod
+    def of(cls, volume: NDArray[Any]) -> "Projections":
+        projections = cls(volume.shape[1:])
+        for plane in volume:
+            projections.add(plane)
+        return projections
+
+    def add(self, plane: NDArray[Any]) -> None:
+        np.fmax(self.xy, plane, out=self.xy)
+        self._rows.append(np.fmax.reduce(plane))
+
+    @property
+    def xz(self) -> NDArray[np.float32]:
+        return np.array(self._rows, np.float32)
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    projections: Projections
+    voxel_um: Sequence[float]
+    """Where z is negative the planes are drawn in reverse, so that depth always runs down."""
+
+
+def draw_panels(rows: Sequence[Sequence[Panel]]) -> Image.Image:
+    """A table of panels. Those in a row share one scale; each has its own linear grey levels."""
+    return _joined([_joined(_row(panels), across=True) for panels in rows], across=False, rim=GAP)
+
+
+def _row(panels: Sequence[Panel]) -> list[Image.Image]:
+    extents = np.max([_extent_um(panel) for panel in panels], axis=0)
+    pixels_per_um = float(np.min(np.divide((XZ_HEIGHT, XY_HEIGHT, WIDTH), extents)))
+    return [_panel(panel, pixels_per_um) for panel in panels]
+
+
+def _extent_um(panel: Panel) -> NDArray[np.floating]:
+    shape = (len(panel.projections.xz), *panel.projections.xy.shape)
+    return np.asarray(np.abs(np.multiply(shape, panel.voxel_um)), float)
+
+
+def _panel(panel: Panel, pixels_per_um: float) -> Image.Image:
+    depth, height, width = (max(round(um * pixels_per_um), 1) for um in _extent_um(panel))
+    xy, xz = panel.projections.xy, panel.projections.xz[:: -1 if panel.voxel_um[0] < 0 else 1]
+    levels = _levels(xz if len(xy) == 1 else xy)
+    parts = [_text(panel.title, INK)]
+    if len(xy) > 1 or len(xz) == 1:
+        parts += [_text("xy, brightest along z" if len(xz) > 1 else "xy", FAINT)]
+        parts += [_view(xy, levels, (width, height))]
+    if len(xz) > 1:
+        parts += [_text("xz, brightest along y; depth runs down", FAINT)]
+        parts += [_view(xz, levels, (width, depth))]
+    parts += [_scale_bar(width, pixels_per_um)]
+    parts += [_text("black {:.4g}, white {:.4g} counts".format(*levels), FAINT)]
+    return _joined(parts, across=False, gap=2)
+
+
+def _levels(view: NDArray[np.floating]) -> tuple[float, float]:
+    finite = view[np.isfinite(view)]
+    if not finite.size:
+        return 0.0, 0.0
+    black, white, peak = np.percentile(finite, (0, WHITE_PERCENTILE, 100))
+    # A few beads in a dark field lie above any percentile.
+    return float(black), float(max(white, black + (peak - black) / 10))
+
+
+def _view(view: NDArray[Any], levels: tuple[float, float], size: tuple[int, int]) -> Image.Image:
+    black, white = levels
+    grey = np.nan_to_num(np.clip((view - black) / (white - black or 1), 0, 1))
+    return Image.fromarray((255 * grey).astype(np.uint8)).resize(size, Image.Resampling.BILINEAR)
+
+
+def _scale_bar(width: int, pixels_per_um: float) -> Image.Image:
+    longest = max(width, WIDTH // 4) / 3 / pixels_per_um
+    decade = 10.0 ** math.floor(math.log10(longest))
+    length_um = max([decade, *(step * decade for step in (2, 5) if step * decade <= longest)])
+    bar = Image.new("L", (round(length_um * pixels_per_um), LINE), PAPER)
+    bar.paste(INK, (0, LINE // 2 - 1, bar.width, LINE // 2 + 3))
+    return _joined([bar, _text(f"{length_um:g} um", INK)], across=True, gap=6)
+
+
+def _text(text: str, grey: int) -> Image.Image:
+    line = "".join(filter(str.isprintable, text[:60]))
+    image = Image.new("L", (math.ceil(_font().getlength(line)), LINE), PAPER)
+    ImageDraw.Draw(image).text((0, 3), line, grey, _font())
+    return image
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(14)
+
+
+def _joined(
+    images: Sequence[Image.Image], across: bool, gap: int = GAP, rim: int = 0
+) -> Image.Image:
+    along = 0 if across else 1
+    size = [max(image.size[axis] for image in images) for axis in (0, 1)]
+    size[along] = sum(image.size[along] + gap for image in images) - gap
+    sheet = Image.new("L", (size[0] + 2 * rim, size[1] + 2 * rim), PAPER)
+    corner = [rim, rim]
+    for image in images:
+        sheet.paste(image, (corner[0], corner[1]))
+        corner[along] += image.size[along] + gap
+    return sheet

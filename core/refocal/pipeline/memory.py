@@ -1,0 +1,90 @@
+"""How much memory there is, how much a job will take, and how much it took."""
+
+import math
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from refocal.arrays.device import Device
+from refocal.contracts.geometry import Acquisition, Grid
+from refocal.contracts.operator import Operator
+from refocal.contracts.psf import PsfModel
+from refocal.contracts.solver import Solver
+
+GB = 1e9
+PROCESS_BYTES = 130e6
+"""The interpreter, its libraries and the threads' scratch space."""
+SAFE_SHARE = 0.8
+"""Of what is free, where the recipe sets no limit."""
+GPU_SHARE = 0.8
+"""The rest goes to FFT plans and to the gaps in CuPy's pool."""
+
+
+def job_bytes(
+    operator: Operator[Any],
+    solver: Solver,
+    psf: PsfModel,
+    acquisition: Acquisition,
+    grid: Grid,
+    frames: int = 1,
+) -> float:
+    """The peak of a process that solves these frames together."""
+    images = solver.images + 2  # The data and their weights.
+    values = solver.volumes * math.prod(grid.shape) + images * math.prod(acquisition.shape)
+    held = operator.memory_bytes(psf, acquisition, grid, frames)
+    return PROCESS_BYTES + 4 * frames * values + held
+
+
+def budget_bytes(memory_gb: float | None, device: Device | None = None) -> float:
+    """What a run may take: the recipe's limit, but never more than is there."""
+    free = free_bytes()
+    budget = SAFE_SHARE * free if memory_gb is None else min(memory_gb * GB, free)
+    own = device.free_bytes() if device else None
+    return budget if own is None else min(budget, PROCESS_BYTES + GPU_SHARE * own)
+
+
+def free_bytes(root: Path = Path("/")) -> float:
+    """What this process could grow to, within the limits of its container."""
+    room = min([psutil.virtual_memory().available, *_container_room(root)])
+    return room + PROCESS_BYTES
+
+
+def _container_room(root: Path) -> Iterator[int]:
+    """Under each control group above this process. Cached files give way, so they do not count."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers:
+                mount, limit, used = "", "memory.max", "anon"
+            elif "memory" in controllers.split(","):
+                mount, limit, used = "memory", "memory.limit_in_bytes", "total_rss"
+            else:
+                continue
+            group = Path(name.lstrip("/"))
+            for level in (group, *group.parents):
+                folder = root / "sys/fs/cgroup" / mount / level
+                with suppress(OSError, ValueError):  # No such level, or no limit at it.
+                    room = int((folder / limit).read_text())
+                    yield room - _figure(folder / "memory.stat", used)
+
+
+def _figure(path: Path, label: str) -> int:
+    found = re.search(rf"^{label}\s+(\d+)", path.read_text(), re.MULTILINE)
+    return int(found[1]) if found else 0
+
+
+def peak_bytes() -> int:
+    """The most that this process has held."""
+    if sys.platform == "linux":  # There, getrusage also counts what the parent process held.
+        return 1024 * _figure(Path("/proc/self/status"), "VmHWM:")
+    elif sys.platform == "win32":  # noqa: RET505 (mypy follows only the whole chain)
+        return psutil.Process().memory_info().peak_wset
+    else:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
