@@ -25,8 +25,8 @@ from refocal.contracts.psf import Floats
 Complexes = NDArray[np.complexfloating]
 
 PANEL_NODES = 32
-PANEL_RADIANS = 88.0
-"""The phase across which a Gauss-Legendre panel is still as exact as float32."""
+PANEL_RADIANS = 96.0
+"""The phase across which a Gauss-Legendre panel still errs by less than 1e-4."""
 NEGLIGIBLE = 1e-12
 """A decayed wave is set to 0 from here on, as denormal numbers slow a product manyfold."""
 
@@ -96,18 +96,15 @@ class Pupil:
         nodes, weights = _gauss_legendre()
         rays, areas = [], []
         for zone in self._zones():
-            probe = np.linspace(0, zone.end, 129)
-            s, _ = zone.rays(probe)
+            s, _ = zone.rays(np.linspace(0, zone.end, 129))
             phase = self.focus_phase(foci, s)[:, None] + self.depth_phase(depths, s).real
             turns = np.abs(np.diff(phase)).max(axis=(0, 1))
-            turns += self.wavenumber * np.max(radius_um) * np.diff(s) + 0.1
-            total = np.concatenate([[0], np.cumsum(turns)])
-            panels = int(total[-1] / PANEL_RADIANS) + 1
-            edges = np.interp(np.linspace(0, total[-1], panels + 1), total, probe)
-            half = np.diff(edges)[:, None] / 2
-            s, density = zone.rays((edges[:-1, None] + half * (1 + nodes)).ravel())
+            turns += self.wavenumber * np.max(radius_um) * np.diff(s)
+            panels = int(turns.max() * len(turns) / PANEL_RADIANS) + 1
+            half = zone.end / panels / 2
+            s, density = zone.rays(half * (2 * np.arange(panels)[:, None] + 1 + nodes).ravel())
             rays.append(s)
-            areas.append(density * (half * weights).ravel())
+            areas.append(density * half * np.tile(weights, panels))
         return np.concatenate(rays), np.concatenate(areas) * 2 * np.pi / self.wavelength_um**2
 
     def field(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Complexes:
@@ -122,6 +119,12 @@ class Pupil:
             squares = np.einsum("mdr,mdr->dr", parts, parts)
             np.add(squares[0::2], squares[1::2], out=plane)
         return light
+
+    def light(self, depth_um: Floats) -> Floats:
+        """What `intensity` integrates to in any plane. It falls as the evanescent waves decay."""
+        s, areas = self.quadrature(np.zeros(1), np.zeros(1), np.zeros(1))
+        power = np.sum(np.abs(self.amplitudes(s)) ** 2, axis=0) * areas
+        return np.asarray(np.exp(-2 * self.depth_phase(depth_um, s).imag) @ power / power.sum())
 
     def best_focus_um(self, depth_um: Floats) -> Floats:
         """Where the light on the axis peaks, smoothed so that it cannot jump between lobes."""

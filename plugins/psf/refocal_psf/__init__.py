@@ -1,11 +1,12 @@
 """The built-in microscopes."""
 
 from refocal import PsfModel, hookimpl
+from refocal_psf.scanning import Confocal, SpinningDisk, TwoPhoton
 from refocal_psf.widefield import Widefield
 
-__all__ = ["Widefield"]
+__all__ = ["Confocal", "SpinningDisk", "TwoPhoton", "Widefield"]
 
 
 @hookimpl
 def refocal_psf_models() -> list[type[PsfModel]]:
-    return [Widefield]
+    return [Widefield, Confocal, SpinningDisk, TwoPhoton]

@@ -1,0 +1,135 @@
+"""Microscopes that scan a focused laser: confocal, spinning disk and two-photon.
+
+The laser fills the pupil and is circularly polarised. By reciprocity its focus is then the pupil's
+own intensity at the excitation wavelength, with the same aberration at each depth.
+"""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from refocal import Floats, Optics, Pupil, RefocalError, Wavelength
+from refocal_psf.computed import ComputedPsf
+from refocal_psf.pinholes import Pinholes, radial_quadrature
+
+AIRY_DIAMETER = 1.22
+"""In units of wavelength / NA."""
+FOCAL_PLANE_PERIODS = 200
+"""The radius that holds the light of a focused spot, in periods of the band limit."""
+SHORTEST_TWO_PHOTON_NM = 500
+
+
+class ScanningPsf(ComputedPsf):
+    """A product of two intensities, scaled so that an unaberrated focal plane integrates to 1."""
+
+    passes = 2
+
+    excitation_nm: Wavelength = Field(description="The laser's wavelength.")
+
+    @property
+    def leading_pupil(self) -> Pupil:
+        return self.pupil(self.excitation_nm)
+
+    def intensity(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
+        laser, zero, band = self.leading_pupil, np.zeros(1), self.band_limit_per_um
+        radii, areas = radial_quadrature(FOCAL_PLANE_PERIODS / band, band)
+        ideal = self._signal(replace(laser, layers=()), zero, zero, radii)[0, 0] @ areas
+        signal = self._signal(laser, focus_um, depth_um, radius_um)
+        signal /= float(ideal)
+        return signal
+
+    @abstractmethod
+    def _signal(self, laser: Pupil, focus: Floats, depth: Floats, radius: Floats) -> Floats: ...
+
+
+class PinholePsf(Optics, ScanningPsf):
+    """One-photon excitation, detected through pinholes."""
+
+    pinhole_au: float = Field(
+        ge=0.01,
+        le=25,
+        description="The pinhole's diameter in Airy units of 1.22 emission wavelengths / NA.",
+    )
+
+    @model_validator(mode="after")
+    def _has_stokes_shift(self) -> Self:
+        if self.excitation_nm > self.emission_nm:
+            raise RefocalError(
+                f"excitation_nm ({self.excitation_nm:g}) is longer than emission_nm "
+                f"({self.emission_nm:g}), but a dye emits at the longer wavelength. "
+                "Swap them, or use the two-photon microscope."
+            )
+        return self
+
+    @property
+    def pinhole_um(self) -> float:
+        """The pinhole's diameter, projected into the specimen."""
+        return self.pinhole_au * AIRY_DIAMETER * self.emission_nm / 1000 / self.na
+
+    def describe(self) -> dict[str, str]:
+        return super().describe() | {"Pinhole": f"{self.pinhole_um:.3g} um wide in the specimen"}
+
+    def _detector(self, laser: Pupil) -> Pupil:
+        return replace(laser, wavelength_um=self.emission_nm / 1000)
+
+
+class Confocal(PinholePsf):
+    """A point-scanning confocal microscope with a round pinhole of any size."""
+
+    name = "confocal"
+
+    def _signal(self, laser: Pupil, focus: Floats, depth: Floats, radius: Floats) -> Floats:
+        signal = Pinholes(self.pinhole_um / 2).passed(self._detector(laser), focus, depth, radius)
+        signal *= laser.intensity(focus, depth, radius)
+        return signal
+
+
+class SpinningDisk(PinholePsf):
+    """A spinning-disk confocal microscope, with the haze that passes neighbouring pinholes."""
+
+    name = "spinning-disk"
+
+    pinhole_spacing: float = Field(
+        5.0,
+        ge=1.5,
+        le=30,
+        description="From pinhole to pinhole, in their diameters: 5 for 50 um holes 250 um apart.",
+    )
+
+    def describe(self) -> dict[str, str]:
+        spacing = f"{self.pinhole_spacing * self.pinhole_um:.3g} um in the specimen"
+        return super().describe() | {"Pinhole spacing": spacing}
+
+    def _signal(self, laser: Pupil, focus: Floats, depth: Floats, radius: Floats) -> Floats:
+        # A camera records where the light lands, not where the laser was. So the emission stays
+        # sharp, and the turning disk averages the excitation over the open pinholes.
+        disk = Pinholes(self.pinhole_um / 2, self.pinhole_spacing * self.pinhole_um)
+        signal = disk.passed(laser, focus, depth, radius)
+        signal *= self._detector(laser).intensity(focus, depth, radius)
+        return signal
+
+
+class TwoPhoton(ScanningPsf):
+    """Two-photon excitation with no pinhole: the square of the laser's intensity."""
+
+    name = "two-photon"
+
+    emission_nm: Wavelength | None = Field(
+        None, description="The wavelength of the detected light. It does not change this PSF."
+    )
+
+    @model_validator(mode="after")
+    def _is_two_photon(self) -> Self:
+        if self.excitation_nm <= max(self.emission_nm or 0, SHORTEST_TWO_PHOTON_NM):
+            raise RefocalError(
+                f"excitation_nm is {self.excitation_nm:g}, but a two-photon laser has a longer "
+                "wavelength than the emission. Give the laser's own, such as 920, "
+                "or use the confocal microscope."
+            )
+        return self
+
+    def _signal(self, laser: Pupil, focus: Floats, depth: Floats, radius: Floats) -> Floats:
+        return laser.intensity(focus, depth, radius) ** 2
