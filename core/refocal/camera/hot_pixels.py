@@ -1,0 +1,89 @@
+"""Pixels that read high in every plane while their neighbours do not."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.camera.noise import MAD_TO_SIGMA, Raw, evenly, pixel_noise, quantum, sample_rows
+from refocal.contracts.geometry import Acquisition
+from refocal.contracts.psf import Floats, PsfModel, StackPsf
+
+EDGES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
+SHOULDER = 0.08
+"""Light from a point lifts the adjacent pixels by more than this share of its peak."""
+SPREADING_PIXEL = 2.0
+"""In Nyquist spacings: the widest pixel for which that is sure."""
+DEFOCUSING_RANGE = 8.0
+"""In Nyquist spacings: the focal range over which a point is mostly out of focus."""
+DEFOCUSING_PLANES = 12
+"""The same in planes, for optics whose resolution is not known."""
+MOST_CANDIDATES = 20_000
+
+
+def can_tell_hot_pixels(planes: int, psf: PsfModel | None, acquisition: Acquisition | None) -> bool:
+    """Whether no point source could look like a hot pixel: it has to spread or to defocus."""
+    if planes < 3:
+        return False
+    nyquist = psf.nyquist_um() if isinstance(psf, StackPsf) else None
+    if nyquist is None or acquisition is None:
+        return planes >= DEFOCUSING_PLANES
+    step, height, width = acquisition.spacing_um
+    spreads = max(height, width) <= SPREADING_PIXEL * nyquist[1]
+    return spreads or (planes - 1) * step >= DEFOCUSING_RANGE * nyquist[0]
+
+
+def find_hot_pixels(frame: Raw) -> NDArray[np.intp]:
+    """The (y, x) of each hot pixel of a frame (z, y, x), one to a row."""
+    if min(frame.shape[1:]) < 5:
+        return np.empty((0, 2), np.intp)
+    rows = sample_rows(frame)
+    least_noise = max(pixel_noise(rows), quantum(rows))
+    with np.errstate(invalid="ignore", over="ignore"):
+        pixels = _candidates(frame, least_noise)
+        return pixels[_stand_out(frame, pixels, least_noise)]
+
+
+def _candidates(frame: Raw, noise: float) -> NDArray[np.intp]:
+    """Spikes in the median of a few planes."""
+    few = frame[evenly(len(frame), 7)]
+    few.sort(axis=0)
+    typical = few[(len(few) - 1) // 2].astype(np.float32)
+    padded = np.pad(typical, 2, mode="reflect")
+    height, width = typical.shape
+    near, far = (
+        _middle(*(padded[y : y + height, x : x + width] for y, x in 2 + distance * EDGES))
+        for distance in (1, 2)
+    )
+    excess = typical - near
+    pixels = np.argwhere((excess > 2 * noise) & (excess > near - far))
+    return pixels[np.sort(np.argsort(-excess[*pixels.T])[:MOST_CANDIDATES])]
+
+
+def _stand_out(frame: Raw, pixels: NDArray[np.intp], least_noise: float) -> NDArray[np.bool_]:
+    planes = evenly(len(frame), 24)[:, None]
+    last = np.array(frame.shape[1:]) - 1
+
+    def column(offset: NDArray[np.intp]) -> Floats:
+        mirrored = last - np.abs(last - np.abs(pixels + offset))
+        values: Floats = frame[planes, *mirrored.T].astype(np.float64)
+        return np.nan_to_num(values, posinf=0, neginf=0)
+
+    neighbours = np.array([column(offset) for offset in EDGES])
+    near, far = _middle(*neighbours), _middle(*(column(2 * offset) for offset in EDGES))
+    excess = column(np.zeros(2, np.intp)) - near
+    weak, usual = np.quantile(excess, [0.25, 0.5], axis=0)
+    # Opposite neighbours share the specimen's slope, so this difference is mostly noise.
+    jitter = np.abs(neighbours[:2].sum(axis=0) - neighbours[2:].sum(axis=0)) / 2
+    noise = np.maximum(MAD_TO_SIGMA * np.median(jitter, axis=0), least_noise)
+    significant = usual > noise * max(3, 10 / len(planes) ** 0.5)
+    alone = np.median(near - far, axis=0) < SHOULDER * usual
+    hot: NDArray[np.bool_] = significant & alone & (weak > usual / 2)
+    return hot
+
+
+def _middle(*four: Floats) -> Floats:
+    """The median of four arrays, without the cost of sorting."""
+    a, b, c, d = four
+    low = np.maximum(np.minimum(a, b), np.minimum(c, d))
+    high = np.minimum(np.maximum(a, b), np.maximum(c, d))
+    middle: Floats = (low + high) / 2
+    return middle

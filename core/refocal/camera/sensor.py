@@ -1,0 +1,189 @@
+"""A camera in numbers, and the step from its raw frames to a `Measurement`.
+
+A pixel records d = g * light + background, where g is the flat field times the plane's gain. Its
+Poisson likelihood is that of d / g with background / g and weight g, so solvers know nothing of g.
+Read noise of variance s^2 at k counts per photoelectron is the shifted-Poisson model: the offset
+gives way to a pedestal of s^2 / k, in the data and in the background alike.
+"""
+
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from refocal.camera.images import camera_image
+from refocal.camera.noise import Raw
+from refocal.camera.padding import Mask, grown, padding
+from refocal.camera.saturation import FULL_SCALES, clipping_level
+from refocal.camera.settings import Camera
+from refocal.contracts.geometry import Shape
+from refocal.contracts.operator import Measurement
+from refocal.contracts.psf import Floats
+from refocal.errors import RefocalError
+
+UNLIT = 0.02
+"""A flat field below this share of its mean marks a dead or covered pixel."""
+PEDESTAL_SIGMAS = 5
+"""Without a gain, the pedestal is just high enough to keep the read noise above 0."""
+
+Background = float | Path | Raw
+Window = tuple[slice, slice]
+EVERYWHERE = (slice(None), slice(None))
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """How many pixels were not fitted, over all planes and frames, by cause."""
+
+    saturated: int = 0
+    hot: int = 0
+    not_finite: int = 0
+    blank: int = 0
+    unlit: int = 0
+
+    def __add__(self, other: "LeftOut") -> "LeftOut":
+        return LeftOut(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    def __bool__(self) -> bool:
+        return any(astuple(self))
+
+    def __str__(self) -> str:
+        causes = "saturated", "hot", "NaN or infinite", "blank padding", "unlit"
+        counts = zip(astuple(self), causes, strict=True)
+        listed = ", ".join(f"{count} {cause}" for count, cause in counts if count)
+        return f"Pixels left out of the fit: {listed or 'none'}."
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """A settled camera. Arrays have axes (1, z, y, x), of length 1 where they are uniform."""
+
+    background: Floats
+    shift: Floats
+    """Added to the data and the background, to trade the offset for the pedestal."""
+    flat: Floats
+    plane_gains: Floats
+    hot: Mask
+    saturation: float | None
+    blank: float | None
+
+    @classmethod
+    def of(cls, camera: Camera, background: Background, shape: Shape) -> "Sensor":
+        """Reads the camera's images, for frames of this shape. An `auto` corrects nothing."""
+        dark = _uniform(camera.offset or 0.0)
+        if camera.dark:
+            dark = camera_image("camera.dark", camera.dark, shape)
+        if isinstance(background, Path | np.ndarray):
+            level = camera_image("input.background", background, shape, per_plane=True)
+        else:
+            level = dark + max(background - float(dark.mean()), 0.0)
+        shift = _uniform(0.0)
+        if (noise := camera.read_noise) is not None:
+            shift = (noise**2 / camera.gain if camera.gain else PEDESTAL_SIGMAS * noise) - dark
+        return cls(
+            background=np.maximum(level + shift, 0),
+            shift=shift,
+            flat=_flat_field(camera.flat, dark, shape) if camera.flat else _uniform(1.0),
+            plane_gains=_plane_gains(camera, shape),
+            hot=_hot_map(camera, shape),
+            saturation=camera.saturation,
+            blank=None if camera.blank == "auto" else camera.blank,
+        )
+
+    def measure(
+        self, raw: Raw, origin: Shape = (0, 0, 0), counted: Window = EVERYWHERE
+    ) -> tuple[Measurement, LeftOut]:
+        """What to fit of raw frames (frames, z, y, x) that start at `origin` on the camera.
+
+        Only the `counted` part of y and x is tallied, so that overlapping tiles add up.
+        """
+        background, shift, flat, plane_gains, hot = (
+            _cut(array, origin, raw.shape)
+            for array in (self.background, self.shift, self.flat, self.plane_gains, self.hot)
+        )
+        faults = {"hot": hot, "unlit": flat < UNLIT} | self._faults(raw)
+        unfit, counts = np.zeros((1, 1, 1, 1), bool), {}
+        for cause, mask in faults.items():
+            if mask.any():
+                new = np.broadcast_to(mask & ~unfit, raw.shape)
+                counts[cause] = int(np.count_nonzero(new[..., *counted]))
+                unfit = unfit | mask
+        if "blank" in counts:  # Interpolation blends the next pixel with the padding.
+            unfit = unfit | grown(faults["blank"])
+
+        gains = np.where(flat < UNLIT, 1, flat) * plane_gains
+        shifted, scaled = bool(shift.any()), bool((gains != 1).any())
+        with np.errstate(over="ignore"):
+            data = raw.astype(np.float32, order="C", copy=bool(counts) or shifted or scaled)
+        if shifted:
+            data += shift
+        if counts:
+            np.copyto(data, background, where=unfit)
+        if scaled:
+            data /= gains
+            background = background / gains
+        weights = np.where(unfit, np.float32(0), gains)
+        return Measurement(data, background, weights), LeftOut(**counts)
+
+    def _faults(self, raw: Raw) -> dict[str, Mask]:
+        """Masks of the data's size, made only where the range of values calls for them."""
+        faults = {}
+        low, high = float(raw.min()), float(raw.max())
+        clean = bool(np.isfinite([low, high]).all())
+        if not clean:
+            faults["not_finite"] = ~np.isfinite(raw)
+        if self.blank is not None and not low > self.blank:
+            faults["blank"] = padding(raw, self.blank)
+        if self.saturation is not None:
+            if not high < self.saturation:
+                faults["saturated"] = raw >= self.saturation
+        elif not clean or high in FULL_SCALES:  # A series may saturate only after its start.
+            levels = np.array([clipping_level(frame) for frame in raw], float)
+            faults["saturated"] = raw >= levels.reshape(-1, 1, 1, 1)
+        return faults
+
+
+def _uniform(value: float) -> Floats:
+    return np.full((1, 1, 1, 1), value, np.float32)
+
+
+def _cut(array: Raw, origin: Shape, shape: tuple[int, ...]) -> Raw:
+    spans = zip(origin, shape[1:], array.shape[1:], strict=True)
+    cuts = [slice(None) if have == 1 else slice(at, at + size) for at, size, have in spans]
+    return np.ascontiguousarray(array[:, *cuts])
+
+
+def _flat_field(path: Path, dark: Floats, shape: Shape) -> Floats:
+    light = camera_image("camera.flat", path, shape) - dark
+    if not light.mean() > 0:
+        raise RefocalError(
+            f"camera.flat: {path.name} is no brighter than the camera's dark level. "
+            "Give an evenly lit frame as it was recorded, with its offset."
+        )
+    flat: Floats = light / light.mean()
+    return flat
+
+
+def _plane_gains(camera: Camera, shape: Shape) -> Floats:
+    if not isinstance(camera.plane_gains, tuple):
+        return _uniform(1.0)
+    if len(camera.plane_gains) != shape[0]:
+        raise RefocalError(
+            f"camera.plane_gains: there are {len(camera.plane_gains)} values for {shape[0]} "
+            "planes. Give one for each plane of the file, or auto."
+        )
+    return np.array(camera.plane_gains, np.float32).reshape(1, -1, 1, 1)
+
+
+def _hot_map(camera: Camera, shape: Shape) -> Mask:
+    if camera.hot_pixels == "auto" or not camera.hot_pixels:
+        return np.zeros((1, 1, 1, 1), bool)
+    hot = np.zeros((1, 1, *shape[1:]), bool)
+    for y, x in camera.hot_pixels:
+        if y >= shape[1] or x >= shape[2]:
+            raise RefocalError(
+                f"camera.hot_pixels: [{y}, {x}] lies outside the input's planes of {shape[1]} x "
+                f"{shape[2]}. Give [y, x], counted from 0, or auto."
+            )
+        hot[..., y, x] = True
+    return hot
