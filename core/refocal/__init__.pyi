@@ -31,6 +31,14 @@ from .contracts.psf import StackPsf as StackPsf
 from .contracts.solver import Solver as Solver
 from .contracts.solver import Step as Step
 from .errors import RefocalError as RefocalError
+from .files.opening import open_positions as open_positions
+from .files.opening import read_volume as read_volume
+from .files.recording import Recording as Recording
+from .files.whole import whole as whole
+from .files.writing import Layout as Layout
+from .files.writing import output_stem as output_stem
+from .files.writing import write_image as write_image
+from .files.writing import write_volume as write_volume
 from .hookspecs import hookimpl as hookimpl
 from .metrics import i_divergence as i_divergence
 from .metrics import relative_error as relative_error

@@ -1,0 +1,190 @@
+"""What a file states about its recording, as recipe keys. Placeholders never get past here."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+Voxel = tuple[float | None, float | None, float | None]
+
+
+@dataclass(frozen=True)
+class Fact:
+    value: Any
+    origin: str
+    """Where the value was found, in words."""
+
+
+Facts = dict[str, Fact]
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str = ""
+    facts: Mapping[str, Fact] = field(default_factory=dict)
+    transmitted: bool = False
+    """Bright field, DIC or phase contrast, to which no fluorescence model applies."""
+
+
+DECONVOLVED = "The file says that it is already deconvolved. Restore the raw recording instead."
+
+_PLAUSIBLE = {
+    "microscope.na": (0.01, 1.8),
+    "microscope.immersion_index": (1.0, 1.9),
+    "microscope.magnification": (0.5, 300.0),
+    "microscope.emission_nm": (300.0, 1100.0),
+    "microscope.excitation_nm": (250.0, 1800.0),
+    "microscope.pinhole_au": (0.05, 50.0),
+    "input.time_step_s": (1e-6, 1e7),
+    "camera.offset": (1.0, 65535.0),
+}
+_KEYS = {key.partition(".")[2]: key for key in _PLAUSIBLE}
+_PIXEL_UM = (1e-3, 80.0)  # Print resolutions start just above: 300 dpi is 85 um.
+_STEP_UM = (1e-3, 1e3)
+_EVEN_WITHIN = 0.02  # of a step
+
+_MICROMETRES = {
+    **dict.fromkeys(("um", "µm", "μm", r"\u00b5m", "micron", "micrometer", "micrometre"), 1.0),
+    **dict.fromkeys(("nm", "nanometer", "nanometre"), 1e-3),
+    **dict.fromkeys(("mm", "millimeter", "millimetre"), 1e3),
+    **dict.fromkeys(("cm", "centimeter", "centimetre"), 1e4),
+    **dict.fromkeys(("m", "meter", "metre"), 1e6),
+    **dict.fromkeys(("å", "angstrom"), 1e-4),
+}
+_SECONDS = {
+    **dict.fromkeys(("s", "sec", "second"), 1.0),
+    **dict.fromkeys(("ms", "msec", "millisecond"), 1e-3),
+    **dict.fromkeys(("us", "µs", "microsecond"), 1e-6),
+    **dict.fromkeys(("min", "minute"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour"), 3600.0),
+}
+_IMMERSIONS = {
+    r"\bsil(icone?)?\b": 1.406,
+    r"\bglyc": 1.456,
+    r"\boil\b": 1.518,
+    r"\b(water|w|wi)\b": 1.333,
+    r"\b(air|dry)\b": 1.0,
+}
+# The first match wins: vendors list "widefield" beside "confocal", and that beside the others.
+_MODALITIES = {
+    "two-photon": r"(multi|two|2).?photon",
+    "spinning-disk": r"spinning.?dis[ck]",
+    "confocal": r"confocal",
+    "widefield": r"wide.?field|camera",
+}
+_TRANSMITTED = re.compile(
+    r"(tl[ _-]?)?(bright.?field|bf|dic|phase(.?contrast)?|trans(mitted|mission)?(.?light)?"
+    r"|td|t.?pmt|esid|chd)([ _-]?t?\d+)?",
+    re.IGNORECASE,
+)
+
+
+def number(value: object) -> float | None:
+    """A finite number from whatever a file holds, or None."""
+    try:
+        result = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return None
+    return result if math.isfinite(result) else None
+
+
+def scaled(value: object, factor: float | None) -> float | None:
+    amount = number(value)
+    return None if amount is None or factor is None else amount * factor
+
+
+def micrometres(value: object, unit: object) -> float | None:
+    return scaled(value, _factor(_MICROMETRES, unit))
+
+
+def seconds(value: object, unit: object) -> float | None:
+    return scaled(value, _factor(_SECONDS, unit))
+
+
+def _factor(units: Mapping[str, float], unit: object) -> float | None:
+    name = str(unit).strip().lower()
+    return units.get(name) or (units.get(name.removesuffix("s")) if len(name) > 3 else None)
+
+
+def _within(value: object, bounds: tuple[float, float]) -> float | None:
+    amount = number(value)
+    if amount is None or not bounds[0] <= abs(amount) <= bounds[1]:
+        return None
+    return float(f"{abs(amount):.7g}")  # Files hold single precision, or converted units.
+
+
+def stated(origin: str, **values: object) -> Facts:
+    """The plausible ones among some numbers, each named by the last part of its recipe key."""
+    checked = {_KEYS[name]: _within(v, _PLAUSIBLE[_KEYS[name]]) for name, v in values.items()}
+    return {key: Fact(value, origin) for key, value in checked.items() if value is not None}
+
+
+def sampling(origin: str, voxel_um: Sequence[object], z_um: Sequence[float | None] = ()) -> Facts:
+    """The voxel size, and the planes' true positions if they are uneven."""
+    step = _within(voxel_um[0], _STEP_UM)
+    height, width = (_within(size, _PIXEL_UM) for size in voxel_um[1:])
+    if {height, width} <= {1.0, None}:  # What software writes when nobody has calibrated it.
+        step, height, width = (None if step == 1 else step), None, None
+    facts: Facts = {}
+    if travel := _travel(z_um):
+        mean = travel[-1] / (len(travel) - 1)
+        # Positions that contradict the stated step belong to another drive, or another unit.
+        if step is None or math.isclose(mean, step, rel_tol=0.25):
+            if np.abs(travel - mean * np.arange(len(travel))).max() > _EVEN_WITHIN * mean:
+                facts["input.travel_um"] = Fact(travel, f"the planes' positions in {origin}")
+                step = None
+            step = step or _within(mean, _STEP_UM)
+    if step or height or width:
+        facts["input.voxel_um"] = Fact((step, height, width), origin)
+    return facts
+
+
+def _travel(z_um: Sequence[float | None]) -> tuple[float, ...]:
+    """Each plane's distance from the first, if they all run one way."""
+    positions = np.array(z_um, float)
+    steps = np.diff(positions)
+    if not steps.size or not ((steps > 0).all() or (steps < 0).all()):
+        return ()
+    return tuple(np.abs(positions - positions[0]).round(6).tolist())
+
+
+def objective(origin: str, name: object = "", immersion: object = "") -> Facts:
+    """What a name such as "Plan-Apochromat 63x/1.40 Oil" and an immersion's name give away."""
+    engraved = re.search(r"(?<![\d.])(\d{1,3}(?:\.\d+)?) ?x(?: ?/ ?(\d\.\d+))?", str(name), re.I)
+    magnification, na = engraved.groups() if engraved else (None, None)
+    facts = stated(f"the objective's name in {origin}", magnification=magnification, na=na)
+    for text in (str(name), str(immersion)):
+        media = [index for word, index in _IMMERSIONS.items() if re.search(word, text, re.I)]
+        if len(media) == 1:  # A multi-immersion objective names several.
+            facts |= stated(f'the usual index for "{text}" in {origin}', immersion_index=media[0])
+    return facts
+
+
+def modality(origin: str, description: object) -> Facts:
+    for name, pattern in _MODALITIES.items():
+        if re.search(pattern, str(description), re.IGNORECASE):
+            return {"microscope.name": Fact(name, origin)}
+    return {}
+
+
+def bit_depth(origin: str, bits: object) -> Facts:
+    count = number(bits)
+    if count is None or not 8 <= count <= 16:
+        return {}
+    return {"camera.saturation": Fact(2 ** int(count) - 1, f"the bit depth in {origin}")}
+
+
+def channel(name: object = "", facts: Facts | None = None, transmitted: bool = False) -> Channel:
+    text = str(name or "")
+    return Channel(text, facts or {}, transmitted or bool(_TRANSMITTED.fullmatch(text.strip())))
+
+
+def physical_pinhole(diameter_um: object) -> list[str]:
+    """A note, since Airy units follow only with the scan head's own magnification."""
+    size = number(diameter_um)
+    if not size or size < 0:
+        return []
+    return [f"The file gives the pinhole as {size:.3g} um, which does not fix it in Airy units."]

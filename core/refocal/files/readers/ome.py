@@ -1,0 +1,205 @@
+"""OME-TIFF, in one file or many.
+
+The XML's table of planes is followed here, and a page is looked up only when it is wanted.
+tifffile's own series would visit every page of every file first, and zero what is missing.
+"""
+
+import bisect
+import functools
+import math
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
+
+import tifffile
+
+from refocal.errors import RefocalError
+from refocal.files import facts
+from refocal.files.facts import Channel, Facts
+from refocal.files.readers import xml
+from refocal.files.readers.tiff_pages import decoded, reopened
+from refocal.files.recording import Pixels
+from refocal.files.stored import Stored, by_plane, check_size, without_thumbnails
+
+ORIGIN = "the OME metadata"
+_TRANSMITTED = {"BrightField", "Brightfield", "Transmitted", "DIC", "Phase", "Darkfield"}
+
+
+class _Run(NamedTuple):
+    """Consecutive planes that are consecutive pages of one file."""
+
+    first: int
+    length: int
+    file: Path
+    page: int
+
+
+def images(path: Path, handles: ExitStack) -> list[Stored]:
+    """From a companion file."""
+    return _images(xml.parse(path.read_text("utf-8-sig")), path)
+
+
+def embedded(path: Path, tiff: Any) -> list[Stored]:
+    """From any TIFF of the set."""
+    root = xml.parse(tiff.ome_metadata)
+    if name := xml.attributes(root, "BinaryOnly").get("MetadataFile"):
+        path = _member(path, name)
+        if path.suffix.lower() in (".ome", ".xml"):
+            return images(path, ExitStack())
+        with tifffile.TiffFile(path) as master:
+            root = xml.parse(master.ome_metadata or "")
+    return _images(root, path)
+
+
+def _member(beside: Path, name: str) -> Path:
+    """Members lie in the set's own folder or below, so a name cannot lead anywhere else."""
+    relative = PureWindowsPath(name)
+    path = beside.parent.joinpath(*relative.parts)
+    if relative.anchor or ".." in relative.parts or not path.is_file():
+        raise RefocalError(
+            f"{beside}: is part of a set, of which {name} is not in the same folder. "
+            "Keep all the files together, under their original names."
+        )
+    return path
+
+
+def _images(root: Element, path: Path) -> list[Stored]:
+    if any(element.tag.startswith("ModuloAlong") for element in root.iter()):
+        raise RefocalError(
+            f"{path}: folds an extra axis (lifetime, angle or phase) into z, time or channels. "
+            "Export one value of that axis."
+        )
+
+    @functools.lru_cache(maxsize=256)
+    def member(file: Path) -> Any:
+        with tifffile.TiffFile(file) as tiff:
+            return tiff
+
+    # A file that names only itself may have been renamed since.
+    named = {(uuid.get("FileName"), uuid.text) for uuid in root.iterfind(".//TiffData/UUID")}
+    alone = len(named) == 1 and path.suffix.lower() not in (".ome", ".xml")
+
+    @functools.cache
+    def locate(name: str | None) -> Path:
+        return path if alone or name is None else _member(path, name)
+
+    found = [
+        _image(root, image, path, locate, member)
+        for image in root.iterfind("Image")
+        if image.find("Pixels/TiffData") is not None
+    ]
+    return without_thumbnails(found)
+
+
+def _image(
+    root: Element,
+    image: Element,
+    path: Path,
+    locate: Callable[[str | None], Path],
+    member: Callable[[Path], Any],
+) -> Stored:
+    pixels = image.findall("Pixels")[0]
+    axes = pixels.attrib["DimensionOrder"][:1:-1]
+    sizes = {axis: int(pixels.attrib[f"Size{axis}"]) for axis in axes + "YX"}
+    check_size("".join(sizes), list(sizes.values()))
+    samples = int(xml.attributes(pixels, "Channel").get("SamplesPerPixel", 1))
+    sizes["C"] = max(sizes["C"] // samples, 1)
+    runs = _runs(pixels, {axis: sizes[axis] for axis in axes}, locate)
+
+    def page(number: int) -> Any:
+        run = runs[bisect.bisect(runs, number, key=lambda run: run.first) - 1]
+        if not 0 <= number - run.first < run.length:
+            raise EOFError(f"plane {number + 1} was never written")
+        tiff = member(run.file)
+        with reopened(tiff):
+            try:
+                return tiff.pages[run.page + number - run.first]
+            except IndexError:
+                raise EOFError(f"plane {number + 1} is missing from {run.file.name}") from None
+
+    def plane(number: int) -> Pixels:
+        return decoded(page(number))
+
+    first = page(runs[0].first)
+    if (first.imagelength, first.imagewidth) != (sizes["Y"], sizes["X"]):
+        raise ValueError(f"its pages, {first.shape}, are not of the size that it declares")
+    shape = (*(sizes[axis] for axis in axes), *first.shape)
+    page_axes = first.axes.replace("S", "C") if first.photometric == 1 else first.axes
+    return Stored(
+        axes + page_axes,
+        shape,
+        first.dtype,
+        by_plane(plane, shape, first.dtype, first.ndim),
+        name=image.get("Name", ""),
+        files=[path, *dict.fromkeys(run.file for run in runs)],
+        facts=_sampling(pixels, sizes["Z"]) | _objective(root, image),
+        channels=[_channel(element) for element in pixels.iterfind("Channel")],
+        notes=[
+            *([facts.DECONVOLVED] if root.get("Creator", "").startswith("Huygens") else []),
+            *facts.physical_pinhole(_length(xml.attributes(pixels, "Channel"), "PinholeSize")),
+        ],
+    )
+
+
+def _runs(
+    pixels: Element, sizes: dict[str, int], locate: Callable[[str | None], Path]
+) -> list[_Run]:
+    runs = []
+    for data in pixels.iterfind("TiffData"):
+        first = 0
+        for axis, size in sizes.items():
+            first = first * size + int(data.get(f"First{axis}", 0))
+        default = 1 if "IFD" in data.attrib else math.prod(sizes.values())
+        length = int(data.get("PlaneCount", data.get("NumPlanes", default)))
+        file = locate(xml.attributes(data, "UUID").get("FileName"))
+        if length > 0:
+            runs.append(_Run(first, length, file, abs(int(data.get("IFD", 0)))))
+    return sorted(runs)
+
+
+def _length(values: Mapping[str, str], key: str, unit: str = "µm") -> float | None:
+    return facts.micrometres(values.get(key), values.get(f"{key}Unit", unit))
+
+
+def _sampling(pixels: Element, planes: int) -> Facts:
+    values = pixels.attrib
+    voxel = [_length(values, f"PhysicalSize{axis}") for axis in "ZYX"]
+    # Without a unit a position is in the stage's own, which only a stated step can vouch for.
+    positions = {
+        plane.get("TheZ"): _length(plane.attrib, "PositionZ", "µm" if voxel[0] else "")
+        for plane in pixels.iterfind("Plane[@TheT='0'][@TheC='0']")
+    }
+    z_um = [positions.get(str(z)) for z in range(planes)] if len(positions) == planes else []
+    interval = facts.seconds(values.get("TimeIncrement"), values.get("TimeIncrementUnit", "s"))
+    return (
+        facts.sampling(ORIGIN, voxel, z_um)
+        | facts.stated(ORIGIN, time_step_s=interval)
+        | facts.bit_depth(ORIGIN, values.get("SignificantBits"))
+    )
+
+
+def _objective(root: Element, image: Element) -> Facts:
+    settings = xml.attributes(image, "ObjectiveSettings")
+    listed = [element.attrib for element in root.iterfind("Instrument/Objective")]
+    used = [lens for lens in listed if not settings or lens.get("ID") == settings.get("ID")]
+    lens = used[0] if len(used) == 1 else {}
+    medium = settings.get("Medium", "Other").replace("Other", "") or lens.get("Immersion", "")
+    return facts.objective(ORIGIN, lens.get("Model", ""), medium) | facts.stated(
+        ORIGIN,
+        na=lens.get("LensNA"),
+        magnification=lens.get("NominalMagnification"),
+        immersion_index=settings.get("RefractiveIndex"),
+    )
+
+
+def _channel(element: Element) -> Channel:
+    values = element.attrib
+    modes = {values.get(key) for key in ("AcquisitionMode", "ContrastMethod", "IlluminationType")}
+    known = facts.modality(ORIGIN, values.get("AcquisitionMode")) | facts.stated(
+        ORIGIN,
+        emission_nm=facts.scaled(_length(values, "EmissionWavelength", "nm"), 1e3),
+        excitation_nm=facts.scaled(_length(values, "ExcitationWavelength", "nm"), 1e3),
+    )
+    return facts.channel(values.get("Name"), known, bool(modes & _TRANSMITTED))

@@ -1,0 +1,156 @@
+"""What each dialect of TIFF says about its recording."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from refocal.files import facts
+from refocal.files.facts import Channel, Fact, Facts
+from refocal.files.readers import xml
+from refocal.files.stored import Stored
+
+_CENTIMETRE = 3
+
+
+def described(image: Stored, tiff: Any) -> Stored:
+    # Several dialects also carry an ImageJ header, which says less.
+    if tiff.is_lsm:
+        return _lsm(image, tiff.lsm_metadata)
+    if tiff.is_mmstack or tiff.is_ndtiff:
+        return _micro_manager(image, tiff)
+    if tiff.is_metaseries:
+        return _metaseries(image, tiff)
+    if tiff.is_stk:
+        return _stk(image, tiff.stk_metadata)
+    if tiff.is_imagej:
+        return _imagej(image, tiff.pages.first, tiff.imagej_metadata, "the ImageJ calibration")
+    page = tiff.pages.first
+    values = (tiff.shaped_metadata or [{}])[0]
+    # Inches are what image software writes when it knows nothing.
+    unit = {"unit": "cm", "zunit": values.get("unit")} if page.resolutionunit == _CENTIMETRE else {}
+    return _imagej(image, page, values | unit, "the TIFF resolution tags")
+
+
+def _imagej(image: Stored, page: Any, values: dict[str, Any], origin: str) -> Stored:
+    """From the calibration alone: the free text is inherited, and outlives cropping and scaling."""
+    unit = values.get("unit")
+    per_unit = page.resolution if "XResolution" in page.tags else (0, 0)
+    width, height = (1 / count if count else None for count in per_unit)
+    voxel = (
+        facts.micrometres(values.get("spacing"), values.get("zunit", unit)),
+        facts.micrometres(height, values.get("yunit", unit)),
+        facts.micrometres(width, unit),
+    )
+    interval = facts.seconds(values.get("finterval"), values.get("tunit", "s"))
+    labels = values.get("Labels", [])
+    labels = [labels] if isinstance(labels, str) else labels
+    names = labels[: image.size("C")]
+    # Labels are those of planes. They name channels only if they repeat with them.
+    repeat = names and labels == names * (len(labels) // len(names))
+    return replace(
+        image,
+        facts=facts.sampling(origin, voxel) | facts.stated(origin, time_step_s=interval),
+        channels=[facts.channel(name.partition("\n")[0]) for name in names] if repeat else (),
+    )
+
+
+def _micro_manager(image: Stored, tiff: Any) -> Stored:
+    origin = "the Micro-Manager metadata"
+    summary = tiff.micromanager_metadata.get("Summary", {})
+    values = summary | (tiff.pages.first.tags.valueof("MicroManagerMetadata") or {})
+    pixel = values.get("PixelSizeUm") or values.get("PixelSize_um")
+    interval = facts.seconds(summary.get("Interval_ms", summary.get("WaitInterval")), "ms")
+    offset = values.get(f"{values.get('Camera') or values.get('Core-Camera')}-Offset")
+    offset = offset.get("PropVal") if isinstance(offset, dict) else offset
+    places = summary.get("StagePositions") or summary.get("InitialPositionList") or []
+    return replace(
+        image,
+        facts=facts.sampling(origin, (summary.get("z-step_um"), pixel, pixel))
+        | facts.stated(origin, time_step_s=interval, offset=offset)
+        | facts.bit_depth(origin, values.get("BitDepth")),
+        channels=[facts.channel(name) for name in summary.get("ChNames") or []],
+        position_names=[str(place.get("Label", place.get("label", ""))) for place in places],
+    )
+
+
+def _lsm(image: Stored, values: dict[str, Any]) -> Stored:
+    origin = "the LSM metadata"
+    scan = values.get("ScanInformation", {})
+    tracks = [track for track in scan.get("Tracks", []) if track.get("Acquire")]
+    detectors = [
+        (track, detector)
+        for track in tracks
+        for detector in track.get("DetectionChannels", [])
+        if detector.get("Acquire")
+    ]
+    voxel = [facts.micrometres(values.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"]
+    return replace(
+        image,
+        facts=facts.sampling(origin, voxel)
+        | facts.objective(origin, scan.get("Objective", ""))
+        | facts.stated(origin, time_step_s=values.get("TimeIntervall")),
+        channels=[_lsm_channel(origin, track, detector) for track, detector in detectors],
+        notes=facts.physical_pinhole(detectors[0][1].get("PinholeDiameter") if detectors else 0),
+    )
+
+
+def _lsm_channel(origin: str, track: dict[str, Any], detector: dict[str, Any]) -> Channel:
+    band = [detector.get(f"SpiWavelength{end}", 0) for end in ("Start", "Stop")]
+    if passband := re.search(r"BP ?(\d{3})-(\d{3})", detector.get("FilterName", "")):
+        band = [float(edge) for edge in passband.groups()]
+    emission = sum(band) / 2 if all(band) else None
+    lines = [
+        laser["Wavelength"] for laser in track.get("IlluminationChannels", []) if laser["Aquire"]
+    ]
+    # Of several lasers, the nearest below the band is the one that excites its dye.
+    below = [line for line in lines if emission and line < emission]
+    excitation = lines[0] if len(lines) == 1 else max(below, default=None)
+    two_photon = bool(lines) and min(lines) >= max(690, emission or 0)
+    known = (
+        facts.stated(f"the middle of the detection band in {origin}", emission_nm=emission)
+        | facts.stated(origin, excitation_nm=excitation)
+        | facts.modality(origin, "two-photon" if two_photon else "confocal")
+        | facts.bit_depth(origin, (track.get("DataChannels") or [{}])[0].get("BitsPerSample"))
+    )
+    return facts.channel(detector.get("DyeName") or detector.get("ChannelName"), known)
+
+
+def metaseries_properties(page: Any) -> dict[str, str]:
+    root = xml.parse(page.description)
+    return {item.attrib["id"]: item.get("value", "") for item in root.iterfind(".//*[@id]")}
+
+
+def _metaseries(image: Stored, tiff: Any) -> Stored:
+    origin = "the MetaMorph metadata"
+    values = metaseries_properties(tiff.pages.first)
+    calibrated = values.get("spatial-calibration-state") == "on"
+    unit = values.get("spatial-calibration-units") if calibrated else None
+    pixel = [facts.micrometres(values.get(f"spatial-calibration-{axis}"), unit) for axis in "yx"]
+    pages = [tiff.pages.get(n, aspage=True) for n in range(len(tiff.pages))]
+    z_um = [facts.number(metaseries_properties(page).get("z-position")) for page in pages]
+    disk = values.get("IXConfocal Module Disk", "").partition(" ")[0].upper()
+    known: Facts = (
+        facts.sampling(origin, (None, *pixel), z_um)
+        | facts.objective(origin, values.get("_MagSetting_", ""))
+        | facts.stated(origin, na=values.get("_MagNA_"), immersion_index=values.get("_MagRI_"))
+        | facts.stated(origin, emission_nm=values.get("wavelength"))
+        | facts.bit_depth(origin, values.get("Camera Bit Depth"))
+    )
+    if name := {"IN": "spinning-disk", "OUT": "widefield"}.get(disk):
+        known["microscope.name"] = Fact(name, origin)
+    size = re.search(r"(\d+) um pinhole", values.get("IXConfocal Module Disk", ""))
+    return replace(
+        image,
+        name=values.get("stage-label", ""),
+        facts=known,
+        channels=[facts.channel(values.get("_IllumSetting_") or values.get("image-name"))],
+        notes=facts.physical_pinhole(size and size[1]),
+        stage_z_um=z_um[0],
+    )
+
+
+def _stk(image: Stored, values: dict[str, Any]) -> Stored:
+    unit = values.get("CalibrationUnits") if values.get("SpatialCalibration") else None
+    pixel = [facts.micrometres(values.get(f"{axis}Calibration"), unit) for axis in "YX"]
+    step = next(iter(values.get("ZDistance", [])), None)
+    return replace(image, facts=facts.sampling("the MetaMorph metadata", (step, *pixel)))

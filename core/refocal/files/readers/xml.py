@@ -1,0 +1,20 @@
+"""XML out of a file, which nobody has vouched for."""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+
+def parse(text: str) -> Element:
+    """The root element, with namespaces dropped from all tags."""
+    if "<!DOCTYPE" in text:  # No microscope writes one, and entities can be declared only there.
+        raise ValueError("its XML metadata has a document type declaration")
+    root = ElementTree.fromstring(text)
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    return root
+
+
+def attributes(parent: Element, path: str) -> dict[str, str]:
+    """Those of the first match, if there is one."""
+    element = parent.find(path)
+    return {} if element is None else element.attrib

@@ -1,0 +1,249 @@
+"""An image as its format stores it, and the one way from there to TCZYX recordings.
+
+Axes are letters: T, C, Z, Y and X; P for positions, scenes and mosaic tiles; S for the samples of
+a colour pixel; Q for an axis whose meaning the file does not give.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from refocal.errors import RefocalError
+from refocal.files.facts import Channel, Facts
+from refocal.files.recording import Pixels, Recording, Region
+
+Fetch = Callable[[Region], Pixels]
+
+MOST_PLANE_PIXELS = 2**31
+MOST_PLANES = 10**7
+MOST_CHANNELS = 4096
+MOST_POSITIONS = 10**5
+_USUAL_CHANNELS = 7
+
+
+@dataclass(frozen=True)
+class Stored:
+    axes: str
+    shape: tuple[int, ...]
+    dtype: DTypeLike
+    fetch: Fetch
+    """A new array of the pixels within one slice for each axis."""
+    name: str = ""
+    files: Sequence[Path] = ()
+    """Any besides the one that was opened."""
+    facts: Facts = field(default_factory=dict)
+    channels: Sequence[Channel] = ()
+    notes: Sequence[str] = ()
+    position_names: Sequence[str] = ()
+    stage_z_um: float | None = None
+    """Where the first plane was taken, which places it among the planes of a folder."""
+
+    def size(self, axis: str) -> int:
+        return math.prod(n for a, n in zip(self.axes, self.shape, strict=True) if a == axis)
+
+
+def by_plane(
+    plane: Callable[[int], Pixels], shape: Sequence[int], dtype: DTypeLike, plane_ndim: int = 2
+) -> Fetch:
+    """For a library that reads the last axes in one go. The planes count in row-major order."""
+    leading, inner = tuple(shape[:-plane_ndim]), tuple(shape[-plane_ndim:])
+
+    def fetch(region: Region) -> Pixels:
+        block = np.empty([part.stop - part.start for part in region], dtype)
+        for place in np.ndindex(block.shape[:-plane_ndim]):
+            number = 0
+            for size, part, offset in zip(leading, region, place, strict=False):
+                number = number * size + part.start + offset
+            block[place] = plane(number).reshape(inner)[region[-plane_ndim:]]
+        return block
+
+    return fetch
+
+
+def check_size(axes: str, shape: Sequence[int]) -> None:
+    """Refuses a header that declares more than any microscope records, before it costs memory."""
+
+    def count(letters: str) -> int:
+        return math.prod(n for axis, n in zip(axes, shape, strict=True) if axis in letters)
+
+    if (
+        min(shape) < 1
+        or count("YXS") > MOST_PLANE_PIXELS
+        or math.prod(shape) // count("YXS") > MOST_PLANES
+        or count("CS") > MOST_CHANNELS
+        or count("P") > MOST_POSITIONS
+    ):
+        raise ValueError(f"it declares an impossible size, {tuple(shape)} along {axes}")
+
+
+def without_thumbnails(images: Sequence[Stored]) -> list[Stored]:
+    """Drops single planes that are at most half as wide as the widest image."""
+    widest = max((image.size("X") for image in images), default=0)
+    return [
+        image
+        for image in images
+        if 2 * image.size("X") > widest or math.prod(map(image.size, "TZPQ")) > 1
+    ]
+
+
+def recordings(path: Path, image: Stored, axes: str | None) -> Iterator[Recording]:
+    """One for each position. `axes` replaces the names of the axes that are longer than 1."""
+    check_size(image.axes, image.shape)
+    if np.dtype(image.dtype).kind not in "buif":
+        raise RefocalError(f"{path}: its pixels are {image.dtype}. Give a file of intensities.")
+    image = _renamed(path, image, axes) if axes else _doubting_channels(image)
+    image = _without_samples(path, image)
+    unlabelled = image.size("Q") > 1 and image.size("Z") == 1
+    image = _with_named_axes(path, image)
+    t, c, z, y, x = map(image.size, "TCZYX")
+    facts, channels = _shared_and_own(image, c)
+    if z == 1 or len(getattr(facts.get("input.travel_um"), "value", ())) != z:
+        facts.pop("input.travel_um", None)
+    if t == 1:
+        facts.pop("input.time_step_s", None)
+    files = tuple(dict.fromkeys([*([path] if path.is_file() else []), *image.files]))
+    places = [n for axis, n in zip(image.axes, image.shape, strict=True) if axis == "P"]
+    names = image.position_names
+    if len(names) != image.size("P"):
+        names = [f"{image.name} {n + 1}".strip() for n in range(image.size("P"))]
+    for name, place in zip(names, np.ndindex(*places), strict=True):
+        yield Recording(
+            path,
+            (t, c, z, y, x),
+            np.dtype(image.dtype).newbyteorder("="),
+            _in_tczyx(image, place),
+            channels,
+            name=name if len(names) > 1 else image.name,
+            files=files,
+            facts=facts,
+            notes=tuple(dict.fromkeys(image.notes)),
+            unlabelled=unlabelled,
+        )
+
+
+def _long_axes(image: Stored) -> list[int]:
+    return [i for i, n in enumerate(image.shape) if n > 1 or image.axes[i] in "YX"]
+
+
+def _relabelled(image: Stored, names: dict[int, str], *notes: str) -> Stored:
+    axes = "".join(names.get(i, axis) for i, axis in enumerate(image.axes))
+    return replace(image, axes=axes, notes=[*image.notes, *notes])
+
+
+def _renamed(path: Path, image: Stored, axes: str) -> Stored:
+    long = _long_axes(image)
+    if len(axes) != len(long) or len(set(axes)) != len(axes) or set(axes) - set("TCZYXPS"):
+        sizes = " x ".join(str(image.shape[i]) for i in long)
+        raise RefocalError(
+            f"input.axes: {axes} does not fit {path}, which is {sizes}. "
+            f"Give {len(long)} different letters out of T, C, Z, Y, X and P (positions)."
+        )
+    return _relabelled(image, dict(zip(long, axes, strict=True)))
+
+
+def _doubting_channels(image: Stored) -> Stored:
+    """Scripts that save a stack without naming its axes get their planes labelled as channels."""
+    count = image.size("C")
+    voxel = image.facts.get("input.voxel_um")
+    if (
+        count == 1
+        or math.prod(map(image.size, "TZQ")) > 1
+        or any(channel.name or channel.facts for channel in image.channels)
+        or (count <= _USUAL_CHANNELS and not (voxel and voxel.value[0]))
+    ):
+        return image
+    note = (
+        f"The file calls its {count} planes channels, but they look like a stack and are taken "
+        "for one. If they are channels, set input.axes to CYX."
+    )
+    return _relabelled(image, {image.axes.index("C"): "Q"}, note)
+
+
+def _without_samples(path: Path, image: Stored) -> Stored:
+    """Grey saved as colour is one channel, and true colour is three. Opacity is dropped."""
+    if image.size("S") == 1:
+        return image
+    axis = image.axes.index("S")
+    colours = {2: 1, 4: 3}.get(image.shape[axis], image.shape[axis])
+
+    def resized(count: int) -> tuple[int, ...]:
+        return (*image.shape[:axis], count, *image.shape[axis + 1 :])
+
+    def is_grey(block: Pixels) -> bool:
+        return bool((block == block.take([0], axis)).all())
+
+    def grey(region: Region) -> Pixels:
+        block = image.fetch((*region[:axis], slice(0, colours), *region[axis + 1 :]))
+        if not is_grey(block):
+            raise RefocalError(f"{path}: only some planes are grey. Save them all as greyscale.")
+        return block.take([0], axis)
+
+    middle = [
+        slice(0, n) if a in "YXS" else slice(n // 2, n // 2 + 1)
+        for a, n in zip(image.axes, resized(colours), strict=True)
+    ]
+    if is_grey(image.fetch(tuple(middle))):
+        return replace(image, shape=resized(1), fetch=grey)
+    if image.size("C") > 1:
+        raise RefocalError(f"{path}: its channels are in colour. Save them as greyscale.")
+    names = [Channel(name) for name in ("red", "green", "blue")]
+    return _relabelled(replace(image, shape=resized(colours), channels=names), {axis: "C"})
+
+
+def _with_named_axes(path: Path, image: Stored) -> Stored:
+    long = _long_axes(image)
+    unknown = [i for i in long if image.axes[i] not in "TCZYXP"]
+    if not unknown:
+        return image
+    sizes = [image.shape[i] for i in unknown]
+    names = [axis for axis in "TCZ" if image.size(axis) == 1][-len(unknown) :]
+    if names == ["C", "Z"] and sizes[0] > _USUAL_CHANNELS and image.size("T") == 1:
+        names = ["T", "Z"]
+    shape = " x ".join(str(image.shape[i]) for i in long)
+    if (
+        any(image.axes[i] != "Q" for i in unknown)
+        or len(names) < len(unknown)
+        or (len(sizes) > 1 and sizes[-1] <= min(sizes[-2], _USUAL_CHANNELS))
+    ):
+        raise RefocalError(
+            f"{path}: is {shape}, along axes that are not all known to be time, channel, z or "
+            "position. Name them in input.axes, such as ZCYX."
+        )
+    named = _relabelled(image, dict(zip(unknown, names, strict=True)))
+    if names == ["Z"]:
+        return named
+    order = "".join(named.axes[i] for i in long)
+    note = f"The file does not name its axes, {shape}. They are taken as {order}; see input.axes."
+    return replace(named, notes=[*named.notes, note])
+
+
+def _shared_and_own(image: Stored, count: int) -> tuple[Facts, tuple[Channel, ...]]:
+    """Moves what all channels agree on to the shared facts."""
+    channels = image.channels if len(image.channels) == count else [Channel()] * count
+    each = [{**image.facts, **channel.facts} for channel in channels]
+    shared = {key: fact for key, fact in each[0].items() if all(f.get(key) == fact for f in each)}
+    return shared, tuple(
+        replace(channel, facts={key: fact for key, fact in facts.items() if key not in shared})
+        for channel, facts in zip(channels, each, strict=True)
+    )
+
+
+def _in_tczyx(image: Stored, place: tuple[int, ...]) -> Fetch:
+    def fetch(region: Region) -> Pixels:
+        wanted = dict(zip("TCZYX", region, strict=True))
+        position = (slice(n, n + 1) for n in place)
+        parts = [
+            next(position) if axis == "P" else wanted[axis] if size > 1 else slice(0, 1)
+            for axis, size in zip(image.axes, image.shape, strict=True)
+        ]
+        order = np.argsort(["TCZYX".find(axis) for axis in image.axes])
+        block: Any = image.fetch(tuple(parts)).transpose(order)
+        block = block.reshape([part.stop - part.start for part in region])
+        return np.ascontiguousarray(block, block.dtype.newbyteorder("="))
+
+    return fetch
