@@ -70,6 +70,12 @@ class Canvas:
         return cls([Axis(np.array(grid.depths_um), np.array(grid.thickness_um)), *lateral])
 
     @classmethod
+    def written(cls, grid: Grid) -> Self:
+        """The part of a grid that users get."""
+        parts = zip(cls.of(grid).axes, grid.crop, strict=True)
+        return cls([Axis(axis.centres[part], axis.sizes[part]) for axis, part in parts])
+
+    @classmethod
     def regular(
         cls, origin_um: Sequence[float], voxel_um: Sequence[float], shape: Sequence[int]
     ) -> Self:

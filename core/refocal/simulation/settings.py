@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, GetPydanticSchema
+from pydantic import Field
 
 from refocal.contracts.component import Auto, Settings
 from refocal.contracts.operator import Operator
-from refocal.recipe.draft import Draft, nested_schema
+from refocal.recipe.draft import Draft
 from refocal.simulation.specimen import Specimen
 
 Size = Annotated[int, Field(ge=1, le=16_384)]
@@ -16,9 +16,7 @@ Counts = Annotated[float, Field(ge=0, le=1e12)]
 class Simulation(Settings):
     """A known specimen, imaged through the recipe's microscope, in place of a file."""
 
-    specimen: Annotated[Specimen, GetPydanticSchema(lambda *_: nested_schema(Specimen))] = Field(
-        "cell", validate_default=True, description="What is imaged."
-    )
+    specimen: Specimen = Field("cell", validate_default=True, description="What is imaged.")
     shape: tuple[Size, Size, Size] = Field(description="The image's planes, rows and columns.")
     operator: Draft[Operator[Any]] = Field(
         default_factory=dict,

@@ -1,5 +1,6 @@
 """A user's own volume as a specimen."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -46,14 +47,20 @@ class Volume(Specimen):
             )
         return np.maximum(dye, 0), self.voxel_um or voxel_um
 
-    def draw(self, canvas: Canvas, view: View, random: np.random.Generator) -> None:
-        dye, (dz, dy, dx) = self.read()
+    def axes(
+        self, dye: Floats, voxel_um: tuple[float | None, ...], origin_um: Sequence[float]
+    ) -> list[Axis]:
+        """Where the voxels of what `read` gave lie."""
+        dz, dy, dx = voxel_um
         dz = dz or (dx if len(dye) == 1 else None)
         if dz is None or dy is None or dx is None:
             raise RefocalError(
-                f"{self.path} does not give its voxel size. Add voxel_um: [z, y, x] beside its path."
+                f"{self.path} gives no voxel size. Add voxel_um: [z, y, x] beside its path."
             )
-        extent = np.multiply((dz, dy, dx), np.subtract(dye.shape, 1))
-        origin = self.origin_um or (view.low_um + view.high_um - extent) / 2
-        axes = zip(origin, (dz, dy, dx), dye.shape, strict=True)
-        canvas.add_cells(dye, [Axis.even(*axis) for axis in axes])
+        return [Axis.even(*axis) for axis in zip(origin_um, (dz, dy, dx), dye.shape, strict=True)]
+
+    def draw(self, canvas: Canvas, view: View, random: np.random.Generator) -> None:
+        dye, voxel_um = self.read()
+        halves = [axis.centres[-1] / 2 for axis in self.axes(dye, voxel_um, (0, 0, 0))]
+        centred = ((view.low_um + view.high_um) / 2 - halves).tolist()
+        canvas.add_cells(dye, self.axes(dye, voxel_um, self.origin_um or centred))
