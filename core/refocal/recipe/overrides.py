@@ -2,9 +2,13 @@
 
 from typing import Any
 
+from pydantic import BaseModel
+
+from refocal.contracts.component import Component
 from refocal.recipe.places import Keys, Place, Text
 from refocal.recipe.yaml_text import parse_scalar, parse_yaml
 
+MAX_INDEX = 1000
 _SET = Place("--set")
 
 
@@ -22,14 +26,11 @@ def _set(section: Any, parts: list[str], text: str, place: Place) -> Any:
         return _value(text, place)
     key, here = parts[0], place.child(parts[0])
     if isinstance(section, list) or (section is None and key.isdecimal()):
-        items = section or []
-        if not key.isdecimal() or int(key) > len(items):
-            raise here.error(
-                f"{place.key} is a list of {len(items)} here. Give an index from 0 to "
-                f"{len(items)}, or set the whole list."
-            )
-        index = int(key)
-        items[index : index + 1] = [_set(next(iter(items[index:]), None), parts[1:], text, here)]
+        if not key.isdecimal() or int(key) > MAX_INDEX:
+            raise here.error(f"{place.key} is a list. Give an index from 0, or set the whole list.")
+        items, index = section or [], int(key)
+        items += [None] * (index + 1 - len(items))
+        items[index] = _set(items[index], parts[1:], text, here)
         return items
     if not isinstance(section, Keys):
         section = _as_keys(section, place)
@@ -39,11 +40,12 @@ def _set(section: Any, parts: list[str], text: str, place: Place) -> Any:
 
 def _as_keys(value: Any, place: Place) -> Keys:
     """A component's bare name becomes its `name` key; any other value gives way."""
+    if isinstance(value, BaseModel):
+        name = {"name": value.name} if isinstance(value, Component) else {}
+        return Keys.of(name | {key: getattr(value, key) for key in value.model_fields_set}, place)
     if not isinstance(value, Text) or value == "auto":
         return Keys(place)
-    keys = Keys(value.place)
-    keys.put("name", value, value.place)
-    return keys
+    return Keys.of({"name": value}, value.place)
 
 
 def _value(text: str, place: Place) -> Any:

@@ -1,6 +1,6 @@
 """Plain data that remembers where it was written, for messages and for relative paths."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -48,11 +48,18 @@ class Keys(dict[str, Any]):
         self.place = place
         self.places: dict[str, Place] = {}
 
+    @classmethod
+    def of(cls, mapping: Mapping[Any, Any], place: Place) -> "Keys":
+        keys = cls(place)
+        for key, item in mapping.items():
+            keys.put(str(key), placed(item, place.child(key)), place.child(key))
+        return keys
+
     def put(self, key: str, value: Any, place: Place) -> None:
         self[key] = value
         self.places[key] = place
 
-    def take(self, other: "Keys", keys: Any = None) -> None:
+    def take(self, other: "Keys", keys: Container[str] | None = None) -> None:
         """Copies another's entries over these: all of them, or those among `keys`."""
         for key in other:
             if keys is None or key in keys:
@@ -64,10 +71,7 @@ def placed(value: Any, place: Place) -> Any:
     if isinstance(value, Keys | Text):
         return value
     if isinstance(value, Mapping):
-        keys = Keys(place)
-        for key, item in value.items():
-            keys.put(str(key), placed(item, place.child(key)), place.child(key))
-        return keys
+        return Keys.of(value, place)
     if isinstance(value, list | tuple):
         return [placed(item, place.child(index)) for index, item in enumerate(value)]
     return Text.at(place, value) if type(value) is str else value

@@ -1,8 +1,9 @@
 """The keys of a recipe."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator
 
 from refocal import registry
 from refocal.contracts.component import Auto, RecipePath, Settings
@@ -37,10 +38,18 @@ def _plausible(what: str, largest_um: float) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _not_a_mistyped_number(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"[\d ]+,[\d ]+", value):
+        raise ValueError("write decimals with a point, and thousands without a comma.")
+    return value
+
+
 Step = Annotated[float, _plausible("focus step", MAX_STEP_UM)]
 Pixel = Annotated[float, _plausible("pixel", MAX_PIXEL_UM)]
 Background = Annotated[
-    Auto | Annotated[float, Field(ge=0)] | RecipePath, Field(union_mode="left_to_right")
+    Auto | Annotated[float, Field(ge=0)] | RecipePath,
+    Field(union_mode="left_to_right"),
+    BeforeValidator(_not_a_mistyped_number),
 ]
 
 

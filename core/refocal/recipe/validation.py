@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from refocal import registry
 from refocal.recipe.places import Keys, Place, RecipeError, Text
 from refocal.spelling import nearest, suggest
 
@@ -47,12 +48,23 @@ def joined(errors: Iterable[Exception]) -> RecipeError:
     return RecipeError("\n".join(messages))
 
 
-def unknown_key(key: str, known: Iterable[str]) -> str:
+def unknown_key(key: str, known: Iterable[str], sections: Mapping[str, Any] | None = None) -> str:
+    """`sections` are those beside the key, with their own keys, in case an indent was lost."""
     if ":" in key:
         return "unknown key. Put a space after the colon."
     if key.isdecimal():
         return "unknown key. Write decimals with a point, not a comma."
+    if homes := [name for name, keys in (sections or {}).items() if key in keys]:
+        return f"unknown key. It belongs under {' or '.join(homes)}."
     return f"unknown key. {suggest(key, known)}"
+
+
+def _section_keys(annotation: Any) -> set[str]:
+    models = list(models_in(annotation))
+    for base, _ in registry.KINDS.values():
+        if any(issubclass(model, base) for model in models):
+            models += registry.installed().components(base).usable.values()
+    return {key for model in models for key in model.model_fields}
 
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
@@ -140,7 +152,8 @@ def _specific(mistake: _Mistake) -> Exception:
     if isinstance(cause, Exception):
         return place.error(re.sub(rf"^([\w.]+\.)?{re.escape(key)}: ", "", str(cause)))
     if details["type"] == "extra_forbidden":
-        return place.error(unknown_key(str(details["loc"][-1]), fields))
+        sections = {name: _section_keys(field.annotation) for name, field in fields.items()}
+        return place.error(unknown_key(str(details["loc"][-1]), fields, sections))
     if details["type"] == "missing":
         missing_item = isinstance(details["loc"][-1], int)
         return place.error(("has too few values." if missing_item else "missing. Add it.") + about)

@@ -19,7 +19,11 @@ MAX_DEPTH = 30
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})$")
 _DECIMAL = re.compile(r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)$")
-_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_WORDS = {
+    spell(word): value
+    for word, value in {"true": True, "false": False, "null": None, "~": None, "": None}.items()
+    for spell in (str.lower, str.title, str.upper)
+}
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map")}
 
 
@@ -43,6 +47,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, place: Place) -> Exception:
         remedy = "Use spaces, not tabs."
     elif "double-quoted" in cause and "escape" in cause:
         remedy = "Put a path with backslashes in single quotes."
+    elif "alias" in cause:
+        remedy = "Put a pattern that starts with * in quotes."
     else:
         remedy = "Check the indentation and brackets, and that a space follows each colon."
     if place.line and error.problem_mark:
@@ -102,8 +108,8 @@ def _child(place: Place, key: object, node: yaml.Node) -> Place:
 
 def parse_scalar(text: str, place: Place) -> Any:
     """What a value means when it is written without quotes."""
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
+    if text in _WORDS:
+        return _WORDS[text]
     if _INTEGER.match(text):
         return int(text)
     return float(text) if _DECIMAL.match(text) else Text.at(place, text)
