@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator
 
 from refocal import registry
+from refocal.camera.settings import Camera
 from refocal.contracts.component import Auto, RecipePath, Settings
 from refocal.contracts.geometry import ZDirection
 from refocal.contracts.operator import Operator
@@ -92,6 +93,7 @@ class Channel(Settings):
 
     microscope: Draft[PsfModel] = _draft("Keys that replace those of the recipe's microscope.")
     background: Background | None = Field(None, description="Replaces input.background.")
+    camera: Camera | None = Field(None, description="Keys that replace the recipe's camera's.")
     solver: Draft[Solver] = _draft("Keys that replace those of the recipe's solver.")
     action: Literal["restore", "copy", "skip"] | None = Field(
         None,
@@ -122,6 +124,7 @@ class Recipe(Settings):
     microscope: Draft[PsfModel] = _draft(
         "The PSF model. Its name and keys default to the file's metadata."
     )
+    camera: Camera = Field(default_factory=Camera, description="The detector.")
     channels: tuple[Channel, ...] = Field(
         (), description="What differs by channel, in the file's order."
     )
@@ -158,6 +161,7 @@ class Recipe(Settings):
         own = self.channels[index] if index < len(self.channels) else Channel()
         return own.but(
             microscope=own.microscope.over(self.microscope),
+            camera=self.camera.but(**(own.camera or Camera()).model_dump(exclude_unset=True)),
             solver=own.solver.over(self.solver.named(DEFAULT_SOLVER)),
             background=self.input.background if own.background is None else own.background,
         )
