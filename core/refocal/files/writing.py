@@ -94,9 +94,9 @@ def write_image(path: Path | str, layout: Layout, parts: Iterable[ArrayLike]) ->
         if draft.suffix.lower() == ".zarr":
             _write_zarr(draft, layout, planes)
         elif draft.stem.lower().endswith(".ome"):
-            _write_tiff(draft, layout, planes, "TCZ", _ome_options(layout))
+            _write_tiff(draft, layout, planes, "TCZYX", _ome_options(layout))
         else:
-            _write_tiff(draft, layout, planes, "TZC", _imagej_options(layout))
+            _write_tiff(draft, layout, planes, "TZCYXS", _imagej_options(layout))
 
 
 def write_volume(
@@ -123,13 +123,14 @@ def _planes(layout: Layout, parts: Iterable[ArrayLike]) -> Planes:
 
 
 def _write_tiff(
-    path: Path, layout: Layout, planes: Planes, order: str, options: dict[str, Any]
+    path: Path, layout: Layout, planes: Planes, axes: str, options: dict[str, Any]
 ) -> None:
     """Lays out an empty file and then fills it, since ImageJ orders its planes differently."""
     import tifffile
 
     # With every axis spelled out, tifffile takes none for another. Readers drop those of 1.
-    sizes = {axis: layout.sizes.get(axis, 1) for axis in f"{order}YXS"}
+    sizes = {axis: layout.sizes.get(axis, 1) for axis in axes}
+    order = axes[:3]
     options["metadata"]["axes"] = "".join(sizes)
     start, _ = tifffile.imwrite(
         path,
