@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Annotated
 
 import typer
+from pydantic_core import ValidationError
 
 from refocal.cli.output import say, tell
 from refocal.errors import RefocalError
@@ -37,6 +38,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except (RefocalError, OSError) as error:
         tell(f"error: {error}")
+        return MISTAKE
+    except ValidationError as error:  # A value that was derived from the input, not written.
+        for mistake in error.errors():
+            tell(f"error: {'.'.join(map(str, (error.title, *mistake['loc'])))}: {mistake['msg']}")
         return MISTAKE
     except MemoryError:
         tell("error: out of memory. Lower memory_gb, or close other programs.")

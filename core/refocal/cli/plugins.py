@@ -1,7 +1,7 @@
 """`refocal plugins`."""
 
 from textwrap import fill
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,7 @@ def _list_all() -> None:
     from refocal.registry import KINDS, installed, summary
 
     registry = installed()
-    catalogues = [registry.components(base) for base, _ in KINDS.values()]
+    catalogues: list[Any] = [registry.components(base) for base, _ in KINDS.values()]
     plugin_commands()  # Reports the broken ones.
     for catalogue in (*catalogues, registry.commands(), registry.recipes()):
         rows = [

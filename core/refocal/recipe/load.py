@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
 from refocal import registry
 from refocal.errors import RefocalError
 from refocal.recipe.overrides import apply_override
-from refocal.recipe.places import Keys, Place, Text, placed
+from refocal.recipe.places import Keys, Place, Text
 from refocal.recipe.sections import FORMAT_VERSION, Recipe
 from refocal.recipe.validation import validate
 from refocal.recipe.yaml_text import parse_yaml
@@ -22,7 +23,7 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Iterable[str]
 
     In a mapping, components may be instances. `overrides` are `KEY=VALUE`, as for `--set`.
     """
-    keys = placed(dict(source), Place()) if isinstance(source, Mapping) else _read(source)
+    keys = Keys.of(source, Place()) if isinstance(source, Mapping) else _read(source)
     for override in overrides:
         apply_override(keys, override)
     # First, as a newer format's keys would otherwise be reported as slips.
@@ -36,7 +37,7 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Iterable[str]
 
 def find_recipe(name: str | Path) -> Path:
     """The file of that name, or else the bundled recipe."""
-    path = Path(name).expanduser()
+    path = _as_typed(name)
     if path.exists() and not path.is_dir():
         return path
     bundled = registry.installed().recipes()
@@ -45,6 +46,10 @@ def find_recipe(name: str | Path) -> Path:
     nearby = [str(file) for file in path.parent.glob("*.y*ml")][:20]
     advice = suggest(str(name), [*bundled.claims, *nearby])
     raise RefocalError(f"{name}: there is no such recipe file or bundled recipe. {advice}")
+
+
+def _as_typed(name: str | Path) -> Path:
+    return Path(expanduser(name))  # noqa: PTH111 (pathlib's raises for a file such as ~old.yaml)
 
 
 def _read(name: str | Path) -> Keys:
@@ -62,7 +67,7 @@ def _read(name: str | Path) -> Keys:
     if not isinstance(keys, Keys):
         raise place.error(f"not a recipe, which has keys such as `input:`. {start}")
     keys.place = place
-    is_bundled = path != Path(name).expanduser()
+    is_bundled = path != _as_typed(name)
     if is_bundled and isinstance(output := keys.get("output"), Text):
         output.place = replace(output.place, folder=None)
     return keys

@@ -4,7 +4,6 @@ import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -33,8 +32,7 @@ _EXPECTED = {
 def validate(model: type[Model], keys: Keys) -> Model:
     """The settings, or a `RecipeError` with a line for each mistake."""
     try:
-        context = {"place": keys.place, "folder": keys.place.folder or Path.cwd()}
-        settings = model.model_validate(keys, context=context)
+        settings = model.model_validate(keys, context={"place": keys.place})
     except ValidationError as error:
         raise joined(_explain(error, model, keys)) from None
     _refuse_booleans(keys, settings, keys.place)

@@ -40,6 +40,7 @@ def test_a_plugin_adds_a_command(install, capsys):
     [
         ("refocal.RefocalError('na: too high.')", 2, "error: na: too high."),
         ("OSError(28, 'No space left', 'out.tif')", 2, "No space left: 'out.tif'"),
+        ("refocal.Recipe(memory_gb=0)", 2, "memory_gb: Input should be greater than 0"),
         ("MemoryError", 2, "memory_gb"),
         ("KeyboardInterrupt", 130, "Interrupted."),
     ],
