@@ -32,8 +32,13 @@ class StackPsf(PsfModel):
 
     @property
     def is_axially_symmetric(self) -> bool:
-        """Whether the PSF is the same on both sides of focus, so the z direction is moot."""
+        """Whether the PSF is the same on both sides of focus."""
         return False
+
+    @property
+    def needs_z_direction(self) -> bool:
+        """Whether it matters which way a stack's planes run."""
+        return not self.is_axially_symmetric
 
     def best_focus_um(self, depth_um: Floats) -> Floats:
         """The focus at which emitters at these depths look sharpest. Smooth and increasing."""
@@ -69,10 +74,24 @@ class SampledPsf(StackPsf):
     def known_depths_um(self) -> tuple[float, ...]:
         """The depths of the stacks, increasing. Emitters between two are interpolated."""
 
+    @property
+    def is_in_input_order(self) -> bool:
+        """Whether the stacks' planes run as the input's do, whichever way that is."""
+        return False
+
+    @property
+    def varies_with_depth(self) -> bool:
+        return len(self.known_depths_um) > 1
+
+    @property
+    def needs_z_direction(self) -> bool:
+        return self.varies_with_depth or not (self.is_in_input_order or self.is_axially_symmetric)
+
     @abstractmethod
     def stacks(self, voxel_um: tuple[float, float, float]) -> Floats:
         """Each pixel's share of the light, with axes (depth, focus, y, x), at this voxel size.
 
         The last three sizes are odd and the emitter is in focus at their centre. Focus increases
-        into the sample. The in-focus plane of the first stack sums to 1.
+        into the sample, unless `is_in_input_order`. The in-focus plane of the first stack
+        sums to 1.
         """

@@ -16,15 +16,17 @@ from refocal import (
     Imaging,
     Operator,
     RadialPsf,
+    SampledPsf,
     StackPsf,
     Tiling,
 )
 from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, stack_grid
 from refocal_operators.stack.radial import RINGS_PER_CYCLE, RadialImaging
+from refocal_operators.stack.sampled import SampledImaging, sampled_bytes
 
 
 class StackOperator(Operator[StackPsf]):
-    accepts: ClassVar[Any] = (RadialPsf,)
+    accepts: ClassVar[Any] = (RadialPsf, SampledPsf)
 
     @abstractmethod
     def profiles(
@@ -32,13 +34,17 @@ class StackOperator(Operator[StackPsf]):
     ) -> Floats:
         """The light that each plane sends to each, with axes (focus, depth, radius)."""
 
+    def psf_depth_um(self, psf: StackPsf, acquisition: Acquisition) -> float | None:
+        """The depth whose PSF every plane has, if they share one."""
+        return None
+
     def needs_coverslip(self, psf: StackPsf) -> bool:
         return psf.varies_with_depth
 
     def unknowns(self, psf: StackPsf, acquisition: Acquisition) -> tuple[str, ...]:
         matters = {
             "first_focus_um": self.needs_coverslip(psf),
-            "z_direction": acquisition.shape[0] > 1 and not psf.is_axially_symmetric,
+            "z_direction": acquisition.shape[0] > 1 and psf.needs_z_direction,
         }
         return tuple(key for key in matters if matters[key] and getattr(acquisition, key) is None)
 
@@ -46,6 +52,9 @@ class StackOperator(Operator[StackPsf]):
         return stack_grid(psf, acquisition)
 
     def build(self, psf: StackPsf, acquisition: Acquisition, grid: Grid, device: Device) -> Imaging:
+        if isinstance(psf, SampledPsf):
+            depth = self.psf_depth_um(psf, acquisition)
+            return SampledImaging(psf, depth, acquisition, grid, device)
         assert isinstance(psf, RadialPsf)
         profiles = partial(self.profiles, psf, acquisition, np.array(grid.depths_um))
         haze = HAZE_MARGINS * margin_um(psf, acquisition)
@@ -57,6 +66,8 @@ class StackOperator(Operator[StackPsf]):
         return Tiling(overlap=(round(margin / dy), round(margin / dx)))
 
     def memory_bytes(self, psf: StackPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
+        if isinstance(psf, SampledPsf):
+            return sampled_bytes(psf, acquisition, grid, frames)
         assert isinstance(psf, RadialPsf)
         band = min(psf.band_limit_per_um, math.hypot(*(0.5 / size for size in grid.pixel_um)))
         passed = min(math.pi * band**2 * math.prod(grid.pixel_um), 1)
@@ -109,11 +120,16 @@ class Convolution(StackOperator):
     def needs_coverslip(self, psf: StackPsf) -> bool:
         return psf.varies_with_depth and self.depth_um is None
 
+    def psf_depth_um(self, psf: StackPsf, acquisition: Acquisition) -> float:
+        if self.depth_um is not None:
+            return self.depth_um
+        return float(FocusLine.over(psf, acquisition).depth_um(acquisition.focus_um).mean())
+
     def profiles(
         self, psf: RadialPsf, acquisition: Acquisition, depths_um: Floats, radii_um: Floats
     ) -> Floats:
         focus, line = acquisition.focus_um, FocusLine.over(psf, acquisition)
-        depth = float(line.depth_um(focus).mean()) if self.depth_um is None else self.depth_um
+        depth = self.psf_depth_um(psf, acquisition)
         defocus = focus[:, None] - line.focus_um(depths_um)
         return _one_psf(psf, defocus + psf.best_focus_um(np.array([depth])), depth, radii_um)
 

@@ -1,0 +1,159 @@
+"""The blur of a PSF of any shape, known as one stack for each of a few depths.
+
+K is complex and differs at every lateral frequency, which is too much to hold. But each stack acts
+along z as a convolution, so K = sum over stacks of  readout . diag(transfer) . placement, where
+`placement` and `readout` are Fourier transforms along z that all frequencies share. As matrices,
+they also take up Eq. 4's shares, the padding and any uneven planes.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal import Acquisition, Array, Device, Floats, Grid, Imaging, PlaneTransform, SampledPsf
+from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, stack_grid
+from refocal_operators.stack.radial import fade
+
+Mix = Callable[[Array, slice], Array]
+"""K or its adjoint, on the spectra (planes, frequencies) of a span of frequencies."""
+
+
+class SampledImaging(Imaging):
+    def __init__(
+        self,
+        psf: SampledPsf,
+        psf_depth_um: float | None,
+        acquisition: Acquisition,
+        grid: Grid,
+        device: Device,
+    ) -> None:
+        """Every plane has the PSF of `psf_depth_um`, or without it that of its own depth."""
+        super().__init__(grid, acquisition.shape, device)
+        frequencies = grid.plane_shape[0] * (grid.plane_shape[1] // 2 + 1)
+        slots = np.arange(frequencies + 1)
+        gains = (slots < frequencies).astype(np.float32)
+        self._planes = PlaneTransform(device, grid.plane_shape, slots % frequencies, gains)
+        self._packed = device.empty((0, 0, 0))
+
+        stacks = psf.stacks(acquisition.spacing_um)
+        if acquisition.z_sign < 0 and not psf.is_in_input_order:
+            stacks = stacks[:, ::-1]
+        depths = _depths_um(psf, acquisition, grid)
+        emitters, foci = _positions(psf, acquisition, depths)
+        reach, period = _axial_extent(stacks.shape[1], emitters, foci)
+        lags = np.arange(-reach, reach + 1)
+        haze_um = HAZE_MARGINS * margin_um(psf, acquisition)
+        self._readout = device.array(_fourier(foci, period).conj().T / period, "complex64")
+        self._strata = []
+        looks = depths if psf_depth_um is None else np.full_like(depths, psf_depth_um)
+        for stack, is_this in zip(stacks, np.eye(len(stacks)), strict=True):
+            shares = np.interp(looks, psf.known_depths_um, is_this)  # Eq. 4
+            used = np.flatnonzero(shares)
+            if len(used):
+                planes = slice(int(used[0]), int(used[-1]) + 1)
+                placement = _fourier(emitters[planes], period) * shares[planes]
+                kernel = _wrapped(stack[len(stack) // 2 + lags], grid, haze_um)
+                transfer = self._transfer(kernel, _fourier(lags, period))
+                self._strata.append((planes, device.array(placement, "complex64"), transfer))
+
+    def forward(self, specimen: Array, out: Array) -> Array:
+        def mix(spectra: Array, span: slice) -> Array:
+            parts = [
+                (placement @ spectra[planes, :]) * transfer[:, span]
+                for planes, placement, transfer in self._strata
+            ]
+            return self._readout @ sum(parts[1:], parts[0])
+
+        return self._by_frequency(mix, specimen, out)
+
+    def adjoint(self, image: Array, out: Array) -> Array:
+        xp = self.device.xp
+
+        def mix(spectra: Array, span: slice) -> Array:
+            # K^H y = conj(K^T conj(y)), which leaves the stored factors as they are.
+            along_z = self._readout.T @ xp.conj(spectra)
+            result = self.device.zeros((self.grid.shape[0], spectra.shape[1]), "complex64")
+            for planes, placement, transfer in self._strata:
+                result[planes, :] += placement.T @ (along_z * transfer[:, span])
+            return xp.conj(result)
+
+        return self._by_frequency(mix, image, out)
+
+    def _by_frequency(self, mix: Mix, planes: Array, out: Array) -> Array:
+        device, slots = self.device, self._planes.slots
+        shape = (planes.shape[0], max(planes.shape[1], out.shape[1]), 2 * slots)
+        if self._packed.shape != shape:
+            self._packed = device.zeros(shape)
+
+        def mix_in_place(piece: tuple[int, slice]) -> None:
+            frame, span = piece
+            pairs = slice(2 * span.start, 2 * span.stop)
+            spectra = device.as_complex(self._packed[frame, : planes.shape[1], pairs])
+            self._packed[frame, : out.shape[1], pairs] = device.as_pairs(mix(spectra, span))
+
+        spans = device.spans(slots, 2 * self._readout.shape[1])
+        self._planes.forward(planes, self._packed)
+        device.each(mix_in_place, [(frame, span) for frame in range(shape[0]) for span in spans])
+        self._planes.inverse(self._packed, out)
+        return out
+
+    def _transfer(self, kernel: Floats, along_z: NDArray[np.complexfloating]) -> Array:
+        packed = self.device.empty((1, len(kernel), 2 * self._planes.slots))
+        self._planes.forward(self.device.array(kernel[None]), packed)
+        return self.device.array(along_z, "complex64") @ self.device.as_complex(packed[0, ...])
+
+
+def sampled_bytes(psf: SampledPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
+    """The memory of a `SampledImaging`: packed planes, and a transfer function for each stack."""
+    positions = _positions(psf, acquisition, _depths_um(psf, acquisition, grid))
+    _, period = _axial_extent(psf.stacks(acquisition.spacing_um).shape[1], *positions)
+    planes = frames * grid.shape[0] + len(psf.known_depths_um) * period
+    return 4 * planes * math.prod(grid.plane_shape)
+
+
+def _depths_um(psf: SampledPsf, acquisition: Acquisition, grid: Grid) -> Floats:
+    """The planes' depths on this PSF's own scale, which lacks another channel's focal shift."""
+    own = stack_grid(psf, acquisition)
+    overlays = own.shape[0] == grid.shape[0] and own.crop[0] == grid.crop[0]
+    return np.array((own if overlays else grid).depths_um)
+
+
+def _positions(psf: SampledPsf, acquisition: Acquisition, depths: Floats) -> tuple[Floats, Floats]:
+    """Of the specimen's planes and of the image's, in focus steps after the image's first."""
+    focus, step = acquisition.focus_um, acquisition.z_sign * acquisition.spacing_um[0]
+    sharp = FocusLine.over(psf, acquisition).focus_um(depths)
+    return (sharp - focus[0]) / step, (focus - focus[0]) / step
+
+
+def _axial_extent(stack_planes: int, emitters: Floats, foci: Floats) -> tuple[int, int]:
+    """How many planes of a stack are needed on each side, and a period that nothing wraps in."""
+    farthest = math.ceil(max(foci.max() - emitters.min(), emitters.max() - foci.min())) + 1
+    reach = min(stack_planes // 2, farthest)
+    return reach, farthest + reach + 1
+
+
+def _fourier(positions: Floats, period: int) -> NDArray[np.complexfloating]:
+    """(frequency, position). One between two planes is shared by them, so that nothing rings."""
+    step = -2j * np.pi * np.arange(period)[:, None] / period
+    below, beyond = np.divmod(positions, 1)
+    return np.asarray(np.exp(step * below) * (1 - beyond + beyond * np.exp(step)))
+
+
+def _wrapped(stack: Floats, grid: Grid, haze_um: float) -> Floats:
+    """The stack cut at the haze radius, on the grid's periodic planes, with its axis at (0, 0)."""
+    offsets = []
+    for axis, pixel in enumerate(grid.pixel_um, start=1):
+        middle = stack.shape[axis] // 2
+        reach = min(middle, int(haze_um / pixel))
+        offsets.append(np.arange(-reach, reach + 1))
+        stack = stack.take(middle + offsets[-1], axis)
+    y, x = offsets
+    stack = stack * fade(np.hypot(y[:, None] * grid.pixel_um[0], x * grid.pixel_um[1]), haze_um)
+    height, width = grid.plane_shape
+    pixels = (y[:, None] % height * width + x % width).ravel()
+    wrapped = np.empty((len(stack), height * width), np.float32)
+    for target, plane in zip(wrapped, stack, strict=True):
+        target[:] = np.bincount(pixels, plane.ravel(), height * width)
+    return wrapped.reshape(-1, height, width)
