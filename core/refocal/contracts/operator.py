@@ -50,6 +50,10 @@ class Operator(Component, Generic[Psf]):
         """Turns what the camera recorded into what the linear map predicts."""
         return recorded
 
+    def background(self, psf: Psf, acquisition: Acquisition, frame: Floats) -> float | None:
+        """What `background: auto` is in a recorded frame, where only the operator can tell."""
+        return None
+
     def unknowns(self, psf: Psf, acquisition: Acquisition) -> tuple[str, ...]:
         """Those of `first_focus_um` and `z_direction` that are missing and change the result."""
         return ()

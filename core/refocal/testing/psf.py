@@ -146,7 +146,7 @@ class LightFieldPsfConformance(PsfConformance):
         assert psf.samples % 2 == 0
         assert min(psf.lenslet_um, psf.pupil_lenslets, psf.band(z_um), psf.reach(0)) > 0
         assert psf.reach(4 * z_um) >= psf.reach(z_um)
-        assert abs(psf.parallax(4 * z_um)) > abs(psf.parallax(z_um))
+        assert psf.landing(4 * z_um, np.ones(1)) > psf.landing(z_um, np.ones(1)) > 0
 
     def test_an_emitter_gives_the_light_that_the_lenslets_pass(
         self, psf: LightFieldPsf, z_um: float

@@ -2,12 +2,19 @@
 
 from typing import Any
 
-from refocal import Operator, hookimpl
+from refocal import Operator, Solver, hookimpl
+from refocal_operators.light_field.operator import LightField
+from refocal_operators.light_field.refocus import Refocus
 from refocal_operators.stack.operators import Convolution, Strata
 
-__all__ = ["Convolution", "Strata"]
+__all__ = ["Convolution", "LightField", "Refocus", "Strata"]
 
 
 @hookimpl
 def refocal_operators() -> list[type[Operator[Any]]]:
-    return [Strata, Convolution]
+    return [Strata, Convolution, LightField]
+
+
+@hookimpl
+def refocal_solvers() -> list[type[Solver]]:
+    return [Refocus]

@@ -1,0 +1,164 @@
+"""Finding the lenslets in a raw frame.
+
+Peaks in the frame's spectrum propose a grid. The phase of the lenslets' pattern, measured patch by
+patch, then refines it, with little say for patches that dust, a dead strip or the specimen disturb.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from refocal import Floats, RefocalError
+from refocal_operators.light_field.rectify import Rectifier
+from refocal_operators.light_field.settings import MAX_PIXELS, LensletGrid
+
+SEARCH_PIXELS = 1024
+PROMINENCE = 5.0
+"""A grid's peak over the spectrum around it. Noise stays below."""
+PLAIN_CONTRAST = 0.03
+"""In an evenly lit frame, a peak of this share of the mean needs no prominence."""
+LEAST_CONTRAST = 0.002
+LEAST_LIKENESS = 0.7
+"""The correlation of the mean lenslet with the disc that is expected."""
+MAX_SCATTER_RADIANS = 0.6
+
+
+class NoGrid(RefocalError):
+    """The frame shows no pattern of lenslets at all."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    lenslets: LensletGrid
+    scatter_px: float
+    """The median distance of a patch's lenslets from the grid, along one axis."""
+
+
+def find_grid(frame: Floats, source: str, *, is_white: bool, sheet: Floats | None = None) -> Fit:
+    """The square grid in a frame. `sheet` is what one evenly lit lenslet should look like."""
+    finite = np.isfinite(frame)
+    light = np.where(finite, frame, np.median(frame[finite]) if finite.any() else 0).astype(float)
+    light = np.maximum(light - np.percentile(light[::3, ::3], 1), 0)
+    peaks = _peaks(light, is_white) if light.any() else np.empty(0, complex)
+    for peak in peaks:
+        turns = peaks / peak
+        if np.any(np.abs(turns - np.exp(1j * np.pi / 3)) < 0.06):
+            raise RefocalError(
+                f"{source}: the lenslets lie on a hexagonal grid, and only square grids can be "
+                "reconstructed. Use a frame from a square array."
+            )
+        partner = peaks[np.argmin(np.abs(turns - 1j))]
+        if peak.real >= abs(peak.imag) and abs(partner / peak - 1j) < 0.08:
+            fit = _refine(light, np.array([[f.imag, f.real] for f in (partner, peak)]), sheet)
+            if fit and (is_white or _likeness(light, fit.lenslets, sheet) > LEAST_LIKENESS):
+                return fit
+    remedy = (
+        "Use a frame of an evenly lit field, recorded through the lenslets and not saturated."
+        if is_white
+        else "Give operator.white, a frame of an evenly lit field, or operator.pixels_per_lenslet "
+        "if the frame is already rectified."
+    )
+    raise NoGrid(f"{source}: no lenslet grid was found in it. {remedy}")
+
+
+def by_lenslet(rectified: Floats, pixels: int) -> Floats:
+    """A rectified frame with axes (lenslet y, lenslet x, pixel y, pixel x)."""
+    return rectified.reshape(len(rectified) // pixels, pixels, -1, pixels).swapaxes(1, 2)
+
+
+def likeness(rectified: Floats, pixels: int, sheet: Floats | None) -> float:
+    """The correlation of the mean lenslet with `sheet`, or else with a disc that fills it."""
+    mean = by_lenslet(rectified, pixels).mean(axis=(0, 1), dtype=float)
+    x = (np.arange(pixels) + 0.5) / pixels
+    if sheet is None:
+        expected = np.clip(8 * (0.53 - np.hypot(x[:, None] - 0.5, x - 0.5)), 0, 1)
+    else:
+        nearest = np.rint(x * len(sheet)).astype(int) % len(sheet)
+        expected = sheet[nearest][:, nearest]
+    if not np.ptp(mean) > 0:
+        return 0.0
+    return float(np.corrcoef(mean.ravel(), expected.ravel())[0, 1])
+
+
+def _likeness(light: Floats, lenslets: LensletGrid, sheet: Floats | None) -> float:
+    # One emitter out of focus also gives a square grid, but of spots, and at another pitch.
+    rectifier = Rectifier(lenslets, light.shape)
+    return likeness(rectifier(light / light.max()), rectifier.pixels, sheet)
+
+
+def _peaks(light: Floats, is_white: bool) -> np.typing.NDArray[np.complexfloating]:
+    """The sharp peaks of the spectrum, lowest first, as x + iy in cycles per pixel."""
+    top, left = (max(size - SEARCH_PIXELS, 0) // 2 for size in light.shape)
+    part = np.sqrt(light[top : top + SEARCH_PIXELS, left : left + SEARCH_PIXELS] / light.max())
+    window = np.outer(*(np.hanning(size + 2)[1:-1] for size in part.shape))
+    total = np.sum(part * window)
+    shape = [scipy.fft.next_fast_len(max(2 * size, 512)) for size in part.shape]
+    part = ((part - total / window.sum()) * window).astype(np.float32)
+    spectrum = np.abs(scipy.fft.fft2(part, shape))
+    y, x = np.nonzero(spectrum > LEAST_CONTRAST * total)
+
+    def around(dy: Floats, dx: Floats) -> Floats:
+        rows, columns = (np.rint(at[:, None] + by).astype(int) for at, by in ((y, dy), (x, dx)))
+        return np.asarray(spectrum[rows % shape[0], columns % shape[1]])
+
+    is_peak = spectrum[y, x] >= around(*np.mgrid[-1:2, -1:2].reshape(2, -1)).max(axis=1)
+    y, x = y[is_peak], x[is_peak]
+    ring = np.outer([3, 4, 5, 6], np.exp(2j * np.pi * np.arange(16) / 16)).ravel()
+    bins = np.divide(shape, part.shape)
+    floor = PROMINENCE * np.median(around(bins[0] * ring.imag, bins[1] * ring.real), axis=1)
+    heights = spectrum[y, x]
+    peaks = np.fft.fftfreq(shape[1])[x] + 1j * np.fft.fftfreq(shape[0])[y]
+    kept = heights > (np.minimum(floor, PLAIN_CONTRAST * total) if is_white else floor)
+    kept &= (abs(peaks) > max(1.1 / MAX_PIXELS, 2.4 / min(part.shape))) & (abs(peaks) < 0.3)
+    kept &= heights > 0.15 * heights[kept].max(initial=0)
+    return np.asarray(peaks[kept][np.argsort(abs(peaks[kept]))])
+
+
+def _refine(light: Floats, waves: Floats, sheet: Floats | None) -> Fit | None:
+    """`waves` holds the rough (y, x) frequency of the pattern down the columns, and along rows."""
+    pitch = float(np.mean(1 / np.hypot(*waves.T)))
+    middle = (np.array(light.shape) - 1) / 2
+    pixels = [np.arange(size) - centre for size, centre in zip(light.shape, middle, strict=True)]
+    (at_y, window_y), (at_x, window_x) = (_patches(axis, pitch) for axis in pixels)
+    means = window_y @ light @ window_x.T
+    means += 0.05 * np.percentile(means, 95) + 1e-6 * means.max()
+    design = np.stack(np.broadcast_arrays(1.0, at_y[:, None], at_x), axis=-1).reshape(-1, 3)
+    # Discs that overlap by much leave the lenslets' borders brighter than their centres.
+    sign = 1.0
+    if sheet is not None:
+        sign = np.sign(-np.cos(2 * np.pi * np.arange(len(sheet)) / len(sheet)) @ sheet.sum(axis=0))
+    waves, phases, scatters = waves.copy(), np.zeros(2), np.zeros(2)
+    for axis in (0, 1, 0, 1):
+        down, along = (
+            np.exp(-2j * np.pi * f * at) for f, at in zip(waves[axis], pixels, strict=True)
+        )
+        pattern = sign * (window_y * down) @ light @ (window_x * along).T / means
+        plane, scatters[axis] = _phase_plane(pattern.ravel(), design)
+        phases[axis] = plane[0] / (2 * np.pi)
+        waves[axis] += plane[1:] / (2 * np.pi)
+    basis = np.linalg.inv(waves)
+    if scatters.max() > MAX_SCATTER_RADIANS or abs(np.dot(*basis.T)) > 0.08 * pitch**2:
+        return None
+    scatter_px = float(scatters.mean() * pitch / (2 * np.pi))
+    return Fit(LensletGrid.of(basis, middle - basis @ phases), scatter_px)
+
+
+def _patches(pixels: Floats, pitch: float) -> tuple[Floats, Floats]:
+    """Centres, and Hann windows of whole lenslets, which are blind to the other harmonics."""
+    width = pitch * (3 if len(pixels) > 6 * pitch else 2)
+    room = (len(pixels) - width) / 2
+    centres = np.linspace(-room, room, min(int(2 * room / pitch) + 2, 64))
+    return centres, np.cos(np.pi * np.clip((pixels - centres[:, None]) / width, -0.5, 0.5)) ** 2
+
+
+def _phase_plane(pattern: Floats, design: Floats) -> tuple[Floats, float]:
+    """The plane that most patches' phases follow, and their median distance from it."""
+    plane, strength = np.array([np.angle(pattern.sum()), 0, 0]), np.abs(pattern)
+    strength = np.minimum(strength, np.percentile(strength, 90))
+    for _ in range(12):
+        errors = np.angle(pattern * np.exp(-1j * design @ plane))
+        scatter = np.quantile(np.abs(errors), 0.5, weights=strength, method="inverted_cdf")
+        weights = np.sqrt(strength / (1 + (errors / (2 * scatter + 1e-6)) ** 2))
+        plane += np.linalg.lstsq(design * weights[:, None], errors * weights)[0]
+    return plane, float(scatter)

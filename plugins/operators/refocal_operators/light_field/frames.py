@@ -1,0 +1,219 @@
+"""The camera's side of the operator: the lenslet grid, rectification and the flat field."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+import refocal
+from refocal import (
+    Acquisition,
+    Floats,
+    LightFieldPsf,
+    Measurement,
+    Operator,
+    RecipePath,
+    RefocalError,
+)
+from refocal_operators.light_field.calibration import (
+    LEAST_LIKENESS,
+    NoGrid,
+    by_lenslet,
+    find_grid,
+    likeness,
+)
+from refocal_operators.light_field.matrices import sheet_pixels
+from refocal_operators.light_field.rectify import Rectifier
+from refocal_operators.light_field.settings import MAX_PIXELS, LensletGrid
+
+LEAST_LIT = 0.2
+"""Of the usual level. Darker pixels, between the discs or under dust, see mostly stray light."""
+
+
+class LensletFrames(Operator[LightFieldPsf]):
+    """An operator whose data are rectified frames."""
+
+    accepts = (LightFieldPsf,)
+
+    white: RecipePath | None = Field(
+        None, description="An evenly lit frame, for the lenslet grid and the flat field."
+    )
+    pixels_per_lenslet: int | None = Field(
+        None,
+        ge=3,
+        le=MAX_PIXELS,
+        description="Only for a frame that is already rectified, and starts at a lenslet's corner.",
+    )
+    lenslets: LensletGrid | None = Field(
+        None,
+        description="The lenslet grid of a raw frame, as `refocal calibrate` prints it. "
+        "By default it is found in the white frame, or else in the frame itself.",
+    )
+
+    @model_validator(mode="after")
+    def _is_raw_or_rectified(self) -> Self:
+        if self.lenslets and self.pixels_per_lenslet:
+            raise ValueError(
+                "lenslets is for a raw frame and pixels_per_lenslet for a rectified one. Give one."
+            )
+        return self
+
+    def settle(self, psf: LightFieldPsf, acquisition: Acquisition, frame: Floats) -> Self:
+        white = self.white and read_plane(self.white)
+        if white is not None and white.shape != frame.shape[1:]:
+            raise RefocalError(
+                "operator.white: it has {} x {} pixels, but the frame has {} x {}. Record both "
+                "with the same region of the camera.".format(*white.shape, *frame.shape[1:])
+            )
+        image, source = (frame[0], "input") if white is None else (white, "operator.white")
+        if self.pixels_per_lenslet:
+            self.prepared(psf, acquisition)
+            _check_rectified(psf, image, self.pixels_per_lenslet, source, white is not None)
+        elif not self.lenslets:
+            fit = find_grid(image, source, is_white=white is not None, sheet=psf.sheet())
+            return self.but(lenslets=fit.lenslets)
+        return self
+
+    def prepared(self, psf: LightFieldPsf, acquisition: Acquisition) -> Acquisition:
+        planes, rows, columns = acquisition.shape
+        if planes > 1:
+            raise RefocalError(
+                f"input: a light field is one plane, but this has {planes}. "
+                "If they are time points, say so with input.axes: TYX."
+            )
+        if self.lenslets:
+            rows, columns = Rectifier(self.lenslets, (rows, columns)).shape
+        elif rows % self.pixels or columns % self.pixels:
+            raise RefocalError(
+                f"operator.pixels_per_lenslet: a frame of {rows} x {columns} pixels is not a whole "
+                f"number of lenslets of {self.pixels}. Correct it, or leave it out for a raw frame."
+            )
+        pixel_um = psf.lenslet_um / self.pixels
+        return Acquisition((1, rows, columns), (None, pixel_um, pixel_um))
+
+    def prepare(
+        self, psf: LightFieldPsf, acquisition: Acquisition, recorded: Measurement
+    ) -> Measurement:
+        """A flat field g divides data and background and multiplies the weights.
+
+        That is the same likelihood as with g in the linear map, which every tile can then share.
+        """
+        shape = acquisition.shape[1:]
+        rectifier = self.lenslets and Rectifier(self.lenslets, shape)
+        data, background = (
+            _counts(rectifier, part) for part in (recorded.data, recorded.background)
+        )
+        sheet = sheet_pixels(psf, self.pixels)
+        sheet = np.tile(sheet, np.floor_divide(data.shape[2:], self.pixels)).astype(np.float32)
+        weights = _weights(rectifier, recorded.weights) * (sheet > LEAST_LIT * sheet.max())
+        if self.white is None:
+            return Measurement(data, background, weights)
+        white = _rectified_white(self.white, self.white.stat().st_mtime_ns, rectifier)
+        flat = _flat_field(white, background[:1], sheet, self.pixels)
+        is_lit = flat > LEAST_LIT
+        flat = np.where(is_lit, flat, np.float32(1))
+        return Measurement(data / flat, background / flat, weights * flat * is_lit)
+
+    def background(self, psf: LightFieldPsf, acquisition: Acquisition, frame: Floats) -> float:
+        """What the darkest lenslets hold besides their discs: even haze belongs to the specimen."""
+        level = _offset(self.rectified(frame[0]), sheet_pixels(psf, self.pixels))
+        return (
+            level / Rectifier(self.lenslets, frame.shape[1:]).pixel_area if self.lenslets else level
+        )
+
+    def record(self) -> dict[str, Any]:
+        return {"lenslet_grid": self.lenslets.model_dump(mode="json")} if self.lenslets else {}
+
+    @property
+    def pixels(self) -> int:
+        """Across one lenslet of the rectified frame."""
+        if self.lenslets:
+            return self.lenslets.pixels
+        if self.pixels_per_lenslet is None:
+            raise RefocalError(
+                "operator.pixels_per_lenslet: missing, and there is no frame to find the lenslets "
+                "in. Give it."
+            )
+        return self.pixels_per_lenslet
+
+    def rectified(self, frame: Floats) -> Floats:
+        """One recorded frame (y, x), with 0 for what is not a number."""
+        counts = np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0)
+        return Rectifier(self.lenslets, frame.shape)(counts) if self.lenslets else counts
+
+
+def read_plane(path: Path) -> Floats:
+    """The frame in a file, or the mean of several."""
+    frames, _ = refocal.read_volume(path)
+    return np.asarray(np.nan_to_num(frames, posinf=0, neginf=0).mean(axis=0))
+
+
+def _check_rectified(
+    psf: LightFieldPsf, frame: Floats, pixels: int, source: str, is_white: bool
+) -> None:
+    """Refuses a frame that plainly has another grid. A few emitters in the dark show none."""
+    if likeness(np.nan_to_num(frame), pixels, psf.sheet()) > LEAST_LIKENESS and not is_white:
+        return
+    try:
+        found = find_grid(frame, source, is_white=is_white, sheet=psf.sheet()).lenslets
+    except NoGrid:
+        if is_white:
+            raise
+        return
+    drift = np.abs(found.basis / pixels - np.eye(2)).max() * max(frame.shape) / 2
+    offset = (np.add(found.centre_px, 0.5) % pixels) - pixels / 2
+    if max(drift, *np.abs(offset)) > pixels / 4:
+        raise RefocalError(
+            f"operator.pixels_per_lenslet: the frame is not rectified to {pixels} pixels: its "
+            f"grid has {found}. Leave the key out, and the frame is rectified for you."
+        )
+
+
+def _counts(rectifier: Rectifier | None, frames: Floats) -> Floats:
+    if rectifier is None:
+        return frames
+    if frames.shape[2:] == (1, 1):
+        return frames * np.float32(rectifier.pixel_area)
+    whole = np.broadcast_to(frames, (len(frames), 1, *rectifier.raw_shape))
+    return np.stack([rectifier(frame[0])[None] for frame in whole])
+
+
+def _weights(rectifier: Rectifier | None, weights: Floats) -> Floats:
+    """A rectified pixel counts only if all that it was made of did."""
+    if rectifier is None:
+        return weights
+    is_inside = rectifier.is_inside()
+    if weights.shape[2:] == (1, 1):
+        return weights * is_inside
+    is_sound = _counts(rectifier, (weights == 0).astype(np.float32)) < 1e-3
+    return _counts(rectifier, weights) / np.float32(rectifier.pixel_area) * (is_sound & is_inside)
+
+
+@lru_cache(maxsize=2)
+def _rectified_white(path: Path, changed_ns: int, rectifier: Rectifier | None) -> Floats:
+    return _counts(rectifier, read_plane(path)[None, None])
+
+
+def _flat_field(white: Floats, background: Floats, sheet: Floats, pixels: int) -> Floats:
+    """White less dark, over the discs that the model predicts anyway; 1 at a typical pixel."""
+    # The frame's background is the white frame's dark level only as far as that has room for it.
+    room, level = _offset(white[0, 0], sheet[:pixels, :pixels]), float(np.median(background))
+    dark = background * np.float32(room / level) if level > room else background
+    flat = (white - dark) / np.maximum(sheet, LEAST_LIT * sheet.max())
+    discs = flat[0, 0][sheet > sheet.max() / 2]
+    return np.asarray(flat / np.median(discs[discs > LEAST_LIT * np.percentile(discs, 99)]))
+
+
+def _offset(rectified: Floats, sheet: Floats) -> float:
+    """The level that is left in the darkest lenslets when an even sheet is taken away."""
+    lenslets = by_lenslet(rectified, len(sheet))
+    if min(lenslets.shape[:2]) > 4:
+        lenslets = lenslets[1:-1, 1:-1]  # The outermost may hang over the frame's edge.
+    totals = lenslets.sum(axis=(2, 3))
+    mean = lenslets[totals <= np.percentile(totals, 25)].mean(axis=0, dtype=float)
+    between, disc = sheet <= np.percentile(sheet, 10), sheet >= np.median(sheet)
+    contrast = max(sheet[disc].mean() - sheet[between].mean(), 0.1 * sheet.max())
+    haze = max(mean[disc].mean() - mean[between].mean(), 0) / contrast
+    return float(max(min(mean[between].mean(), mean.mean()) - haze * sheet[between].mean(), 0))

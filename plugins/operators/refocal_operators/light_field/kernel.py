@@ -1,0 +1,89 @@
+"""One plane's PSF, as a short sum of products of one function of y and the same function of x."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from refocal import Floats, LightFieldPsf, cached
+
+METHOD = 1
+"""Part of the cache's key. Raise it with any change to the numbers, in the PSF model too."""
+RANK_TOLERANCE = 2e-3
+FIRST_SKETCH = 96
+
+Blocks = dict[tuple[int, int], Floats]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """An emitter at (positions[i], positions[j]) has the image sum(w * outer(f[i], f[j]))."""
+
+    weights: Floats
+    factors: Floats
+    """Axes (term, position, sample), with the emitter above the middle sample."""
+    samples: int
+    """Per lenslet."""
+
+    @property
+    def positions(self) -> Floats:
+        return _positions(self.factors.shape[1])
+
+
+def plane_kernel(psf: LightFieldPsf, z_um: float, depth_um: float) -> Kernel:
+    """The plane at `z_um`, through a Hann window that ends `depth_um` to either side of it."""
+    key = (METHOD, type(psf).__module__, psf, z_um, depth_um)
+    arrays = cached("light-field", key, lambda: _factorise(_images(psf, z_um, depth_um)))
+    return Kernel(arrays["weights"], arrays["factors"], psf.samples)
+
+
+def _positions(count: int) -> Floats:
+    """Evenly across half a lenslet. The other half is its mirror image."""
+    return (np.arange(count) + 0.5) / (2 * count)
+
+
+def _images(psf: LightFieldPsf, z_um: float, depth_um: float) -> Blocks:
+    """The images from an eighth of a lenslet, whose transposes are those from the next eighth."""
+    band = psf.band(math.copysign(max(abs(z_um) - depth_um, 0), z_um))
+    positions = _positions(math.ceil(band))
+    reach = max(psf.reach(z_um - depth_um), psf.reach(z_um + depth_um))
+    lenslets = scipy.fft.next_fast_len(math.ceil(2 * reach))
+    steps = 1 if depth_um == 0 else math.ceil(2 * band * (reach - psf.reach(z_um))) + 1
+    pairs = [(i, j) for i in range(len(positions)) for j in range(i + 1)]
+    offsets = [(positions[i], positions[j]) for i, j in pairs]
+    blocks: Blocks = {}
+    for step in range(1 - steps, steps):
+        share = math.cos(math.pi / 2 * step / steps) ** 2 / steps
+        images = psf.images(z_um + depth_um * step / steps, offsets, lenslets)
+        for pair, image in zip(pairs, images, strict=True):
+            blocks[pair] = image * share + blocks[pair] if pair in blocks else image * share
+    return blocks
+
+
+def _factorise(blocks: Blocks) -> dict[str, Floats]:
+    """The leading eigenvectors of the symmetric matrix of these blocks, by a random sketch."""
+    positions, size = max(blocks)[0] + 1, len(blocks[0, 0])
+
+    def times(vectors: Floats) -> Floats:
+        parts = vectors.reshape(positions, size, -1)
+        product = np.zeros_like(parts)
+        for (i, j), block in blocks.items():
+            product[i] += block @ parts[j]
+            if i != j:
+                product[j] += block.T @ parts[i]
+        return product.reshape(vectors.shape)
+
+    random, sketch = np.random.default_rng(0), FIRST_SKETCH
+    while True:
+        sketch = min(sketch, positions * size)
+        probes = random.standard_normal((positions * size, sketch), np.float32)
+        basis = np.linalg.qr(times(probes)).Q
+        values, vectors = np.linalg.eigh(basis.T @ times(basis))
+        rising = np.argsort(np.abs(values))
+        dropped = np.cumsum(values[rising] ** 2) / np.sum(values**2)
+        kept = rising[dropped > RANK_TOLERANCE**2]
+        if len(kept) <= 0.8 * sketch or sketch == positions * size:
+            factors = (basis @ vectors[:, kept]).T.reshape(-1, positions, size)
+            return {"weights": values[kept], "factors": factors}
+        sketch *= 2

@@ -1,0 +1,183 @@
+"""The recipe's `light-field` operator: its planes, its grid and what it costs."""
+
+import math
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+import scipy
+from pydantic import Field
+
+import refocal
+from refocal import (
+    Acquisition,
+    Auto,
+    Device,
+    Floats,
+    Grid,
+    LightFieldPsf,
+    RefocalError,
+    Tiling,
+)
+from refocal_operators.light_field.aliases import Lattice
+from refocal_operators.light_field.frames import LensletFrames
+from refocal_operators.light_field.imaging import LightFieldImaging
+from refocal_operators.light_field.kernel import plane_kernel
+from refocal_operators.light_field.matrices import Plane
+from refocal_operators.light_field.refocus import flat_depth_um
+from refocal_operators.light_field.settings import DepthList, DepthRange
+
+MAX_REACH = 64
+"""In lenslets. A plane whose PSF is wider lies far outside any useful range."""
+SQUARED_ASPECT = 1.25
+"""A field up to this oblong is padded to a square, whose symmetry halves the matrices."""
+PLANES_PROBED = 16
+"""For predicting memory, which must not wait for every plane's PSF."""
+
+
+class LightField(LensletFrames):
+    """A volume from one light-field frame, by wave optics."""
+
+    name = "light-field"
+
+    z_um: DepthRange | DepthList | Auto = Field(
+        description="The planes, from the native object plane; positive is farther from the "
+        "objective. {start, stop, step} with the ends included, a list, or one number. "
+        "auto finds the one plane of a flat specimen."
+    )
+    supersample: int = Field(4, ge=1, le=32, description="Voxels across one lenslet.")
+    antialias: bool = Field(
+        True,
+        description="Limit the planes around the native one to the detail that their views can "
+        "tell apart. False is the paper's model, which leaves a grid there.",
+    )
+    voxel_depth_um: float = Field(
+        0,
+        ge=0,
+        le=50,
+        description="How far a voxel's Hann window reaches along z, to either side. "
+        "At 0 each plane is thin.",
+    )
+    tolerance: float = Field(
+        0.005,
+        ge=0,
+        le=0.1,
+        description="The relative error in a voxel's image that may be spent on leaving out its "
+        "plane's highest frequencies, which saves time and memory.",
+    )
+
+    def settle(self, psf: LightFieldPsf, acquisition: Acquisition, frame: Floats) -> Self:
+        settled = super().settle(psf, acquisition, frame)
+        if self.z_um != "auto":
+            return settled
+        return settled.but(z_um=flat_depth_um(psf, settled.rectified(frame[0]), settled.pixels))
+
+    def for_simulation(self) -> Self:
+        return self.but(antialias=False)
+
+    def grid(self, psf: LightFieldPsf, acquisition: Acquisition) -> Grid:
+        depths, voxels, reach = self._depths_um, self.supersample, self._reach(psf)
+        lenslets = [size // self.pixels for size in acquisition.shape[1:]]
+        # Nothing inside the frame wraps around, nor do the nearest emitters outside it.
+        periods = [scipy.fft.next_fast_len(n + reach + min(reach, 4), real=True) for n in lenslets]
+        if max(periods) <= SQUARED_ASPECT * min(periods):
+            periods = [max(periods)] * 2
+        top, left = ((whole - n) // 2 * voxels for whole, n in zip(periods, lenslets, strict=True))
+        voxel_um = psf.lenslet_um / voxels
+        corner_um = (voxel_um - psf.lenslet_um / self.pixels) / 2
+        return Grid(
+            depths_um=depths,
+            thickness_um=_thickness(depths) if len(depths) > 1 else (voxel_um,),
+            pixel_um=(voxel_um, voxel_um),
+            plane_shape=(periods[0] * voxels, periods[1] * voxels),
+            crop_start=(0, top, left),
+            crop_shape=(len(depths), lenslets[0] * voxels, lenslets[1] * voxels),
+            corner_um=(corner_um, corner_um),
+        )
+
+    def build(
+        self, psf: LightFieldPsf, acquisition: Acquisition, grid: Grid, device: Device
+    ) -> LightFieldImaging:
+        cpu = refocal.cpu()
+        planes = cpu.each(lambda z_um: self._plane(psf, z_um), grid.depths_um)
+        kept = cpu.each(lambda plane: plane.aliases_needed(self.tolerance), planes)
+        return LightFieldImaging(psf, planes, kept, grid, acquisition.shape, device)
+
+    def tiling(self, psf: LightFieldPsf, acquisition: Acquisition) -> Tiling:
+        overlap = self._reach(psf) * self.pixels
+        return Tiling((overlap, overlap), (self.pixels,) * 2, (self.supersample,) * 2)
+
+    def memory_bytes(
+        self, psf: LightFieldPsf, acquisition: Acquisition, grid: Grid, frames: int
+    ) -> int:
+        rows, columns = (size // self.supersample for size in grid.plane_shape)
+        aliases, pixels = _aliases_expected(self, psf, grid.depths_um), self.pixels**2
+        matrices = Lattice((rows, columns)).size * aliases * pixels
+        spectra = frames * (aliases + 2 * pixels)
+        tables = 4 * aliases + 8 * pixels
+        return int(4 * (matrices + rows * columns * (spectra + tables)))
+
+    def batch_frames(self) -> int:
+        return 8
+
+    def describe(self, psf: LightFieldPsf, acquisition: Acquisition, grid: Grid) -> dict[str, str]:
+        rows, columns = (size // self.pixels for size in acquisition.shape[1:])
+        facts = {"lenslets": f"{rows} x {columns}, each of {self.pixels} x {self.pixels} pixels"}
+        if self.lenslets:
+            facts["lenslet grid"] = str(self.lenslets)
+        facts["widest PSF"] = f"{2 * self._reach(psf)} lenslets"
+        smoothed = [z for z in grid.depths_um if len(self._smoother(psf, z)) > 1]
+        if smoothed:
+            facts["antialiased planes"] = f"{min(smoothed):g} to {max(smoothed):g} um"
+        return facts
+
+    @property
+    def _depths_um(self) -> tuple[float, ...]:
+        if self.z_um == "auto":
+            raise RefocalError("operator.z_um: auto needs a recorded frame. List the planes.")
+        return self.z_um.depths_um if isinstance(self.z_um, DepthRange) else self.z_um
+
+    def _reach(self, psf: LightFieldPsf) -> int:
+        ends = (
+            min(self._depths_um) - self.voxel_depth_um,
+            max(self._depths_um) + self.voxel_depth_um,
+        )
+        reach, z_um = max((psf.reach(z_um), z_um) for z_um in ends)
+        if reach > MAX_REACH:
+            raise RefocalError(
+                f"operator.z_um: an emitter at {z_um:g} um would light {2 * reach:.0f} lenslets "
+                f"across, and the limit is {2 * MAX_REACH}. Choose planes nearer to the native one."
+            )
+        return math.ceil(reach)
+
+    def _plane(self, psf: LightFieldPsf, z_um: float) -> Plane:
+        kernel = plane_kernel(psf, z_um, self.voxel_depth_um)
+        return Plane(kernel, self.pixels, self.supersample, self._smoother(psf, z_um))
+
+    def _smoother(self, psf: LightFieldPsf, z_um: float) -> Floats:
+        """A box as wide as a lenslet in the native plane, which shrinks as the views part."""
+        parallax = abs(psf.landing(z_um, np.array([0.7]))[0]) / 0.7
+        width = max(self.antialias * self.supersample * (1 - parallax), 1)
+        half = math.ceil((width - 1) / 2 - 1e-6)
+        taps = np.clip((width + 1) / 2 - np.abs(np.arange(-half, half + 1)), 0, 1)
+        return np.asarray(taps / taps.sum())
+
+
+def _thickness(depths_um: tuple[float, ...]) -> tuple[float, ...]:
+    """Each plane's share of the axis, in whichever order they are listed."""
+    rising = np.sort(depths_um)
+    return tuple(np.gradient(rising)[np.searchsorted(rising, depths_um)].tolist())
+
+
+@lru_cache(maxsize=8)
+def _aliases_expected(
+    operator: LightField, psf: LightFieldPsf, depths_um: tuple[float, ...]
+) -> float:
+    """In all planes together."""
+    rising = sorted(depths_um)
+    probes = np.linspace(0, len(rising) - 1, min(len(rising), PLANES_PROBED)).round().astype(int)
+
+    def needed(index: int) -> int:
+        return operator._plane(psf, rising[index]).aliases_needed(operator.tolerance)
+
+    return float(np.interp(range(len(rising)), probes, refocal.cpu().each(needed, probes)).sum())
