@@ -50,6 +50,11 @@ from .optics import Wavelength as Wavelength
 from .picture import Panel as Panel
 from .picture import Projections as Projections
 from .picture import draw_panels as draw_panels
+from .pipeline.api import Restored as Restored
+from .pipeline.api import linear_operator as linear_operator
+from .pipeline.api import restore as restore
+from .pipeline.reporter import Output as Output
+from .pipeline.runner import run as run
 from .pupil import Pupil as Pupil
 from .recipe.dump import dump_recipe as dump_recipe
 from .recipe.load import load_recipe as load_recipe
@@ -67,3 +72,5 @@ from .simulation.volume import Volume as Volume
 from .solving.loop import Progress as Progress
 from .solving.loop import Solution as Solution
 from .solving.loop import solve as solve
+from .widths import half_width as half_width
+from .widths import widths_um as widths_um

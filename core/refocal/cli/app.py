@@ -13,6 +13,8 @@ from refocal.cli.output import say, tell
 from refocal.errors import RefocalError
 
 COMMANDS = [
+    "run",
+    "check",
     "plugins",
     "schema",
 ]

@@ -40,18 +40,17 @@ def job_bytes(
     return PROCESS_BYTES + 4 * frames * values + held
 
 
-def budget_bytes(memory_gb: float | None, device: Device | None = None) -> float:
-    """What a run may take: the recipe's limit, but never more than is there."""
-    free = free_bytes()
+def budget_bytes(memory_gb: float | None, device: Device | None = None, sharers: int = 1) -> float:
+    """What a run may take: the recipe's limit, but never more than is there for its processes."""
+    free = free_bytes() + sharers * PROCESS_BYTES
     budget = SAFE_SHARE * free if memory_gb is None else min(memory_gb * GB, free)
     own = device.free_bytes() if device else None
-    return budget if own is None else min(budget, PROCESS_BYTES + GPU_SHARE * own)
+    return budget if own is None else min(budget, sharers * PROCESS_BYTES + GPU_SHARE * own)
 
 
 def free_bytes(root: Path = Path("/")) -> float:
-    """What this process could grow to, within the limits of its container."""
-    room = min([psutil.virtual_memory().available, *_container_room(root)])
-    return room + PROCESS_BYTES
+    """What is still to be had, within the limits of this process's container."""
+    return min([psutil.virtual_memory().available, *_container_room(root)])
 
 
 def _container_room(root: Path) -> Iterator[int]:

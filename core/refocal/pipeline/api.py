@@ -1,0 +1,114 @@
+"""Arrays in, arrays out: the recipe's keys as keyword arguments, on the same code as a run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from refocal.arrays.select import select_device
+from refocal.contracts.geometry import Acquisition
+from refocal.contracts.imaging import LinearOperator
+from refocal.contracts.psf import PsfModel
+from refocal.contracts.solver import Solver
+from refocal.errors import RefocalError
+from refocal.files import write_image
+from refocal.files.writing import Layout
+from refocal.pipeline.execute import execute
+from refocal.pipeline.parts import PartsInMemory
+from refocal.pipeline.plan import make_plan
+from refocal.pipeline.reporter import Reporter
+from refocal.pipeline.resolve import outline
+from refocal.pipeline.source import Source
+from refocal.pipeline.target import warn_after, warn_before
+from refocal.pipeline.workers import workers_for
+from refocal.recipe.load import load_recipe
+from refocal.recipe.sections import Input, Recipe
+
+Microscope = str | Mapping[str, Any] | PsfModel
+_ONLY_FOR_FILES = {"input", "path", "simulate", "axes", "positions", "output", "cluster"}
+_ONLY_FOR_FILES |= {"compare", "truth", "record"}
+
+
+@dataclass(frozen=True)
+class Restored:
+    """A restored volume with its geometry. NumPy takes it for its `volume`."""
+
+    volume: NDArray[np.float32]
+    axes: str
+    """Those of TCZYX that `volume` has."""
+    voxel_um: tuple[float, float, float]
+    """z is negative where the planes run toward the coverslip."""
+    origin_um: tuple[float, float, float]
+    """The centre of the first voxel: its depth, and y and x from the centre of pixel (0, 0)."""
+    acquisition: Acquisition
+    """With the first focus and the z direction that were used."""
+    solvers: tuple[Solver, ...]
+    """For each restored channel, with every `auto` settled."""
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.volume, dtype, copy=copy)
+
+    def save(self, path: str | Path) -> None:
+        """Writes a calibrated file, whose name picks the format."""
+        sizes = dict(zip(self.axes, self.volume.shape, strict=True))
+        shape = tuple(sizes.get(axis, 1) for axis in "TCZYX")
+        write_image(path, Layout(shape, self.voxel_um), [self.volume])
+
+
+def restore(image: ArrayLike, *, microscope: Microscope, **keys: Any) -> Restored:
+    """Restores an array with axes YX, ZYX, CZYX or TCZYX; for a light field, YX or TYX.
+
+    `keys` are a recipe's, with those of `input` among them: `voxel_um`, `first_focus_um`,
+    `background` (which may be an array), `operator`, `solver`, `channels` and so on.
+    """
+    background = keys.pop("background") if np.ndim(keys.get("background")) else None
+    background = None if background is None else np.asarray(background)
+    recipe = _recipe(microscope, keys)
+    source = Source(Path("image"), image=np.asarray(image), background=background)
+    with workers_for(recipe) as workers:
+        plan, parts = make_plan(recipe, source, workers.allowance), PartsInMemory()
+        warn_before(plan)
+        tally = execute(plan, parts, workers, Reporter())
+    warn_after(plan, tally)
+    volume = np.empty(plan.shape, np.float32)
+    for place, (*_, plane) in zip(np.ndindex(plan.shape[:3]), parts.planes(plan), strict=True):
+        volume[place] = plane
+    given = "TCZYX"[-np.ndim(image) :] if len(plan.setup.times) == 1 or np.ndim(image) > 3 else ""
+    sizes = {a: n for a, n in zip("TCZYX", plan.shape, strict=True) if n > 1 or a in f"{given}YX"}
+    grid = plan.setup.grid
+    return Restored(
+        volume.reshape(tuple(sizes.values())),
+        "".join(sizes),
+        grid.voxel_um,
+        grid.origin_um,
+        plan.setup.recorded,
+        tuple(tally.solvers(plan)),
+    )
+
+
+def linear_operator(shape: Sequence[int], *, microscope: Microscope, **keys: Any) -> LinearOperator:
+    """The `pylops.LinearOperator` from a specimen to an image of this shape, (z, y, x) or (y, x).
+
+    `keys` are as for `restore`. Its `grid` places the specimen's voxels, free margins included,
+    and `grid.crop` is the part under the image.
+    """
+    recipe = _recipe(microscope, keys)
+    setup = outline(recipe, Source(Path("shape"), image=np.broadcast_to(np.uint8(0), tuple(shape))))
+    psf = setup.channels[0].psf
+    if unknowns := setup.operator.unknowns(psf, setup.acquisition):
+        raise RefocalError(
+            f"{' and '.join(unknowns)}: missing, and with no image to find the geometry in, "
+            "it has to be given."
+        )
+    device = select_device(recipe.device)
+    return setup.operator.imaging(psf, setup.prepared, setup.grid, device).operator
+
+
+def _recipe(microscope: Microscope, keys: dict[str, Any]) -> Recipe:
+    if misplaced := sorted(keys.keys() & _ONLY_FOR_FILES):
+        raise RefocalError(f"{misplaced[0]}: is a key for files. Give it to refocal.run instead.")
+    given = {key: keys.pop(key) for key in Input.model_fields if key in keys}
+    return load_recipe({"input": given, "microscope": microscope, **keys})

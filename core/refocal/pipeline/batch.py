@@ -1,0 +1,125 @@
+"""From one recipe to the files, and the positions in them, that it restores."""
+
+import glob
+import os
+import re
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from refocal.errors import RefocalError
+from refocal.files import output_stem
+from refocal.pipeline.outputs import (
+    NAME,
+    Inputs,
+    Outputs,
+    extended,
+    is_result,
+    named_inputs,
+    output_pattern,
+)
+from refocal.pipeline.source import Source, sources
+from refocal.recipe.sections import Recipe
+
+
+@dataclass(frozen=True)
+class Target:
+    """One position of one file, with a recipe that names it alone."""
+
+    recipe: Recipe
+    source: Source
+    outputs: Outputs
+
+    @property
+    def label(self) -> str:
+        positions = self.recipe.input.positions
+        return (
+            f"{self.source.path}, position {positions[0]}" if positions else str(self.source.path)
+        )
+
+    @property
+    def inputs(self) -> list[Path]:
+        return list(dict.fromkeys([*named_inputs(self.recipe), *self.source.recording.files]))
+
+
+@dataclass(frozen=True)
+class Batch:
+    recipes: tuple[Recipe, ...]
+    """One for each file."""
+    is_pattern: bool
+    recipe_file: Path | None
+    marker: Path
+    """Exists while some of its outputs are finished and others are not."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, recipe_file: Path | None = None) -> "Batch":
+        path = recipe.input.path
+        is_pattern = bool(path and not os.path.lexists(path) and re.search(r"[*?[]", str(path)))
+        home = recipe_file.absolute().parent if recipe_file else Path.cwd()
+        pattern = output_pattern(recipe, home, is_pattern)
+        files = _matches(path) if path and is_pattern else [path]
+        names = _names([file or Path("simulation") for file in files])
+        recipes = tuple(
+            recipe.but(
+                input=recipe.input.but(path=file),
+                output=Path(str(pattern).replace(NAME, name)),
+                record=None,
+            )
+            for file, name in zip(files, names, strict=True)
+        )
+        folder = next(folder for folder in pattern.parents if NAME not in str(folder))
+        marker = folder / f".unfinished-batch-{zlib.crc32(os.fsencode(pattern)):08x}"
+        return cls(recipes, is_pattern, recipe_file, marker)
+
+    @cached_property
+    def _files(self) -> Inputs:
+        return Inputs(each.input.path for each in self.recipes if each.input.path)
+
+    def targets(self, recipe: Recipe) -> list[Target]:
+        """Those of one file. No output of theirs is an input of the batch."""
+        found, count = sources(recipe)
+        assert recipe.output
+        targets = []
+        for source in found:
+            output = recipe.output
+            if len(found) > 1:
+                output = extended(output, f"position-{source.position}")
+            positions = (source.position,) if count > 1 else None
+            own = recipe.but(input=recipe.input.but(positions=positions), output=output)
+            targets.append(Target(own, source, Outputs(output)))
+        inputs = [self._files, Inputs({path for each in targets for path in each.inputs})]
+        for target in targets:
+            target.outputs.check(inputs, self.recipe_file)
+        return targets
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Without what earlier runs wrote, so that a second run does not restore the results."""
+    # The recipe's own folder may have brackets in its name, which are no pattern.
+    root = next(folder for folder in pattern.parents if folder.is_dir())
+    names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    files = [root / name for name in sorted(names)]
+    if raw := [file for file in files if not is_result(file)]:
+        return raw
+    found = "matches only the results of earlier runs" if files else "matches no file"
+    raise RefocalError(f"input.path: the pattern {pattern} {found}. Check the folder and the name.")
+
+
+def _names(files: list[Path]) -> list[str]:
+    """Each file's stem, with as much more of its path as tells it from the others."""
+    root = Path(os.path.commonpath([file.parent for file in files]))
+    stems = ["-".join([*file.parent.relative_to(root).parts, output_stem(file)]) for file in files]
+    uses = Counter(stem.casefold() for stem in stems)
+    names = [
+        stem if uses[stem.casefold()] == 1 else f"{stem}{''.join(file.suffixes).replace('.', '-')}"
+        for stem, file in zip(stems, files, strict=True)
+    ]
+    uses = Counter(name.casefold() for name in names)
+    if twins := [str(f) for f, name in zip(files, names, strict=True) if uses[name.casefold()] > 1]:
+        raise RefocalError(
+            f"input.path: the results of {' and '.join(twins[:2])} would have one name. "
+            "Rename one of them."
+        )
+    return names

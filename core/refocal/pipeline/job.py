@@ -1,0 +1,96 @@
+"""One job: read, measure, build, solve. It runs the same in this process and on a worker."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from refocal.arrays.select import select_device
+from refocal.contracts.imaging import Imaging
+from refocal.contracts.problem import Problem
+from refocal.contracts.psf import PsfModel
+from refocal.errors import RefocalError
+from refocal.pipeline.memory import peak_bytes
+from refocal.pipeline.parts import Outcome, Parts
+from refocal.pipeline.plan import Job, Plan
+from refocal.recipe.dump import plain
+from refocal.solving.loop import Watcher, solve
+
+_ONE_AT_A_TIME = threading.Lock()
+"""A job takes all of its process's threads and memory, and a built operator has scratch space."""
+
+
+@dataclass(frozen=True)
+class _Built:
+    key: object
+    imaging: Imaging
+
+
+_built: list[_Built] = []
+"""The last one only: jobs come channel by channel, and an operator can take gigabytes."""
+
+
+def imaging_for(plan: Plan, psf: PsfModel) -> Imaging:
+    """The operator of a plan's tiles, built once in each process."""
+    key = plan.allowance.run, plan.setup.operator, psf, plan.acquisition, plan.grid
+    if not (_built and _built[0].key == key):
+        release_operator()
+        device = select_device(plan.setup.recipe.device, plan.allowance.threads)
+        imaging = plan.setup.operator.imaging(psf, plan.acquisition, plan.grid, device)
+        _built.append(_Built(key, imaging))
+    return _built[0].imaging
+
+
+def release_operator() -> None:
+    _built.clear()
+
+
+def run_job(
+    plan: Plan, job: Job, settled: dict[str, Any], parts: Parts, watch: Watcher | None = None
+) -> Outcome:
+    """Solves with these keys in place of the solver's automatic ones, and keeps the result."""
+    channel = plan.setup.channels[job.channel]
+    solver = channel.solver.but(**settled) if settled else channel.solver
+    with _ONE_AT_A_TIME:
+        started = time.perf_counter()
+        with naming_failure(plan, f"The operator {plan.setup.operator.name}"):
+            imaging = imaging_for(plan, channel.psf)
+        built = time.perf_counter()
+        tile = plan.tiles.data(job.tile), plan.tiles.owned(job.tile)
+        measurement, left_out = plan.setup.measure(channel, job.times, *tile)
+        read = time.perf_counter()
+        with naming_failure(plan, f"The solver {solver.name}"):
+            solution = solve(Problem.of(imaging, measurement), solver, watch)
+        del measurement
+        given = plain(channel.solver)
+        outcome = Outcome(
+            settled={k: v for k, v in plain(solution.solver).items() if v != given[k]},
+            iterations=solution.iterations,
+            left_out=asdict(left_out),
+            seconds={"operator": built - started, "read": read - built, "solve": solution.seconds},
+            peak_bytes=peak_bytes(),
+        )
+        parts.keep(plan, job, solution.volumes, outcome)
+    return outcome
+
+
+@contextmanager
+def naming_failure(plan: Plan, culprit: str) -> Iterator[None]:
+    """Drivers, array libraries and plugins each raise their own kinds of error."""
+    try:
+        yield
+    except RefocalError:
+        raise
+    except Exception as error:
+        if isinstance(error, MemoryError):
+            remedy = "Lower memory_gb, so that the work is cut into smaller jobs."
+        elif plan.device == "gpu":
+            remedy = "Check the GPU with `nvidia-smi` and run again, or set device: cpu."
+        else:
+            remedy = "Called from Python, refocal.run shows the traceback."
+        raise RefocalError(
+            f"{culprit} failed on the device ({plan.device}), restoring "
+            f"{plan.setup.source.path.name}: {type(error).__name__}: {error}\n{remedy}"
+        ) from error

@@ -1,0 +1,125 @@
+"""The names of what a run writes, none of which may be an input."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from refocal.errors import RefocalError
+from refocal.files import check_output, output_stem
+from refocal.recipe.dump import paths_in
+from refocal.recipe.load import MAX_BYTES
+from refocal.recipe.places import Place
+from refocal.recipe.sections import Recipe
+from refocal.recipe.yaml_text import parse_yaml
+
+NAME = "{name}"
+"""Stands in `output` for the input's name."""
+DEFAULT_OUTPUT = Path("restored", f"{NAME}.ome.tif")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    volume: Path
+
+    @property
+    def record(self) -> Path:
+        return self._beside(".run.yaml")
+
+    @property
+    def picture(self) -> Path:
+        return self._beside(".before-after.png")
+
+    @property
+    def parts(self) -> Path:
+        return self._beside(".parts")
+
+    def _beside(self, ending: str) -> Path:
+        return self.volume.with_name(output_stem(self.volume) + ending)
+
+    def check(self, inputs: "Sequence[Inputs]", recipe_file: Path | None) -> None:
+        """Refuses names that cannot be written, or that lead to an input by any link."""
+        if recipe_file and not (_same(recipe_file, self.record) and read_record(recipe_file)):
+            inputs = [*inputs, Inputs([recipe_file])]
+        for output in (self.volume, self.record, self.picture, self.parts):
+            for source in filter(None, (each.changed_by(output) for each in inputs)):
+                raise RefocalError(
+                    f"output: writing {output} would change {source}, which is an input of this "
+                    "run. Choose another name or folder."
+                )
+        for output in (self.record, self.picture):
+            if output.is_dir():
+                raise RefocalError(f"output: {output} is a folder. Choose another name.")
+        check_output(self.volume)
+
+
+class Inputs:
+    """Files and folders, known by what they are on disk and not by their names."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._paths = {found: path for path in paths if (found := _identity(path))}
+        self._ancestors = {
+            folder: path for path in self._paths.values() for folder in path.resolve().parents
+        }
+
+    def changed_by(self, output: Path) -> Path | None:
+        """The input that it is, that it holds, or that it would become a part of."""
+        place = Path(os.path.realpath(output))
+        stores = [folder for folder in place.parents if folder.suffix.lower() == ".zarr"]
+        for path in (place, place.parent, *stores):
+            if (identity := _identity(path)) in self._paths:
+                return self._paths[identity]
+        return self._ancestors.get(place)
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _same(one: Path, other: Path) -> bool:
+    return _identity(one) == _identity(other) is not None
+
+
+def named_inputs(recipe: Recipe) -> list[Path]:
+    return list(dict.fromkeys(paths_in(recipe.but(output=None, record=None))))
+
+
+def output_pattern(recipe: Recipe, folder: Path, is_batch: bool) -> Path:
+    """The recipe's `output`. For a batch it always has a place for the input's name."""
+    output = recipe.output or folder / DEFAULT_OUTPUT
+    output = output.with_name(output.name.replace("*", NAME)) if "*" in output.name else output
+    if not is_batch or NAME in str(output):
+        return output
+    if (output.suffix and not output.is_dir()) or output.suffix.lower() == ".zarr":
+        return extended(output, NAME)
+    return output / DEFAULT_OUTPUT.name
+
+
+def extended(output: Path, label: str) -> Path:
+    """cell.ome.tif as cell-label.ome.tif."""
+    stem = output_stem(output)
+    return output.with_name(f"{stem}-{label}{output.name.removeprefix(stem)}")
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """The keys of a run record, if the file is one."""
+    with suppress(OSError, RefocalError), path.open("rb") as file:
+        keys = parse_yaml(file.read(MAX_BYTES), Place(str(path), line=1))
+        if isinstance(keys, dict) and keys.get("record"):
+            return keys
+    return None
+
+
+def is_result(path: Path) -> bool:
+    """Whether a run wrote this file, going by the run record beside it."""
+    outputs = Outputs(path)
+    if path.name.endswith((".run.yaml", ".before-after.png", ".parts")):
+        return True
+    record = read_record(outputs.record)
+    return record is not None and Path(str(record.get("output"))).name == path.name

@@ -1,0 +1,112 @@
+"""What finished jobs leave behind, until it is joined into the result."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.files import whole
+from refocal.pipeline.plan import Job, Plan
+
+Volumes = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a job reports, in the types that JSON has."""
+
+    settled: dict[str, Any]
+    """The solver's keys that were automatic."""
+    iterations: int
+    left_out: dict[str, int]
+    seconds: dict[str, float]
+    peak_bytes: int
+
+
+class Parts(ABC):
+    @abstractmethod
+    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: Outcome) -> None: ...
+
+    @abstractmethod
+    def plane(self, plan: Plan, job: Job, frame: int, z: int) -> Volumes: ...
+
+    def finished(self, plan: Plan, job: Job) -> Outcome | None:
+        """The outcome of a job that an earlier run finished."""
+        return None
+
+    def planes(self, plan: Plan) -> Iterator[tuple[int, int, NDArray[Any]]]:
+        """Each plane of the result in the order T, C, Z, after its time point and channel."""
+        setup = plan.setup
+        restored = {channel.index: number for number, channel in enumerate(setup.channels)}
+        shares = _Shares(plan)
+        for times in plan.batches:
+            for frame, place, z in np.ndindex(len(times), *plan.shape[1:3]):
+                time, index = times[frame], setup.written[place]
+                if index in restored:
+                    jobs = (Job(restored[index], times, tile) for tile in range(len(plan.tiles)))
+                    plane = shares.join(self.plane(plan, job, frame, z) for job in jobs)
+                else:
+                    own = slice(setup.planes.start + z, setup.planes.start + z + 1)
+                    (plane,) = setup.recording.read(time, index, (own, *setup.window))
+                yield time, index, plane
+
+
+class _Shares:
+    def __init__(self, plan: Plan) -> None:
+        self.tiles, self.shape = plan.tiles, plan.shape[3:]
+        self.weights = [self.tiles.share(tile) for tile in range(len(self.tiles))]
+
+    def join(self, planes: Iterator[Volumes]) -> Volumes:
+        if len(self.tiles) == 1:
+            return next(planes)
+        joined = np.zeros(self.shape, np.float32)
+        for tile, plane in enumerate(planes):
+            (top, left), (rows, columns) = self.tiles.corner(tile), plane.shape
+            joined[top : top + rows, left : left + columns] += self.weights[tile] * plane
+        return joined
+
+
+class PartsInMemory(Parts):
+    def __init__(self) -> None:
+        self._volumes: dict[Job, Volumes] = {}
+
+    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: Outcome) -> None:
+        self._volumes[job] = volumes
+
+    def plane(self, plan: Plan, job: Job, frame: int, z: int) -> Volumes:
+        plane: Volumes = self._volumes[job][frame, z]
+        return plane
+
+
+@dataclass(frozen=True)
+class PartsOnDisk(Parts):
+    """Each is one file, which appears whole: bare float32 planes, then the outcome as JSON."""
+
+    folder: Path
+
+    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: Outcome) -> None:
+        with whole(self._path(plan, job)) as draft, draft.open("wb") as file:
+            file.write(np.ascontiguousarray(volumes, "<f4").data)
+            file.write(json.dumps(asdict(outcome)).encode())
+
+    def plane(self, plan: Plan, job: Job, frame: int, z: int) -> Volumes:
+        planes, rows, columns = plan.grid.crop_shape
+        offset = 4 * (frame * planes + z) * rows * columns
+        values = np.fromfile(self._path(plan, job), "<f4", rows * columns, offset=offset)
+        return values.reshape(rows, columns)
+
+    def finished(self, plan: Plan, job: Job) -> Outcome | None:
+        with suppress(OSError, ValueError, TypeError), self._path(plan, job).open("rb") as file:
+            file.seek(4 * len(job.times) * int(np.prod(plan.grid.crop_shape)))
+            return Outcome(**json.load(file))
+        return None
+
+    def _path(self, plan: Plan, job: Job) -> Path:
+        layout = f"{plan.tiles.y.count}x{plan.tiles.x.count}x{plan.frames}"
+        return self.folder / f"{layout}-c{job.channel}-t{job.times.start}-{job.tile}.part"

@@ -1,0 +1,150 @@
+"""Cutting the work into independent jobs that fit in memory."""
+
+import math
+import uuid
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from refocal.arrays.select import select_device
+from refocal.contracts.geometry import Acquisition, Grid
+from refocal.errors import RefocalError
+from refocal.pipeline.memory import GB, PROCESS_BYTES, budget_bytes, job_bytes
+from refocal.pipeline.resolve import outline
+from refocal.pipeline.settle import brightness, settle, survey_bytes
+from refocal.pipeline.setups import ChannelSetup, Setup
+from refocal.pipeline.source import Source
+from refocal.pipeline.tiles import Tiles
+from refocal.recipe.sections import Recipe
+
+WRITING_PLANES = 6
+"""Whole planes that are held while the result is joined, written and drawn."""
+
+
+@dataclass(frozen=True)
+class Job:
+    channel: int
+    """Its place among those that are restored."""
+    times: range
+    tile: int
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What each process that solves may use."""
+
+    memory_gb: float | None = None
+    """Shared by `processes`. None is a safe share of what is free."""
+    processes: int = 1
+    threads: int | None = None
+    reserved_bytes: float = 0
+    """For the process that only directs them."""
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Jobs of one run may share a built operator. Between runs, its files may have changed."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    setup: Setup
+    tiles: Tiles
+    frames: int
+    """How many time points a job takes."""
+    allowance: Allowance
+    memory_gb: float
+    """The limit in force, for all processes."""
+    device: str
+
+    @cached_property
+    def acquisition(self) -> Acquisition:
+        """Of every job's tile."""
+        prepared = self.setup.prepared
+        return replace(prepared, shape=(prepared.shape[0], *self.tiles.shape))
+
+    @cached_property
+    def grid(self) -> Grid:
+        """Of every job's tile."""
+        return self.setup.operator.grid(self.setup.leading_psf, self.acquisition)
+
+    @property
+    def shape(self) -> tuple[int, int, int, int, int]:
+        """Of the result: T, C, Z, Y, X."""
+        return (len(self.setup.times), len(self.setup.written), *self.setup.grid.crop_shape)
+
+    @property
+    def batches(self) -> list[range]:
+        times = self.setup.times
+        return [times[first : first + self.frames] for first in range(0, len(times), self.frames)]
+
+    @property
+    def job_count(self) -> int:
+        return len(self.setup.channels) * len(self.batches) * len(self.tiles)
+
+    def jobs(self, channel: int) -> list[Job]:
+        """First the one with the most light in the first frame, which settles the solver."""
+        tiles = list(range(len(self.tiles)))
+        if len(tiles) > 1:
+            own = self.setup.channels[channel]
+            tiles.sort(key=lambda tile: -brightness(own, self.tiles.data(tile)).sum())
+        return [Job(channel, times, tile) for times in self.batches for tile in tiles]
+
+    @cached_property
+    def peak_bytes(self) -> float:
+        """Predicted for the whole run."""
+        setup = self.setup
+        planes = WRITING_PLANES * 4 * math.prod(setup.grid.crop_shape[1:])
+        reading = PROCESS_BYTES + max(survey_bytes(setup), planes)
+        each = max(reading, *map(self._job_bytes, setup.channels))
+        return self.allowance.reserved_bytes + self.allowance.processes * each
+
+    def _job_bytes(self, channel: ChannelSetup) -> float:
+        model = self.setup.operator, channel.solver, channel.psf
+        return job_bytes(*model, self.acquisition, self.grid, self.frames)
+
+    @property
+    def fits(self) -> bool:
+        return self.peak_bytes <= self.memory_gb * GB
+
+    @property
+    def voxels_per_frame(self) -> int:
+        """Those solved for, margins and overlaps included."""
+        return len(self.tiles) * math.prod(self.grid.shape)
+
+
+def make_plan(recipe: Recipe, source: Source, allowance: Allowance) -> Plan:
+    """Refuses what cannot fit before it spends any time on the pixels."""
+    device = select_device(recipe.device, allowance.threads)
+    setup = outline(recipe, source)
+    limit = budget_bytes(allowance.memory_gb, device, allowance.processes) / GB
+    tiles = Tiles.whole(setup.prepared.shape[1:], setup.tiling)
+    frames = min(setup.operator.batch_frames(), math.ceil(len(setup.times) / allowance.processes))
+    plan = _fitted(Plan(setup, tiles, frames, allowance, limit, device.name))
+    return replace(plan, setup=settle(setup, device))
+
+
+def _fitted(plan: Plan) -> Plan:
+    """With as many frames together as fit; failing that, with the tiles that waste the least."""
+    while not plan.fits and plan.frames > 1:
+        plan = replace(plan, frames=plan.frames // 2)
+    if plan.fits:
+        return plan
+    choices = plan.tiles.fitting(lambda tiles: replace(plan, tiles=tiles).fits)
+    best = min((replace(plan, tiles=each) for each in choices), key=lambda p: p.voxels_per_frame)
+    if not best.fits:
+        raise RefocalError(_refusal(best))
+    return best
+
+
+def _refusal(least: Plan) -> str:
+    given, setup = least.allowance.memory_gb, least.setup
+    is_own_limit = given is not None and math.isclose(given, least.memory_gb)
+    limit = "memory_gb allows" if is_own_limit else "there is room for"
+    cut = "even in the smallest tiles" if len(least.tiles) > 1 else "and cannot be cut into tiles"
+    remedies = [
+        "Raise memory_gb" if is_own_limit else "Free some memory",
+        *["start fewer cluster.workers"] * (least.allowance.processes > 1),
+        "or restore a part with input.crop",
+    ]
+    needed_gb = math.ceil(100 * least.peak_bytes / GB) / 100
+    return (
+        f"memory_gb: {setup.source.path.name} needs {needed_gb} GB {cut}, "
+        f"but {limit} {least.memory_gb:.3g} GB. {', '.join(remedies)}."
+    )

@@ -1,0 +1,173 @@
+"""Filling a recipe from a file's metadata. Each value remembers where it came from."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from refocal.arrays.select import select_device
+from refocal.contracts.geometry import Acquisition
+from refocal.contracts.psf import PsfModel
+from refocal.errors import RefocalError
+from refocal.files import Fact, Recording
+from refocal.pipeline.settings import Crop
+from refocal.pipeline.settle import settle
+from refocal.pipeline.setups import ChannelSetup, Setup, as_recorded_by, overrides
+from refocal.pipeline.source import Source, sources
+from refocal.recipe.draft import Draft
+from refocal.recipe.sections import Input, Recipe
+
+RECIPE, DEFAULT = "the recipe", "the default"
+
+
+def resolve(recipe: Recipe, source: Source | None = None) -> Setup:
+    """With all but the solver's `auto` settled. By default, for the file's first position."""
+    return settle(outline(recipe, source or sources(recipe)[0][0]), select_device(recipe.device))
+
+
+def outline(recipe: Recipe, source: Source) -> Setup:
+    """All that follows without looking through the pixels, which is enough to plan memory."""
+    actions = _actions(recipe, source.recording)
+    channels = [_channel(recipe, source, c) for c, act in enumerate(actions) if act == "restore"]
+    psf = channels[0].psf
+    recording = as_recorded_by(psf, source.recording)
+    acquisition, origins = _acquisition(recipe.input, recording)
+    crop = recipe.input.crop or Crop()
+    times = _span(crop, "t", recording.shape[0])
+
+    operator = recipe.build_operator(psf)
+    for other in channels[1:]:
+        recipe.but(operator=operator).build_operator(other.psf)
+    if overrides(operator, "settle"):
+        frame = recording.read(times.start, channels[0].index).astype(np.float32)
+        operator = operator.settle(psf, acquisition, frame)
+
+    prepared = operator.prepared(psf, acquisition)
+    tiling = operator.tiling(psf, prepared)
+    rows, columns = tiling.period if tiling else (1, 1)
+    copied = tuple(c for c, action in enumerate(actions) if action == "copy")
+    setup = Setup(
+        recipe,
+        source,
+        tuple(channels),
+        copied,
+        operator,
+        acquisition,
+        times=range(times.start, times.stop),
+        planes=_span(crop, "z", acquisition.shape[0]),
+        window=(
+            _span(crop, "y", prepared.shape[1], rows),
+            _span(crop, "x", prepared.shape[2], columns),
+        ),
+        origins=origins,
+        notes=recording.notes,
+    )
+    if copied and (prepared != acquisition or setup.grid.crop_shape != setup.prepared.shape):
+        raise RefocalError(
+            f"channels.{copied[0]}.action: this channel cannot be copied, as the result has "
+            "another shape than the input. Set it to skip."
+        )
+    return setup
+
+
+def _actions(recipe: Recipe, recording: Recording) -> list[str]:
+    count = len(recording.channels)
+    if len(recipe.channels) > count:
+        raise RefocalError(
+            f"channels: has {len(recipe.channels)} entries, but {recording.path} has {count} "
+            "channel(s). Remove the others, or name the file's axes in input.axes."
+        )
+    actions: list[str] = [
+        recipe.channel(c).action or ("copy" if channel.transmitted else "restore")
+        for c, channel in enumerate(recording.channels)
+    ]
+    if "restore" not in actions:
+        raise RefocalError(
+            f"channels: no channel of {recording.path} is to be restored (transmitted light is "
+            "only copied by default). Give one of them `action: restore`."
+        )
+    return actions
+
+
+def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
+    own, recording = recipe.channel(index), source.recording
+    facts = recording.facts_for(index)
+    optics = _section(facts, "microscope")
+    try:
+        psf = own.microscope.build(_values(optics), str(recording.path))
+    except RefocalError as error:
+        if len(recording.channels) == 1:
+            raise
+        raise RefocalError(f"{error}\nThis is for channel {index}, counting from 0.") from None
+    origins = _optics_origins(own.microscope, psf, optics)
+
+    camera = own.camera or recipe.camera
+    origins |= {f"camera.{key}": RECIPE for key in camera.model_fields_set}
+    if (offset := facts.get("camera.offset")) and camera.offset is None and not camera.dark:
+        camera, origins["camera.offset"] = camera.but(offset=offset.value), offset.origin
+    background = own.background if source.background is None else source.background
+    assert background is not None
+    if not isinstance(background, str):
+        origins["input.background"] = RECIPE
+    elif camera.dark or camera.offset is not None:
+        origins["input.background"] = "the camera's dark level"
+    return ChannelSetup(index, psf, own.solver.build(), camera, background, origins)
+
+
+def _section(facts: Mapping[str, Fact], name: str) -> dict[str, Fact]:
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): v for key, v in facts.items() if key.startswith(prefix)}
+
+
+def _values(facts: Mapping[str, Fact]) -> dict[str, Any]:
+    return {key: fact.value for key, fact in facts.items()}
+
+
+def _optics_origins(
+    draft: Draft[PsfModel], psf: PsfModel, facts: Mapping[str, Fact]
+) -> dict[str, str]:
+    given = {"name": draft.name, **draft.keys}
+    return {
+        f"microscope.{key}": _origin(given.get(key) is not None, getattr(psf, key), facts.get(key))
+        for key in ("name", *type(psf).model_fields)
+    }
+
+
+def _origin(is_given: bool, value: object, fact: Fact | None) -> str:
+    if not is_given:
+        return fact.origin if fact else DEFAULT
+    if fact and fact.value != value:
+        return f"{RECIPE}, against {fact.value} in {fact.origin}"
+    return RECIPE
+
+
+def _acquisition(given: Input, recording: Recording) -> tuple[Acquisition, dict[str, str]]:
+    facts = _section(recording.facts, "input")
+    sizes = zip(given.voxel_um or (None,) * 3, recording.voxel_um, strict=True)
+    step, height, width = (own or stated for own, stated in sizes)
+    acquisition = Acquisition(recording.shape[2:], (step, height, width))
+    origins = {
+        "input.voxel_um": _origin(bool(given.voxel_um), acquisition.voxel_um, facts.get("voxel_um"))
+    }
+    # A recipe with another step overrules the planes' positions too.
+    if "travel_um" in facts and step == recording.voxel_um[0]:
+        acquisition = replace(acquisition, travel_um=facts["travel_um"].value)
+    for key in ("first_focus_um", "z_direction"):
+        own, fact = getattr(given, key), facts.get(key)
+        if own != "auto" or fact:
+            value = fact.value if fact and own == "auto" else own
+            acquisition = replace(acquisition, **{key: value})
+            origins[f"input.{key}"] = _origin(own != "auto", value, fact)
+    return acquisition, origins
+
+
+def _span(crop: Crop, axis: str, size: int, period: int = 1) -> slice:
+    """Widened to whole periods."""
+    start, stop = getattr(crop, axis) or (0, size)
+    if stop > size:
+        raise RefocalError(
+            f"input.crop.{axis}: [{start}, {stop}] reaches past the end of the input. "
+            f"Keep it within [0, {size}]."
+        )
+    return slice(start - start % period, min(stop + -stop % period, size))

@@ -1,0 +1,147 @@
+"""Settling what the pixels of the first frame decide: camera, background and geometry."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.arrays.device import Device
+from refocal.camera.sensor import Sensor
+from refocal.camera.settle import settle_camera
+from refocal.contracts.geometry import Shape
+from refocal.picture import Projections
+from refocal.pipeline.setups import ChannelSetup, Setup, overrides
+from refocal.pipeline.tiles import Window
+
+FROM_DATA = "the data"
+SURVEY_PIXELS = 1 << 25
+"""Of a larger frame, only so many are held at once. No limit on memory changes what is found."""
+TRIAL_SIDE = 512
+"""Trial solves choose their crops within the brightest window of this size."""
+
+
+def settle(setup: Setup, device: Device) -> Setup:
+    setup = replace(setup, channels=tuple(_surveyed(setup, each) for each in setup.channels))
+    setup = _placed(setup, device)
+    return replace(setup, channels=tuple(_gained(setup, each, device) for each in setup.channels))
+
+
+def survey_bytes(setup: Setup) -> float:
+    """What settling holds at most: the survey, the slab that is being read, and masks."""
+    planes, rows, columns = setup.acquisition.shape
+    kept = math.ceil(planes / _stride(setup.acquisition.shape))
+    return (2 * kept * setup.recording.dtype.itemsize + 16) * rows * columns
+
+
+def _stride(shape: Shape) -> int:
+    return min(math.ceil(math.prod(shape) / SURVEY_PIXELS), shape[0])
+
+
+def _surveyed(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
+    frame, before = _survey(setup, channel)
+    camera, background = settle_camera(
+        channel.camera,
+        channel.background,
+        frame,
+        shape=setup.acquisition.shape,
+        psf=channel.psf,
+        acquisition=setup.acquisition,
+    )
+    found = [f"camera.{key}" for key, value in camera if value != getattr(channel.camera, key)]
+    origins = {"input.background": FROM_DATA, **channel.origins, **dict.fromkeys(found, FROM_DATA)}
+    channel = replace(channel, camera=camera, background=background, origins=origins, before=before)
+    if overrides(setup.operator, "prepare"):  # The window then counts prepared pixels.
+        prepared, _ = replace(setup).measure(_ungained(channel))
+        channel = replace(channel, before=Projections.of(prepared.data[0]))
+    return channel
+
+
+def _survey(setup: Setup, channel: ChannelSetup) -> tuple[NDArray[Any], Projections]:
+    """The first frame, or from each run of its planes the brightest, where clipping would show."""
+    recording, shape = setup.recording, setup.acquisition.shape
+    time, stride = setup.times.start, _stride(shape)
+    if stride == 1:
+        frame = recording.read(time, channel.index)
+        return frame, Projections.of(frame[setup.planes, *setup.window])
+    frame = np.empty((math.ceil(shape[0] / stride), *shape[1:]), recording.dtype)
+    before, brightest = Projections(frame[0][setup.window].shape), 0.0
+    for z in range(shape[0]):
+        (plane,) = recording.read(time, channel.index, (slice(z, z + 1),))
+        peak = float(np.fmax.reduce(plane, axis=None))
+        if z % stride == 0 or not peak <= brightest:
+            frame[z // stride], brightest = plane, peak
+        if setup.planes.start <= z < setup.planes.stop:
+            before.add(plane[setup.window])
+    return frame, before
+
+
+def _placed(setup: Setup, device: Device) -> Setup:
+    """With the coverslip and the z direction, from the channel that shows the most."""
+    acquisition, origins, notes = setup.acquisition, dict(setup.origins), setup.notes
+    asking = [each for each in setup.channels if setup.operator.unknowns(each.psf, acquisition)]
+    for channel in sorted(asking, key=_contrast, reverse=True):
+        if unknowns := setup.operator.unknowns(channel.psf, acquisition):
+            from refocal.placement import find_placement
+
+            frame, sensor, origin = _trial(setup, channel)
+            found = find_placement(
+                setup.operator, channel.psf, acquisition, frame, sensor, device, origin=origin
+            )
+            acquisition, notes = found.acquisition, (*notes, *filter(None, [found.note]))
+            origins |= {f"input.{key}": FROM_DATA for key in unknowns}
+    acquisition = replace(
+        acquisition,
+        first_focus_um=acquisition.first_focus_um or 0.0,
+        z_direction=acquisition.z_direction or "into-sample",
+    )
+    return replace(setup, acquisition=acquisition, origins=origins, notes=notes)
+
+
+def _gained(setup: Setup, channel: ChannelSetup, device: Device) -> ChannelSetup:
+    if channel.camera.plane_gains != "auto":
+        return channel
+    from refocal.camera.plane_gains import fit_plane_gains
+
+    frame, sensor, origin = _trial(setup, channel)
+    model = setup.operator, channel.psf, setup.acquisition
+    gains = fit_plane_gains(*model, frame, sensor, channel.solver, device, origin=origin)
+    origins = {**channel.origins, "camera.plane_gains": FROM_DATA}
+    return replace(channel, camera=channel.camera.but(plane_gains=gains), origins=origins)
+
+
+def _ungained(channel: ChannelSetup) -> ChannelSetup:
+    is_open = channel.camera.plane_gains == "auto"
+    return replace(channel, camera=channel.camera.but(plane_gains=None)) if is_open else channel
+
+
+def _trial(setup: Setup, channel: ChannelSetup) -> tuple[NDArray[Any], Sensor, Shape]:
+    """All planes of a bright window of the first frame, the sensor, and where the window starts."""
+    light = brightness(channel)
+    rows, columns = (
+        _brightest(light.sum(axis=1 - axis), setup.window[axis].start, size)
+        for axis, size in enumerate(setup.acquisition.shape[1:])
+    )
+    frame = setup.recording.read(setup.times.start, channel.index, (slice(None), rows, columns))
+    sensor = Sensor.of(_ungained(channel).camera, channel.background, setup.acquisition.shape)
+    return frame, sensor, (0, rows.start, columns.start)
+
+
+def _brightest(profile: NDArray[np.floating], offset: int, size: int) -> slice:
+    """A span of the frame around the brightest run of a profile, which starts at `offset`."""
+    run, side = min(TRIAL_SIDE, len(profile)), min(TRIAL_SIDE, size)
+    middle = offset + int(np.convolve(profile, np.ones(run), "valid").argmax()) + run // 2
+    start = min(max(middle - side // 2, 0), size - side)
+    return slice(start, start + side)
+
+
+def brightness(channel: ChannelSetup, window: Window | None = None) -> NDArray[np.float64]:
+    """The brightest count along z at each pixel of the first frame."""
+    assert channel.before
+    light = channel.before.xy[window or ...]
+    return np.where(np.isfinite(light), light, 0).astype(np.float64)
+
+
+def _contrast(channel: ChannelSetup) -> float:
+    return float(brightness(channel).std())

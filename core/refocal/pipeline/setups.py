@@ -1,0 +1,153 @@
+"""A recipe applied to one recording: the optics, sampling and extent of what is restored."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.camera.sensor import LeftOut, Sensor
+from refocal.camera.settings import Camera
+from refocal.contracts.geometry import Acquisition, Grid, Tiling
+from refocal.contracts.operator import Measurement, Operator
+from refocal.contracts.psf import PsfModel, StackPsf
+from refocal.contracts.solver import Solver
+from refocal.files import Recording
+from refocal.picture import Projections
+from refocal.pipeline.source import Source
+from refocal.pipeline.tiles import Window, within
+from refocal.recipe.sections import Recipe
+
+
+@dataclass(frozen=True)
+class ChannelSetup:
+    """One of the file's channels, to be restored."""
+
+    index: int
+    psf: PsfModel
+    solver: Solver
+    camera: Camera
+    background: str | float | Path | NDArray[Any]
+    origins: Mapping[str, str]
+    """Where each value came from, in words, by its dotted key."""
+    before: Projections | None = None
+    """Of the first frame."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    recipe: Recipe
+    """As it was given."""
+    source: Source
+    channels: tuple[ChannelSetup, ...]
+    copied: tuple[int, ...]
+    """The channels that pass through."""
+    operator: Operator[Any]
+    acquisition: Acquisition
+    """Of a whole recorded frame."""
+    times: range
+    planes: slice
+    window: Window
+    """The part of the prepared frame that is restored."""
+    origins: Mapping[str, str]
+    notes: tuple[str, ...] = ()
+    _sensors: dict[int, Sensor] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def recording(self) -> Recording:
+        return as_recorded_by(self.channels[0].psf, self.source.recording)
+
+    @property
+    def written(self) -> list[int]:
+        """The file's channels that the result has, in order."""
+        return sorted([*self.copied, *(channel.index for channel in self.channels)])
+
+    @cached_property
+    def recorded(self) -> Acquisition:
+        """Of the planes that are restored."""
+        whole, first = self.acquisition, self.planes.start
+        count = self.planes.stop - first
+        if count == whole.shape[0]:
+            return whole
+        travel = whole.travel_um
+        return replace(
+            whole,
+            shape=(count, *whole.shape[1:]),
+            first_focus_um=float(whole.focus_um[first]),
+            travel_um=travel and tuple(at - travel[first] for at in travel[self.planes]),
+        )
+
+    @cached_property
+    def prepared(self) -> Acquisition:
+        """Of all that is fitted in one frame."""
+        whole = self.operator.prepared(self.channels[0].psf, self.recorded)
+        rows, columns = (span.stop - span.start for span in self.window)
+        return replace(whole, shape=(whole.shape[0], rows, columns))
+
+    @cached_property
+    def leading_psf(self) -> PsfModel:
+        """The one that lays out the grid of all channels: that which needs the widest margins."""
+        psfs = (channel.psf for channel in self.channels)
+        return max(psfs, key=lambda psf: math.prod(self.operator.grid(psf, self.prepared).shape))
+
+    @cached_property
+    def tiling(self) -> Tiling | None:
+        return self.operator.tiling(self.leading_psf, self.prepared)
+
+    @cached_property
+    def grid(self) -> Grid:
+        """Of the whole result, placed by the crop."""
+        grid = self.operator.grid(self.leading_psf, self.prepared)
+        shares = np.divide([span.start for span in self.window], self.prepared.shape[1:])
+        top, left = grid.corner_um + shares * grid.crop_shape[1:] * grid.pixel_um
+        return replace(grid, corner_um=(float(top), float(left)))
+
+    def measure(
+        self,
+        channel: ChannelSetup,
+        times: range | None = None,
+        tile: Window | None = None,
+        owned: Window | None = None,
+    ) -> tuple[Measurement, LeftOut]:
+        """What is fitted, by default in the first frame, and the pixels in `owned` that are not."""
+        times = times or self.times[:1]
+        window = within(self.window, tile) if tile else self.window
+        if channel.index not in self._sensors:
+            sensor = Sensor.of(channel.camera, channel.background, self.acquisition.shape)
+            self._sensors[channel.index] = sensor
+        sensor = self._sensors[channel.index]
+        if not overrides(self.operator, "prepare"):
+            raw = self._read(channel, times, (self.planes, *window))
+            origin = (self.planes.start, window[0].start, window[1].start)
+            return sensor.measure(raw, origin, owned or (slice(None), slice(None)))
+        # Preparing may move pixels, so it takes whole frames, and the first tile counts for all.
+        raw = self._read(channel, times, (self.planes,))
+        recorded, left_out = sensor.measure(raw, (self.planes.start, 0, 0))
+        prepared = self.operator.prepare(channel.psf, self.recorded, recorded)
+        parts = (_cut(part, window) for part in vars(prepared).values())
+        is_first = not tile or tile[0].start == tile[1].start == 0
+        return Measurement(*parts), left_out if is_first else LeftOut()
+
+    def _read(self, channel: ChannelSetup, times: range, region: tuple[slice, ...]) -> NDArray[Any]:
+        frames = [self.recording.read(time, channel.index, region) for time in times]
+        return frames[0][None] if len(frames) == 1 else np.stack(frames)
+
+
+def as_recorded_by(psf: PsfModel, recording: Recording) -> Recording:
+    """Only a focal stack has planes. For another microscope, they are time points."""
+    return recording if isinstance(psf, StackPsf) else recording.as_series()
+
+
+def overrides(operator: Operator[Any], method: str) -> bool:
+    """Whether an operator has its own version of a method that needs whole frames."""
+    return getattr(type(operator), method) is not getattr(Operator, method)
+
+
+def _cut(array: NDArray[Any], window: Window) -> NDArray[Any]:
+    sizes = zip(window, array.shape[2:], strict=True)
+    rows, columns = (span if size > 1 else slice(None) for span, size in sizes)
+    return np.ascontiguousarray(array[:, :, rows, columns])

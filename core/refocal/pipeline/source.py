@@ -1,0 +1,69 @@
+"""Where a run's pixels come from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from refocal.errors import RefocalError
+from refocal.files import Fact, Recording, open_positions
+from refocal.recipe.sections import Recipe
+from refocal.simulation.microscope import Simulated, simulate
+
+
+@dataclass(frozen=True)
+class Source:
+    """One position of a file, or an array. Sent to another process, it opens the file again."""
+
+    path: Path
+    axes: str | None = None
+    position: int = 0
+    image: NDArray[Any] | None = None
+    background: NDArray[Any] | None = None
+    """An array in place of the recipe's `input.background`."""
+    facts: Mapping[str, Fact] = field(default_factory=dict)
+    """What is known besides the file's own metadata."""
+    simulated: Simulated | None = None
+
+    @cached_property
+    def recording(self) -> Recording:
+        if self.image is None:
+            recording = open_positions(self.path, self.axes)[self.position]
+        else:
+            recording = Recording.of(self.image, str(self.path))
+        return replace(recording, facts={**recording.facts, **self.facts})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "recording"}
+
+
+def sources(recipe: Recipe) -> tuple[list[Source], int]:
+    """The positions that a recipe for one file asks for, and how many the file has."""
+    given = recipe.input
+    if given.path and given.simulate:
+        raise RefocalError("input: has both path and simulate. Keep one of them.")
+    if given.simulate:
+        return [_simulated(recipe)], 1
+    if given.path is None:
+        raise RefocalError("input.path: missing. Name the recorded image.")
+    recordings = open_positions(given.path, given.axes)
+    wanted = dict.fromkeys(given.positions or range(len(recordings)))
+    if max(wanted) >= len(recordings):
+        raise RefocalError(
+            f"input.positions: {given.path} has {len(recordings)} position(s), so there is no "
+            f"position {max(wanted)}. They count from 0."
+        )
+    found = [Source(given.path, given.axes, position) for position in wanted]
+    for source in found:
+        vars(source)["recording"] = recordings[source.position]  # Spares opening it again.
+    return found, len(recordings)
+
+
+def _simulated(recipe: Recipe) -> Source:
+    simulated = simulate(recipe)
+    values = {key: getattr(simulated.acquisition, key) for key in ("first_focus_um", "z_direction")}
+    facts = {f"input.{k}": Fact(v, "the simulation") for k, v in values.items() if v is not None}
+    return Source(Path("simulation"), image=simulated.image, facts=facts, simulated=simulated)
