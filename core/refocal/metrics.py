@@ -6,6 +6,8 @@ from refocal.contracts.psf import Floats
 
 SMOOTHING_UM = (0.2, 0.08, 0.08)
 """About what a 1.4 NA objective resolves, as a Gaussian's sigma along z, y and x."""
+SMOOTHING_VOXELS = 0.8
+"""On a coarser grid, a point's place within its voxel would otherwise count as an error."""
 ESTIMATE_FLOOR = 1e-12
 """Relative to the truth's peak. The I-divergence of an estimate that reaches 0 is infinite."""
 
@@ -29,7 +31,7 @@ def smoothed_error(
     estimate: Floats,
     truth: Floats,
     voxel_um: tuple[float, float, float],
-    sigma_um: tuple[float, float, float] = SMOOTHING_UM,
+    sigma_um: tuple[float, float, float] | None = None,
 ) -> float:
     """The relative error after smoothing both volumes and giving the estimate its best gain.
 
@@ -37,7 +39,9 @@ def smoothed_error(
     """
     from scipy.ndimage import gaussian_filter
 
-    sigma = np.abs(np.divide(sigma_um, voxel_um))
+    sigma = np.abs(np.divide(sigma_um or SMOOTHING_UM, voxel_um))
+    if sigma_um is None:
+        sigma = np.maximum(sigma, SMOOTHING_VOXELS)
     found, true = (gaussian_filter(volume, sigma, output=float) for volume in (estimate, truth))
     power = np.vdot(found, found)
     return relative_error(found * (np.vdot(found, true) / power if power else 0.0), true)
