@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +29,13 @@ class Imaging(ABC):
 
     @abstractmethod
     def adjoint(self, image: Array, out: Array) -> Array: ...
+
+    def sharp_adjoint(self) -> Callable[[Array, Array], Array] | None:
+        """A stand-in for `adjoint` with which EM's first iterations gain detail faster, if any.
+
+        It is the adjoint after a positive filter that lifts what the map passes weakly.
+        """
+        return None
 
     def specimen(self, estimate: Array) -> Array:
         """The specimen that an estimate stands for, where the map has a smoother built in."""

@@ -1,35 +1,40 @@
-"""Expectation maximisation: Preza and Conchello's Eq. 11, and Broxton et al.'s Eq. 9."""
+"""Expectation maximisation: Preza and Conchello's Eq. 11, and Broxton et al.'s Eq. 9.
+
+Each voxel is multiplied by 1 + A'(w (data / expected - 1)) / A'w. The numerator is the slope of
+the log-likelihood.
+"""
 
 from collections.abc import Iterator
-from itertools import count
 from typing import Any
 
 from pydantic import Field
 
 from refocal import Array, Problem, Solver, Step
 
+SHARP_ITERATIONS = 16
+"""How many iterations use the operator's sharp adjoint before the true one takes over."""
+SHARP_WORTH = 150
+"""About how many ordinary accelerated iterations those stand for."""
+EDGE_SHARE = 0.85
+"""Least sensitivity in those, relative to the plane's. An edge loses haze but keeps its detail."""
+
 
 class DepthVariantEm(Solver):
     """Maximum likelihood for photon counts, by expectation maximisation."""
 
     name = "dv-em"
+    volumes = 4
+    images = 2
 
     accelerate: bool = Field(True, description="False gives the papers' plain update.")
 
     def steps(self, problem: Problem) -> Iterator[Step]:
-        device, imaging = problem.device, problem.imaging
-        point, estimate = problem.start(), problem.start()
-        prediction, ratio = device.empty(problem.data.shape), device.empty(problem.data.shape)
-        gathered = device.empty(point.shape)
-        counts = problem.data, problem.background, problem.weights, problem.floor
-        for age in count():
-            imaging.forward(point, prediction)
-            device.map(_ratio, prediction, *counts, out=[ratio])
-            imaging.adjoint(ratio, gathered)
-            momentum = device.array([[[[age / (age + 3) * self.accelerate]]]])
-            parts = point, estimate, gathered, problem.sensitivity, momentum
-            device.map(_update, *parts, out=[point, estimate])
-            yield Step(estimate, prediction)
+        state = EmState(problem)
+        if self.accelerate:
+            yield from state.sharp_steps()
+        while True:
+            state.gather()
+            yield state.advance(self.accelerate)
 
 
 class RichardsonLucy(DepthVariantEm):
@@ -38,14 +43,108 @@ class RichardsonLucy(DepthVariantEm):
     name = "rl"
 
 
-def _ratio(
+class EmState:
+    """An estimate, the point that momentum carries it on to, and the buffers of one iteration."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        device = self.device = problem.device
+        self.estimate, self.point = problem.start(), problem.start()
+        self.slope = device.empty(self.point.shape)
+        self.prediction = device.empty(problem.data.shape)
+        self.residual = device.empty(problem.data.shape)
+        self.age = device.zeros((problem.frames, 1, 1, 1))
+        # Keeps voxels alive, and away from subnormal numbers, which are slow.
+        self.least = 1e-12 * device.xp.max(self.point, axis=(1, 2, 3), keepdims=True)
+
+    def gather(self) -> None:
+        """Computes the slope at the point."""
+        self._compare(_residual)
+        self.problem.imaging.adjoint(self.residual, self.slope)
+
+    def advance(self, accelerate: bool) -> Step:
+        """Takes the step. A frame whose momentum has turned downhill starts to gather it anew."""
+        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
+        momentum = self.age / (self.age + 3)  # Nesterov's
+        (ascent,) = self.device.map(_update, *arrays, momentum, out=[self.point, self.estimate])
+        if accelerate:
+            self.age = self.device.xp.where(ascent < 0, 0.0, self.age + 1)
+        return Step(self.estimate, self.prediction)
+
+    def sharp_steps(self) -> Iterator[Step]:
+        """A head start, if the operator offers one. It leads near the maximum, but not to it."""
+        sharp_adjoint = self.problem.imaging.sharp_adjoint()
+        if sharp_adjoint is None:
+            return
+        device, xp, sensitivity = self.device, self.device.xp, self.problem.sensitivity
+        edge = EDGE_SHARE * xp.max(sensitivity, axis=(2, 3), keepdims=True)
+        arrays = self.point, self.estimate, self.slope, sensitivity, edge
+        for done in range(1, SHARP_ITERATIONS + 1):
+            (explained,) = self._compare(_residual_and_light)
+            sharp_adjoint(self.residual, self.slope)
+            # The last one stops dead: the true adjoint is too weak to steer at this speed.
+            momentum = self.age + (done + 1) / (done + 3) * (done < SHARP_ITERATIONS)
+            (held,) = device.map(_sharp_update, *arrays, momentum, out=[self.point, self.estimate])
+            # These steps do not conserve light as EM does, so the estimate is shown scaled.
+            scale = explained / xp.where(held > 0, held, 1.0)
+            device.map(_scaled, self.estimate, scale, out=[self.slope])
+            yield Step(self.slope, self.prediction)
+        self.age += SHARP_WORTH
+
+    def _compare(self, kernel: Any) -> list[Array]:
+        problem = self.problem
+        problem.imaging.forward(self.point, self.prediction)
+        counts = problem.data, problem.background, problem.weights, problem.floor
+        return self.device.map(kernel, self.prediction, *counts, out=[self.residual])
+
+
+def _residual(
     xp: Any, prediction: Array, data: Array, background: Array, weights: Array, floor: Array
 ) -> tuple[Array]:
-    return (weights * xp.maximum(data, 0.0) / xp.maximum(prediction + background, floor),)
+    return (weights * (xp.maximum(data, 0.0) / xp.maximum(prediction + background, floor) - 1),)
+
+
+def _residual_and_light(
+    xp: Any, prediction: Array, data: Array, background: Array, weights: Array, floor: Array
+) -> tuple[Array, Array]:
+    (residual,) = _residual(xp, prediction, data, background, weights, floor)
+    return residual, xp.maximum(prediction, 0.0) * (residual + weights)
 
 
 def _update(
-    xp: Any, point: Array, previous: Array, gathered: Array, sensitivity: Array, momentum: Array
-) -> tuple[Array, Array]:
-    estimate = point * xp.maximum(gathered / sensitivity, 0.0)
-    return xp.maximum(estimate + momentum * (estimate - previous), 0.1 * estimate), estimate
+    xp: Any,
+    point: Array,
+    previous: Array,
+    slope: Array,
+    sensitivity: Array,
+    least: Array,
+    momentum: Array,
+) -> tuple[Array, Array, Array]:
+    estimate = xp.maximum(point * (slope / sensitivity + 1), least)
+    change = estimate - previous
+    return _carried(xp, estimate, momentum * change), estimate, slope * change
+
+
+def _sharp_update(
+    xp: Any,
+    point: Array,
+    previous: Array,
+    slope: Array,
+    sensitivity: Array,
+    edge: Array,
+    momentum: Array,
+) -> tuple[Array, Array, Array]:
+    gain = xp.clip(slope / xp.maximum(sensitivity, edge), -0.7, 2.0)
+    estimate = point * (gain + 1)
+    change = estimate - previous
+    # Bright emitters would ring, so each voxel that has overshot loses its own momentum.
+    onward = xp.where(gain * change > 0, momentum * change, 0.0)
+    return _carried(xp, estimate, onward), estimate, estimate * sensitivity
+
+
+def _carried(xp: Any, estimate: Array, onward: Array) -> Array:
+    return xp.maximum(estimate + onward, 0.1 * estimate)
+
+
+def _scaled(xp: Any, values: Array, scale: Array) -> tuple[Array]:
+    return (values * scale,)

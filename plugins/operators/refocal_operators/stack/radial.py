@@ -1,6 +1,7 @@
 """The blur of a PSF that is symmetric about the axis: K is real and depends on |k| alone."""
 
 from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from refocal import (
     PlaneTransform,
     Shape,
 )
+from refocal_operators.stack.equalise import equalised
 from refocal_operators.stack.rings import Rings
 
 Profiles = Callable[[Floats], Floats]
@@ -41,19 +43,31 @@ class RadialImaging(Imaging):
         self._planes = PlaneTransform(device, grid.plane_shape, self.rings.order, self.rings.gains)
         self._product = FrequencyProduct(device, self.rings.blocks(self.matrices))
         self._packed = device.empty((0, 0, 0))
+        self._band_limit = band_limit
 
     def forward(self, specimen: Array, out: Array) -> Array:
-        return self._mix(specimen, out, transpose=False)
+        return self._mix(self._product, specimen, out, transpose=False)
 
     def adjoint(self, image: Array, out: Array) -> Array:
-        return self._mix(image, out, transpose=True)
+        return self._mix(self._product, image, out, transpose=True)
 
-    def _mix(self, planes: Array, out: Array, transpose: bool) -> Array:
+    def sharp_adjoint(self) -> Callable[[Array, Array], Array] | None:
+        return self._sharp and partial(self._mix, self._sharp, transpose=True)
+
+    @cached_property
+    def _sharp(self) -> FrequencyProduct | None:
+        sampled = 1 / (2 * self._band_limit * max(self.grid.pixel_um))
+        matrices = equalised(self.matrices, self.rings.frequency, self._band_limit, sampled)
+        if matrices is None:
+            return None
+        return FrequencyProduct(self.device, self.rings.blocks(matrices))
+
+    def _mix(self, product: FrequencyProduct, planes: Array, out: Array, transpose: bool) -> Array:
         shape = (planes.shape[0], max(planes.shape[1], out.shape[1]), 2 * self._planes.slots)
         if self._packed.shape != shape:
             self._packed = self.device.zeros(shape)
         self._planes.forward(planes, self._packed)
-        self._product.apply(self._packed, transpose)
+        product.apply(self._packed, transpose)
         self._planes.inverse(self._packed, out)
         return out
 
