@@ -170,11 +170,21 @@ def modality(origin: str, description: object) -> Facts:
     return {}
 
 
-def bit_depth(origin: str, bits: object) -> Facts:
-    count = number(bits)
-    if count is None or not 8 <= count <= 16:
-        return {}
-    return {"camera.saturation": Fact(2 ** int(count) - 1, f"the bit depth in {origin}")}
+def scanned(origin: str, lasers_nm: Sequence[float | None], band_nm: Sequence[object]) -> Facts:
+    """A point scanner's channel, from the lasers that were on and the edges of its band."""
+    lasers = [line for line in lasers_nm if line]
+    low, high = (number(edge) or 0.0 for edge in band_nm)
+    emission = (low + high) / 2 if low and high else None
+    two_photon = bool(lasers) and min(lasers) > max(690, emission or 0)
+    # Of several lasers, the nearest below the band is the one that excites its dye.
+    below = max((line for line in lasers if line < low + 5), default=None)
+    return (
+        stated(
+            f"the middle of {low:.0f} to {high:.0f} nm, the band in {origin}", emission_nm=emission
+        )
+        | stated(origin, excitation_nm=lasers[0] if len(lasers) == 1 else below)
+        | modality(origin, "two-photon" if two_photon else "confocal")
+    )
 
 
 def channel(name: object = "", facts: Facts | None = None, transmitted: bool = False) -> Channel:

@@ -37,10 +37,25 @@ def open_positions(path: Path | str, axes: str | None = None) -> tuple[Recording
     source = _Source(path)
     with naming_damage(path):
         images = [source.guard(image) for image in stored_images(path, source.handles)]
-        positions = tuple(one for image in images for one in recordings(path, image, axes))
+        positions, refusals = _usable(path, images, axes)
     if not positions:
-        raise RefocalError(f"{path}: holds no image. Give a file that does.")
-    return positions
+        raise refusals[0] if refusals else RefocalError(f"{path}: holds no image.")
+    notes = [f"One image of the file is left out. {refusal}" for refusal in refusals]
+    return tuple(replace(one, notes=(*one.notes, *notes)) for one in positions)
+
+
+def _usable(
+    path: Path, images: list[Stored], axes: str | None
+) -> tuple[list[Recording], list[RefocalError]]:
+    """A project file may hold a spectral scan beside its stacks, which must not block them."""
+    positions: list[Recording] = []
+    refusals = []
+    for image in images:
+        try:
+            positions += recordings(path, image, axes)
+        except RefocalError as refusal:
+            refusals.append(refusal)
+    return positions, refusals
 
 
 def read_volume(path: Path | str) -> tuple[NDArray[np.float32], Voxel]:

@@ -1,10 +1,12 @@
 """An image as its format stores it, and the one way from there to TCZYX recordings.
 
 Axes are letters: T, C, Z, Y and X; P for positions, scenes and mosaic tiles; S for the samples of
-a colour pixel; Q for an axis whose meaning the file does not give.
+a colour pixel; Q for an axis whose meaning the file does not give; E for one that
+refocal has no use for, such as a phase or a wavelength sweep.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from refocal.errors import RefocalError
-from refocal.files.facts import Channel, Facts
+from refocal.files.facts import DECONVOLVED, Channel, Facts
 from refocal.files.recording import Pixels, Recording, Region
 
 Fetch = Callable[[Region], Pixels]
@@ -24,6 +26,7 @@ MOST_PLANES = 10**7
 MOST_CHANNELS = 4096
 MOST_POSITIONS = 10**5
 _USUAL_CHANNELS = 7
+_DECONVOLVED_NAME = re.compile(r"[_ -](DCV|D3D|cmle|Lng|LVCC|SVCC|[Dd]econvolved)[_ .-]")
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,7 @@ def recordings(path: Path, image: Stored, axes: str | None) -> Iterator[Recordin
         facts.pop("input.travel_um", None)
     if t == 1:
         facts.pop("input.time_step_s", None)
+    notes = [*image.notes, *_doubts(path, image)]
     files = tuple(dict.fromkeys([*([path] if path.is_file() else []), *image.files]))
     places = [n for axis, n in zip(image.axes, image.shape, strict=True) if axis == "P"]
     names = image.position_names
@@ -121,9 +125,17 @@ def recordings(path: Path, image: Stored, axes: str | None) -> Iterator[Recordin
             name=name if len(names) > 1 else image.name,
             files=files,
             facts=facts,
-            notes=tuple(dict.fromkeys(image.notes)),
+            notes=tuple(dict.fromkeys(notes)),
             unlabelled=unlabelled,
         )
+
+
+def _doubts(path: Path, image: Stored) -> Iterator[str]:
+    voxel = image.facts.get("input.voxel_um")
+    if voxel and voxel.value[0] == 1 and image.size("Z") > 1:
+        yield "The focus step is exactly 1 um, which some software writes for unknown. Check it."
+    if DECONVOLVED not in image.notes and _DECONVOLVED_NAME.search(f"{path.name} {image.name}"):
+        yield "The name suggests that it is already deconvolved. If so, restore the raw recording."
 
 
 def _long_axes(image: Stored) -> list[int]:

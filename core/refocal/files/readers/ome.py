@@ -173,11 +173,7 @@ def _sampling(pixels: Element, planes: int) -> Facts:
     }
     z_um = [positions.get(str(z)) for z in range(planes)] if len(positions) == planes else []
     interval = facts.seconds(values.get("TimeIncrement"), values.get("TimeIncrementUnit", "s"))
-    return (
-        facts.sampling(ORIGIN, voxel, z_um)
-        | facts.stated(ORIGIN, time_step_s=interval)
-        | facts.bit_depth(ORIGIN, values.get("SignificantBits"))
-    )
+    return facts.sampling(ORIGIN, voxel, z_um) | facts.stated(ORIGIN, time_step_s=interval)
 
 
 def _objective(root: Element, image: Element) -> Facts:

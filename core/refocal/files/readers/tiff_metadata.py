@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from refocal.files import facts
@@ -60,15 +61,17 @@ def _micro_manager(image: Stored, tiff: Any) -> Stored:
     values = summary | (tiff.pages.first.tags.valueof("MicroManagerMetadata") or {})
     pixel = values.get("PixelSizeUm") or values.get("PixelSize_um")
     interval = facts.seconds(summary.get("Interval_ms", summary.get("WaitInterval")), "ms")
-    offset = values.get(f"{values.get('Camera') or values.get('Core-Camera')}-Offset")
+    # Hamamatsu's property. Other cameras' "Offset" may be an amplifier's setting, not counts.
+    camera = values.get("Camera") or values.get("Core-Camera")
+    offset = values.get(f"{camera}-CONVERSION FACTOR OFFSET")
     offset = offset.get("PropVal") if isinstance(offset, dict) else offset
     places = summary.get("StagePositions") or summary.get("InitialPositionList") or []
     return replace(
         image,
         facts=facts.sampling(origin, (summary.get("z-step_um"), pixel, pixel))
-        | facts.stated(origin, time_step_s=interval, offset=offset)
-        | facts.bit_depth(origin, values.get("BitDepth")),
+        | facts.stated(origin, time_step_s=interval, offset=offset),
         channels=[facts.channel(name) for name in summary.get("ChNames") or []],
+        files=[*image.files, *Path(tiff.filehandle.dirname).glob("NDTiff.index")],
         position_names=[str(place.get("Label", place.get("label", ""))) for place in places],
     )
 
@@ -95,46 +98,33 @@ def _lsm(image: Stored, values: dict[str, Any]) -> Stored:
 
 
 def _lsm_channel(origin: str, track: dict[str, Any], detector: dict[str, Any]) -> Channel:
-    band = [detector.get(f"SpiWavelength{end}", 0) for end in ("Start", "Stop")]
+    band = [detector.get(f"SpiWavelength{end}") for end in ("Start", "Stop")]
     if passband := re.search(r"BP ?(\d{3})-(\d{3})", detector.get("FilterName", "")):
-        band = [float(edge) for edge in passband.groups()]
-    emission = sum(band) / 2 if all(band) else None
-    lines = [
-        laser["Wavelength"] for laser in track.get("IlluminationChannels", []) if laser["Aquire"]
-    ]
-    # Of several lasers, the nearest below the band is the one that excites its dye.
-    below = [line for line in lines if emission and line < emission]
-    excitation = lines[0] if len(lines) == 1 else max(below, default=None)
-    two_photon = bool(lines) and min(lines) >= max(690, emission or 0)
-    known = (
-        facts.stated(f"the middle of the detection band in {origin}", emission_nm=emission)
-        | facts.stated(origin, excitation_nm=excitation)
-        | facts.modality(origin, "two-photon" if two_photon else "confocal")
-        | facts.bit_depth(origin, (track.get("DataChannels") or [{}])[0].get("BitsPerSample"))
-    )
+        band = list(passband.groups())
+    lasers = [one["Wavelength"] for one in track.get("IlluminationChannels", []) if one["Aquire"]]
+    known = facts.scanned(origin, lasers, band)
     return facts.channel(detector.get("DyeName") or detector.get("ChannelName"), known)
 
 
-def metaseries_properties(page: Any) -> dict[str, str]:
+def _properties(page: Any) -> dict[str, str]:
     root = xml.parse(page.description)
     return {item.attrib["id"]: item.get("value", "") for item in root.iterfind(".//*[@id]")}
 
 
 def _metaseries(image: Stored, tiff: Any) -> Stored:
     origin = "the MetaMorph metadata"
-    values = metaseries_properties(tiff.pages.first)
+    values = _properties(tiff.pages.first)
     calibrated = values.get("spatial-calibration-state") == "on"
     unit = values.get("spatial-calibration-units") if calibrated else None
     pixel = [facts.micrometres(values.get(f"spatial-calibration-{axis}"), unit) for axis in "yx"]
     pages = [tiff.pages.get(n, aspage=True) for n in range(len(tiff.pages))]
-    z_um = [facts.number(metaseries_properties(page).get("z-position")) for page in pages]
+    z_um = [facts.number(_properties(page).get("z-position")) for page in pages]
     disk = values.get("IXConfocal Module Disk", "").partition(" ")[0].upper()
     known: Facts = (
         facts.sampling(origin, (None, *pixel), z_um)
         | facts.objective(origin, values.get("_MagSetting_", ""))
         | facts.stated(origin, na=values.get("_MagNA_"), immersion_index=values.get("_MagRI_"))
         | facts.stated(origin, emission_nm=values.get("wavelength"))
-        | facts.bit_depth(origin, values.get("Camera Bit Depth"))
     )
     if name := {"IN": "spinning-disk", "OUT": "widefield"}.get(disk):
         known["microscope.name"] = Fact(name, origin)

@@ -1,0 +1,124 @@
+"""Zeiss CZI. Each scene is a position, with the tiles of a mosaic put together."""
+
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from refocal.files import facts
+from refocal.files.extras import library
+from refocal.files.facts import Channel, Facts
+from refocal.files.readers import xml
+from refocal.files.recording import Pixels
+from refocal.files.stored import Stored, by_plane
+
+ORIGIN = "the CZI metadata"
+_PIXELS = {
+    "Gray8": ("u1", 1),
+    "Gray16": ("u2", 1),
+    "Gray32Float": ("f4", 1),
+    "Bgr24": ("u1", 3),
+    "Bgr48": ("u2", 3),
+    "Bgr96Float": ("f4", 3),
+}
+_EXTRA_AXES = "RIHVB"  # rotation, illumination, phase, view, block
+
+
+def images(path: Path, handles: ExitStack) -> list[Stored]:
+    czi = library("pylibCZIrw.czi", "czi", path)
+    file = handles.enter_context(czi.open_czi(str(path.absolute())))
+    root = xml.parse(file.raw_metadata)
+    scenes: dict[int | None, set[tuple[int, ...]]] = defaultdict(set)
+
+    def enter(_: int, block: Any) -> bool:
+        place = block.coordinate.to_dict()
+        scenes[place.get("S")].add(tuple(place.get(axis, 0) for axis in f"{_EXTRA_AXES}TCZ"))
+        return True
+
+    file.enumerate_subblocks_subset(enter, only_layer0=True)
+    names = {scene.get("Index"): scene.get("Name") for scene in root.iterfind(".//Scenes/Scene")}
+    description = root.find("Metadata/Information/Image")
+    description = Element("Image") if description is None else description
+    processed = (
+        root.find(".//Processing//DeconvolutionType"),
+        root.find(".//Processing/Deconvolution"),
+    )
+    return [
+        replace(
+            _scene(file, scene, scenes[scene]),
+            name="" if scene is None else names.get(str(scene)) or f"scene {scene + 1}",
+            facts=_sampling(root, description) | _objective(root, description),
+            channels=[_channel(one) for one in description.iterfind("Dimensions/Channels/Channel")],
+            notes=[facts.DECONVOLVED for step in processed if step is not None],
+        )
+        for scene in sorted(scenes, key=lambda scene: scene or 0)
+    ]
+
+
+def _scene(file: Any, scene: int | None, planes: set[tuple[int, ...]]) -> Stored:
+    if scene is None:
+        area = file.total_bounding_rectangle_no_pyramid
+    else:
+        area = file.scenes_bounding_rectangle_no_pyramid[scene]
+    spans = [range(min(values), max(values) + 1) for values in zip(*planes, strict=True)]
+    kinds = {file.get_channel_pixel_type(c) for c in {plane[-2] for plane in planes}}
+    kind = max(kinds, key=list(_PIXELS).index)
+    dtype, samples = _PIXELS[kind]
+    shape = (*map(len, spans), area.h, area.w, samples)
+
+    def plane(number: int) -> Pixels:
+        indices = np.unravel_index(number, shape[:-3])
+        place = tuple(span[index] for span, index in zip(spans, indices, strict=True))
+        named = dict(zip(f"{_EXTRA_AXES}TCZ", place, strict=True))
+        if place not in planes:  # The library would paint it black.
+            raise EOFError("the plane at time {T}, channel {C}, z {Z} is missing".format(**named))
+        pixels: Pixels = file.read(roi=area, plane=named, scene=scene)
+        return pixels[..., ::-1]
+
+    return Stored("E" * len(_EXTRA_AXES) + "TCZYXS", shape, dtype, by_plane(plane, shape, dtype, 3))
+
+
+def _numbers(parent: Element, path: str) -> list[float | None]:
+    return [facts.number(word) for word in parent.findtext(path, "").split()]
+
+
+def _sampling(root: Element, image: Element) -> Facts:
+    metres = [root.findtext(f"Metadata/Scaling/Items/Distance[@Id='{a}']/Value") for a in "ZYX"]
+    voxel = [facts.micrometres(size, "m") for size in metres]
+    interval: object = image.findtext("Dimensions/T/Positions/Interval/Increment")
+    times = _numbers(image, "Dimensions/T/Positions/List/Offsets")
+    if len(times) > 1:
+        interval = ((times[-1] or 0) - (times[0] or 0)) / (len(times) - 1)
+    return facts.sampling(
+        ORIGIN, voxel, _numbers(image, "Dimensions/Z/Positions/List/Offsets")
+    ) | facts.stated(ORIGIN, time_step_s=interval)
+
+
+def _objective(root: Element, image: Element) -> Facts:
+    wanted = xml.attributes(image, "ObjectiveSettings/ObjectiveRef").get("Id")
+    listed = root.findall("Metadata/Information/Instrument/Objectives/Objective")
+    used = [lens for lens in listed if wanted in (None, lens.get("Id"))]
+    lens = used[0] if len(used) == 1 else Element("Objective")
+    medium = image.findtext("ObjectiveSettings/Medium") or lens.findtext("Immersion", "")
+    return facts.objective(ORIGIN, lens.get("Name", ""), medium) | facts.stated(
+        ORIGIN,
+        na=lens.findtext("LensNA"),
+        magnification=lens.findtext("NominalMagnification"),
+        immersion_index=image.findtext("ObjectiveSettings/RefractiveIndex")
+        or lens.findtext("ImmersionRefractiveIndex"),
+    )
+
+
+def _channel(channel: Element) -> Channel:
+    known = facts.modality(ORIGIN, channel.findtext("AcquisitionMode")) | facts.stated(
+        ORIGIN,
+        emission_nm=channel.findtext("EmissionWavelength"),
+        excitation_nm=channel.findtext("ExcitationWavelength"),
+        pinhole_au=channel.findtext("PinholeSizeAiry"),
+    )
+    transmitted = channel.findtext("IlluminationType") == "Transmitted"
+    return facts.channel(channel.get("Name"), known, transmitted)

@@ -1,0 +1,126 @@
+"""Leica LIF. Each image of the project, and each tile of a tile scan, is a position."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from refocal.files import facts
+from refocal.files.extras import library
+from refocal.files.facts import Channel, Facts
+from refocal.files.readers import xml
+from refocal.files.recording import Pixels
+from refocal.files.stored import Stored, by_plane, check_size
+
+ORIGIN = "the LIF metadata"
+_AXES = {"M": "P"} | {axis: axis for axis in "TCZYXS"}
+_SCANNER = "ATLConfocalSettingDefinition"
+_CAMERA = "ATLCameraSettingDefinition"
+
+
+def images(path: Path, handles: ExitStack) -> list[Stored]:
+    file = handles.enter_context(library("liffile", "lif", path).LifFile(path))
+    # Lifetime data hang below an image of their intensities.
+    found = [image for image in file.images if not image.is_flim and image.ndim > 1]
+    for image in found:
+        if image.memory_block.offset + image.memory_block.size > path.stat().st_size:
+            raise EOFError(f"it ends within the image {image.name}")
+    return [_image(image) for image in found]
+
+
+def _image(image: Any) -> Stored:
+    axes = "".join(_AXES.get(name, "E") for name in image.dims)
+    check_size(axes, image.shape)
+    inner = 3 if axes.endswith("S") else 2
+
+    def plane(number: int) -> Pixels:
+        place = map(int, np.unravel_index(number, image.shape[:-inner]))
+        pixels: Pixels = image.frame(**dict(zip(image.dims, place, strict=False)))
+        return pixels
+
+    steps = {
+        axis: values[1] - values[0]
+        for axis, values in image.coords.items()
+        if axis in tuple("TZYX")
+    }
+    element = image.xml_element.find("Data/Image")
+    return Stored(
+        axes,
+        image.shape,
+        image.dtype,
+        by_plane(plane, image.shape, image.dtype, inner),
+        name=image.path,
+        facts=facts.sampling(ORIGIN, [facts.micrometres(steps.get(axis), "m") for axis in "ZYX"])
+        | facts.stated(ORIGIN, time_step_s=steps.get("T"))
+        | _objective(element),
+        channels=_scanned_channels(element) or _camera_channels(element),
+    )
+
+
+def _objective(image: Element) -> Facts:
+    scanner, camera = (xml.attributes(image, f"Attachment/{tag}") for tag in (_SCANNER, _CAMERA))
+    # LAS AF, before LAS X, kept a flat list of records.
+    records = {
+        record.get("Attribute"): record.get("Variant")
+        for record in image.iterfind(".//FilterSettingRecord")
+    }
+    values: dict[Any, Any] = scanner or camera or records
+    name = values.get("ObjectiveName", values.get("Objective", ""))
+    return (
+        facts.modality(ORIGIN, "confocal" if scanner else "widefield" if camera else "")
+        | facts.objective(ORIGIN, name, values.get("Immersion", ""))
+        | facts.stated(
+            ORIGIN,
+            na=values.get("NumericalAperture"),
+            immersion_index=values.get("RefractionIndex"),
+            magnification=values.get("Magnification"),
+        )
+    )
+
+
+def _scanned_channels(image: Element) -> list[Channel]:
+    """The channels are the active detectors, of each scan of a sequence in turn."""
+    main = image.find(f"Attachment/{_SCANNER}")
+    if main is None:
+        return []
+    return [
+        _scanned_channel(main, scan, detector)
+        for scan in image.findall(f".//LDM_Block_Sequential_List/{_SCANNER}") or [main]
+        for detector in scan.iterfind("DetectorList/Detector[@IsActive='1']")
+    ]
+
+
+def _scanned_channel(main: Element, scan: Element, detector: Element) -> Channel:
+    if detector.get("ScanType") == "TLD" or "Trans" in detector.get("Name", ""):
+        return Channel(detector.get("Name", ""), transmitted=True)
+    bands = [*scan.iter("MultiBand"), *main.iter("MultiBand")]
+    band = next((b.attrib for b in bands if b.get("Channel") == detector.get("Channel")), {})
+    lasers = [
+        facts.number(line.get("LaserLine"))
+        for line in scan.iter("LaserLineSetting")
+        if facts.number(line.get("IntensityDev"))
+    ]
+    known = facts.scanned(ORIGIN, lasers, (band.get("LeftWorld"), band.get("RightWorld")))
+    settings = main.attrib | scan.attrib
+    size = facts.number(settings.get("PinholeAiry"))
+    quoted_nm = facts.number(settings.get("EmissionWavelengthForPinholeAiryCalculation")) or 580
+    if size:
+        emission = known.get("microscope.emission_nm")
+        origin = f"{size:.4g} Airy units at {quoted_nm:g} nm in {ORIGIN}"
+        known |= facts.stated(
+            origin, pinhole_au=size * (quoted_nm / emission.value if emission else 1)
+        )
+    return facts.channel(band.get("DyeName", "").rpartition("/")[2] or detector.get("Name"), known)
+
+
+def _camera_channels(image: Element) -> list[Channel]:
+    return [
+        facts.channel(
+            channel.get("UserDefName") or channel.get("FluoCubeName"),
+            facts.stated(ORIGIN, emission_nm=channel.get("EmissionWavelength")),
+            channel.get("ContrastingMethodName", "").startswith("TL"),
+        )
+        for channel in image.iterfind(f"Attachment/{_CAMERA}//WideFieldChannelInfo")
+    ]
