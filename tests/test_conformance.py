@@ -1,6 +1,8 @@
 """The built-ins, held to the suites that third parties inherit."""
 
+import numpy as np
 import pytest
+import tifffile
 
 import refocal
 from refocal import testing
@@ -15,6 +17,8 @@ RADIAL = [
     {"name": "spinning-disk", **OIL, "excitation_nm": 488, "pinhole_au": 1},
     {"name": "two-photon", **OIL, "excitation_nm": 920},
 ]
+LIGHT_FIELD = {"name": "light-field", **WATER, "na": 0.5, "magnification": 20}
+LIGHT_FIELD |= {"lenslet_pitch_um": 125, "lenslet_focal_length_um": 2500}
 
 
 def make(base, name, **keys):
@@ -37,6 +41,43 @@ class TestRadialPsfs(testing.RadialPsfConformance):
         return make(refocal.PsfModel, **request.param)
 
 
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    """A bead that lies off the centre of a stack of even size."""
+    z, y, x = np.ogrid[:20, :32, :32]
+    bead = 1000 * np.exp(-((z - 9.3) ** 2 / 8 + (y - 14.6) ** 2 / 6 + (x - 17.2) ** 2 / 6))
+    path = tmp_path_factory.mktemp("psf") / "bead.tif"
+    tifffile.imwrite(path, (bead + 100).astype(np.float32))
+    return make(refocal.PsfModel, "measured", path=path, voxel_um=(0.2, 0.08, 0.08))
+
+
+class TestMeasuredPsf(testing.SampledPsfConformance):
+    @pytest.fixture
+    def psf(self, measured):
+        return measured
+
+
+class TestLightFieldPsf(testing.LightFieldPsfConformance):
+    @pytest.fixture(params=[{"vectorial": False}, {"lenslet_shape": "round"}], ids=label)
+    def psf(self, request):
+        return make(refocal.PsfModel, **LIGHT_FIELD, **request.param)
+
+
+class TestLightFieldOperator(OnEveryDevice, testing.OperatorConformance):
+    @pytest.fixture
+    def psf(self):
+        return make(refocal.PsfModel, **LIGHT_FIELD)
+
+    @pytest.fixture
+    def acquisition(self):
+        return refocal.Acquisition((1, 5 * 7, 6 * 7))
+
+    @pytest.fixture(params=[{"supersample": 2}, {"supersample": 3, "antialias": False}], ids=label)
+    def operator(self, request):
+        keys = {"z_um": [-10, 0, 5], "pixels_per_lenslet": 7}
+        return make(refocal.Operator, "light-field", **keys, **request.param)
+
+
 class TestStackOperators(OnEveryDevice, testing.OperatorConformance):
     @pytest.fixture
     def psf(self):
@@ -48,6 +89,16 @@ class TestStackOperators(OnEveryDevice, testing.OperatorConformance):
     )
     def operator(self, request):
         return make(refocal.Operator, **request.param)
+
+
+class TestMeasuredStrata(OnEveryDevice, testing.OperatorConformance):
+    @pytest.fixture
+    def psf(self, measured):
+        return measured
+
+    @pytest.fixture
+    def operator(self):
+        return make(refocal.Operator, "strata")
 
 
 class TestSolvers(OnEveryDevice, testing.SolverConformance):

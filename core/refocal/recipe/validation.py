@@ -48,6 +48,8 @@ def joined(errors: Iterable[Exception]) -> RecipeError:
 
 def unknown_key(key: str, known: Iterable[str], sections: Mapping[str, Any] | None = None) -> str:
     """`sections` are those beside the key, with their own keys, in case an indent was lost."""
+    if "\xa0" in key:
+        return "unknown key. It has a no-break space; retype that as a plain one."
     if ":" in key:
         return "unknown key. Put a space after the colon."
     if key.isdecimal():

@@ -47,6 +47,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, place: Place) -> Exception:
         remedy = "Use spaces, not tabs."
     elif "double-quoted" in cause and "escape" in cause:
         remedy = "Put a path with backslashes in single quotes."
+    elif "'`'" in cause:
+        remedy = "Remove the lines of backticks that were pasted with it."
+    elif error.problem_mark and "\xa0" in (error.problem_mark.buffer or ""):
+        remedy = "It has no-break spaces, as pasted text often does. Retype them as plain spaces."
     elif "alias" in cause:
         remedy = "Put a pattern that starts with * in quotes."
     else:
