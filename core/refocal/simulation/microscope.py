@@ -16,7 +16,7 @@ from refocal.errors import RefocalError
 from refocal.recipe.sections import Entry, Input, Recipe
 from refocal.simulation.canvas import Canvas
 from refocal.simulation.settings import Simulation
-from refocal.simulation.specimen import Specimen, View
+from refocal.simulation.specimen import View
 
 STACK_OVERSAMPLING = 2
 PLANES_IN_GLASS = 4
@@ -33,15 +33,15 @@ class Simulated:
     """As a file's metadata would give it, with the true geometry."""
     grid: Grid
     """The one on which the recipe's operator restores the image."""
-    specimen: Specimen
+    settings: Simulation
+    """With its operator spelled out, so that it gives this image in any recipe."""
     view: View
-    seed: int
     counts_per_dye: float
 
     def truth(self, grid: Grid | None = None) -> NDArray[np.float32]:
         """The specimen on the written part of a grid, in the units of a restored volume."""
         grid = grid or self.grid
-        dye = _draw(self.specimen, self.view, self.seed, grid)
+        dye = _draw(self.settings, self.view, grid)
         return np.asarray(self.counts_per_dye * dye[grid.crop], np.float32)
 
 
@@ -60,7 +60,7 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
     # The view is the simulating operator's, so that choosing another to restore moves no dye.
     view = View.of(_grid(operator, psf, acquisition), 0 if isinstance(psf, StackPsf) else -math.inf)
     device = device or select_device(recipe.device)
-    light = _light(settings, view, operator, psf, acquisition, device)
+    light = _light(settings, view, operator.for_simulation(), psf, acquisition, device)
     if not light.max() > 0:
         raise RefocalError(
             "input.simulate.specimen: none of it is in view, which spans depths of "
@@ -68,7 +68,7 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
         )
     scale = settings.peak_counts / float(light.max()) if settings.peak_counts else 1.0
     image = _record(scale * light, settings)
-    return Simulated(image, acquisition, grid, settings.specimen, view, settings.seed, scale)
+    return Simulated(image, acquisition, grid, settings.but(operator=operator), view, scale)
 
 
 def _acquisition(given: Input, settings: Simulation, psf: PsfModel) -> Acquisition:
@@ -88,9 +88,9 @@ def _grid(operator: Operator[Any], psf: PsfModel, acquisition: Acquisition) -> G
     return operator.grid(psf, operator.prepared(psf, acquisition))
 
 
-def _draw(specimen: Specimen, view: View, seed: int, grid: Grid) -> Floats:
+def _draw(settings: Simulation, view: View, grid: Grid) -> Floats:
     canvas = Canvas.of(grid)
-    specimen.draw(canvas, view, np.random.default_rng([seed, 0]))
+    settings.specimen.draw(canvas, view, np.random.default_rng([settings.seed, 0]))
     return canvas.volume
 
 
@@ -112,7 +112,7 @@ def _light(
     grid = operator.grid(psf, fine)
     # Pixel (0, 0) of the image is the mean of the first few fine ones.
     top, left = np.subtract(grid.corner_um, np.multiply(grid.pixel_um, (y - 1, x - 1)) / 2)
-    dye = _draw(settings.specimen, view, settings.seed, replace(grid, corner_um=(top, left)))
+    dye = _draw(settings, view, replace(grid, corner_um=(top, left)))
     light = operator.imaging(psf, fine, grid, device).project(device.array(dye[None]))
     focused = device.host(light)[0, ::z].reshape(planes, rows, y, columns, x)
     return np.asarray(np.maximum(focused.sum(axis=(2, 4)), 0))
