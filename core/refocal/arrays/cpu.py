@@ -1,10 +1,12 @@
 """NumPy on a pool of threads, each working on a piece that stays in its cache."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,25 @@ import scipy.fft
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from refocal.arrays.device import Array, Item, Kernel, Result, ViewingDevice
+from refocal.arrays.device import Array, Item, Kernel, Result, ViewingDevice, middle, spans
 
-PIECE_VALUES = 1 << 17
-"""Large enough that NumPy, not the interpreter, takes the time."""
+PIECE_VALUES = 1 << 19
+"""Fits the last-level cache. With smaller pieces, threads queue for the interpreter's lock."""
+FFTW_VALUES = PIECE_VALUES // 2
+"""Larger planes are transformed one at a time, by FFTW."""
+CACHE_LINE = 64
+Piece = tuple[slice, slice, slice]
+_ALL = slice(None)
+
+
+class _KernelNumPy:
+    """NumPy for kernels. Against a single number, `clip` is vectorised and `maximum` is not."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+    def maximum(self, values: Array, least: Array) -> Array:
+        return values.clip(least, np.inf) if np.size(least) == 1 else np.maximum(values, least)
 
 
 class Cpu(ViewingDevice):
@@ -30,13 +47,40 @@ class Cpu(ViewingDevice):
         self._inside = threading.local()
         self._pool = ThreadPoolExecutor(max(threads - 1, 1))
         self._libraries = ThreadpoolController()
+        # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each
+        # temporary is mapped and faulted in anew, which takes as long as its FFT.
+        np.empty(30 << 20, np.uint8)
 
     def host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
-    def irfft2(self, spectra: Array, shape: tuple[int, int]) -> Array:
-        columns_done = self.fft.ifft(spectra, axis=-2, overwrite_x=True)
-        return self.fft.irfft(columns_done, shape[1])
+    def empty(self, shape: tuple[int, ...], dtype: str = "float32") -> Array:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        raw = np.empty(size + CACHE_LINE, np.uint8)
+        return raw[-raw.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
+
+    def half_spectra(self, planes: Array, shape: tuple[int, int]) -> Array:
+        if len(planes) > 1 or math.prod(shape) <= FFTW_VALUES:
+            return super().half_spectra(planes, shape)
+        from refocal.arrays.fftw import plans
+
+        forward, _ = plans(shape)
+        if planes.shape[1:] != shape:
+            forward.input_array.fill(0)
+        forward.input_array[*middle(shape, planes)] = planes[0]
+        forward.execute()
+        return forward.output_array[None]
+
+    def planes(self, spectra: Array, shape: tuple[int, int]) -> Array:
+        if len(spectra) > 1 or math.prod(shape) <= FFTW_VALUES:
+            columns_done = self.fft.ifft(spectra, axis=1, norm="forward", overwrite_x=True)
+            return self.fft.irfft(columns_done, shape[1], norm="forward")
+        from refocal.arrays.fftw import plans
+
+        _, inverse = plans(shape)
+        inverse.input_array[...] = spectra[0]
+        inverse.execute()
+        return inverse.output_array[None]
 
     def take(self, array: Array, indices: Array) -> Array:
         return array.take(indices, axis=-1, mode="wrap")
@@ -73,12 +117,12 @@ class Cpu(ViewingDevice):
 
     def map(self, kernel: Kernel, *arrays: Array, out: Sequence[Array] = ()) -> list[Array]:
         shape = np.broadcast_shapes(*(array.shape for array in (*arrays, *out)))
-        whole = [np.broadcast_to(array, shape) for array in arrays]
+        xp = _KernelNumPy()
 
-        def run(piece: tuple[int, slice, slice]) -> list[float]:
-            parts = [array[piece] for array in whole]
-            results = kernel(np, *parts)
-            sums = [float(terms.sum()) for terms in results[len(out) :]]
+        def run(piece: Piece) -> list[float]:
+            results = kernel(xp, *(_part(array, piece) for array in arrays))
+            size = math.prod(span.stop - span.start for span in piece) * shape[3]
+            sums = [float(terms.sum()) * (size // terms.size) for terms in results[len(out) :]]
             for target, result in zip(out, results, strict=False):
                 target[piece] = result
             return sums
@@ -88,17 +132,19 @@ class Cpu(ViewingDevice):
         return [sums.reshape(-1, 1, 1, 1) for sums in by_frame.T.astype(np.float32)]
 
 
-@cache
-def _pieces(shape: tuple[int, ...]) -> list[tuple[int, slice, slice]]:
+def _part(array: Array, piece: Piece) -> Array:
+    """A piece of an array, which stays of length 1 along the axes where it broadcasts."""
+    return array[
+        *(span if size > 1 else _ALL for span, size in zip(piece, array.shape, strict=False))
+    ]
+
+
+@lru_cache(maxsize=64)
+def _pieces(shape: tuple[int, ...]) -> list[Piece]:
     frames, planes, rows, columns = shape
     plane_step = max(PIECE_VALUES // (rows * columns), 1)
-    row_step = -(-rows // max(round(rows * columns / PIECE_VALUES), 1))
-    return [
-        (frame, slice(plane, plane + plane_step), slice(row, row + row_step))
-        for frame in range(frames)
-        for plane in range(0, planes, plane_step)
-        for row in range(0, rows, row_step)
-    ]
+    row_step = math.ceil(rows / math.ceil(rows * columns / PIECE_VALUES))
+    return list(product(spans(frames, 1), spans(planes, plane_step), spans(rows, row_step)))
 
 
 def cpu(threads: int | None = None) -> Cpu:

@@ -51,8 +51,7 @@ class Device:
 
     def spans(self, count: int, values_each: int) -> list[slice]:
         """Cuts `count` items into runs of about one piece."""
-        step = max(self.piece_values // values_each, 1)
-        return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+        return spans(count, max(self.piece_values // values_each, 1))
 
     def each(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """`task` of every item, side by side where that pays."""
@@ -75,12 +74,20 @@ class Device:
         """`map` with nothing to write."""
         return self.map(kernel, *arrays)
 
-    def rfft2(self, planes: Array) -> Array:
-        return self.fft.rfftn(planes, axes=(-2, -1))
+    def half_spectra(self, planes: Array, shape: tuple[int, int]) -> Array:
+        """`rfft2` of planes (n, y, x) laid among zeros in the middle of `shape`.
 
-    def irfft2(self, spectra: Array, shape: tuple[int, int]) -> Array:
-        """May destroy `spectra`."""
-        return self.fft.irfftn(spectra, s=shape, axes=(-2, -1))
+        The result is lent until this thread's next transform.
+        """
+        if planes.shape[1:] != shape:
+            padded = self.zeros((planes.shape[0], *shape))
+            padded[:, *middle(shape, planes)] = planes
+            planes = padded
+        return self.fft.rfftn(planes, axes=(1, 2))
+
+    def planes(self, spectra: Array, shape: tuple[int, int]) -> Array:
+        """`irfft2`, not normalised. It may destroy `spectra`, and its result is lent too."""
+        return self.fft.irfftn(spectra, s=shape, axes=(1, 2), norm="forward")
 
     def take(self, array: Array, indices: Array) -> Array:
         """Along the last axis. The indices are trusted."""
@@ -112,3 +119,13 @@ class ViewingDevice(Device):
 
     def as_complex(self, pairs: Array) -> Array:
         return pairs.view(np.complex64)
+
+
+def spans(count: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def middle(shape: tuple[int, int], planes: Array) -> list[slice]:
+    """Where smaller planes lie within `shape`."""
+    sizes = zip(shape, planes.shape[-2:], strict=True)
+    return [slice((whole - part) // 2, (whole + part) // 2) for whole, part in sizes]

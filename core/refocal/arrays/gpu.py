@@ -34,8 +34,8 @@ class Gpu(ViewingDevice):
     def free_bytes(self) -> int:
         return int(cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes())
 
-    def irfft2(self, spectra: Array, shape: tuple[int, int]) -> Array:
-        return self.fft.irfft2(spectra, shape, overwrite_x=True)
+    def planes(self, spectra: Array, shape: tuple[int, int]) -> Array:
+        return self.fft.irfft2(spectra, shape, norm="forward", overwrite_x=True)
 
     def take(self, array: Array, indices: Array) -> Array:
         out = cupy.empty((*array.shape[:-1], indices.size), array.dtype)

@@ -3,14 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.arrays.device import Array, Device
+from refocal.arrays.device import Array, Device, middle
 
 
 class PlaneTransform:
     """Between planes (frames, planes, y, x) and packed spectra (frames, planes, 2 * slots).
 
     Slot s holds the real and the imaginary part of frequency `order[s]`, a flat index into the
-    half spectrum that `rfft2` gives, times `gains[s]`. A slot with gain 0 is padding, and there
+    half spectrum that `rfft2` gives, times `gains[s]` over the area.
+    A slot with gain 0 is padding, and there
     has to be one. Planes smaller than `shape` lie in the middle of it, among zeros.
     """
 
@@ -30,19 +31,15 @@ class PlaneTransform:
         slot_of[order[used]] = used
         self._order = device.array(order, "int64")
         self._slot_of = device.array(slot_of, "int64")
-        self._gains = device.array(np.repeat(gains, 2))
+        self._gains = device.array(np.repeat(gains, 2) / np.prod(shape))
 
     def forward(self, planes: Array, out: Array) -> None:
         """Fills the first planes of `out`."""
         device, xp = self.device, self.device.xp
 
         def transform(batch: tuple[int, slice]) -> None:
-            source = planes[*batch, ...]
-            if source.shape[1:] != self.shape:
-                padded = device.zeros((source.shape[0], *self.shape))
-                padded[:, *self._window(source)] = source
-                source = padded
-            spectra = xp.reshape(device.rfft2(source), (source.shape[0], -1))
+            spectra = device.half_spectra(planes[*batch, ...], self.shape)
+            spectra = xp.reshape(spectra, (spectra.shape[0], -1))
             out[*batch, ...] = device.as_pairs(device.take(spectra, self._order)) * self._gains
 
         device.each(transform, self._batches(planes))
@@ -53,14 +50,10 @@ class PlaneTransform:
 
         def transform(batch: tuple[int, slice]) -> None:
             spectra = device.take(device.as_complex(packed[*batch, ...]), self._slot_of)
-            planes = device.irfft2(xp.reshape(spectra, (-1, *self._half_shape)), self.shape)
-            out[*batch, ...] = planes[:, *self._window(out)]
+            planes = device.planes(xp.reshape(spectra, (-1, *self._half_shape)), self.shape)
+            out[*batch, ...] = planes[:, *middle(self.shape, out)]
 
         device.each(transform, self._batches(out))
-
-    def _window(self, planes: Array) -> list[slice]:
-        sizes = zip(self.shape, planes.shape[-2:], strict=True)
-        return [slice((whole - part) // 2, (whole + part) // 2) for whole, part in sizes]
 
     def _batches(self, planes: Array) -> list[tuple[int, slice]]:
         frames, count = planes.shape[:2]

@@ -138,7 +138,7 @@ def _sharp_update(
     estimate = point * (gain + 1)
     change = estimate - previous
     # Bright emitters would ring, so each voxel that has overshot loses its own momentum.
-    onward = xp.where(gain * change > 0, momentum * change, 0.0)
+    onward = momentum * change * xp.astype(gain * change > 0, xp.float32)
     return _carried(xp, estimate, onward), estimate, estimate * sensitivity
 
 
