@@ -25,6 +25,7 @@ from .contracts.operator import Operator as Operator
 from .contracts.problem import Problem as Problem
 from .contracts.psf import Floats as Floats
 from .contracts.psf import PsfModel as PsfModel
+from .contracts.psf import PsfView as PsfView
 from .contracts.psf import RadialPsf as RadialPsf
 from .contracts.psf import SampledPsf as SampledPsf
 from .contracts.psf import StackPsf as StackPsf

@@ -46,6 +46,8 @@ class Panel:
     projections: Projections
     voxel_um: Sequence[float]
     """Where z is negative the planes are drawn in reverse, so that depth always runs down."""
+    is_faint: bool = False
+    """Draws square roots from 0 to the peak, which shows a point's haze beside its core."""
 
 
 def draw_panels(rows: Sequence[Sequence[Panel]]) -> Image.Image:
@@ -68,6 +70,10 @@ def _panel(panel: Panel, pixels_per_um: float) -> Image.Image:
     depth, height, width = (max(round(um * pixels_per_um), 1) for um in _extent_um(panel))
     xy, xz = panel.projections.xy, panel.projections.xz[:: -1 if panel.voxel_um[0] < 0 else 1]
     levels = _levels(xz if len(xy) == 1 else xy)
+    caption = "black {:.4g}, white {:.4g} counts".format(*levels)
+    if panel.is_faint:
+        xy, xz = (np.sqrt(np.maximum(view, 0)) for view in (xy, xz))
+        levels, caption = (0.0, float(xy.max())), "square root of the light"
     parts = [_text(panel.title, INK)]
     if len(xy) > 1 or len(xz) == 1:
         parts += [_text("xy, brightest along z" if len(xz) > 1 else "xy", FAINT)]
@@ -76,7 +82,7 @@ def _panel(panel: Panel, pixels_per_um: float) -> Image.Image:
         parts += [_text("xz, brightest along y; depth runs down", FAINT)]
         parts += [_view(xz, levels, (width, depth))]
     parts += [_scale_bar(width, pixels_per_um)]
-    parts += [_text("black {:.4g}, white {:.4g} counts".format(*levels), FAINT)]
+    parts += [_text(caption, FAINT)]
     return _joined(parts, across=False, gap=2)
 
 
@@ -85,6 +91,7 @@ def _levels(view: NDArray[np.floating]) -> tuple[float, float]:
     if not finite.size:
         return 0.0, 0.0
     black, white, peak = np.percentile(finite, (0, WHITE_PERCENTILE, 100))
+    black = black if abs(black) > 1e-4 * white else 0
     # A few beads in a dark field lie above any percentile.
     return float(black), float(max(white, black + (peak - black) / 10))
 

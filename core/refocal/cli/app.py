@@ -14,7 +14,9 @@ from refocal.errors import RefocalError
 
 COMMANDS = [
     "run",
+    "init",
     "check",
+    "psf",
     "plugins",
     "schema",
 ]

@@ -9,7 +9,7 @@ from refocal.arrays.device import Device
 from refocal.contracts.component import Component
 from refocal.contracts.geometry import Acquisition, Grid, Tiling
 from refocal.contracts.imaging import Imaging, LinearOperator, PylopsImaging
-from refocal.contracts.psf import Floats, PsfModel
+from refocal.contracts.psf import Floats, PsfModel, PsfView
 
 Psf = TypeVar("Psf", bound=PsfModel)
 
@@ -97,6 +97,10 @@ class Operator(Component, Generic[Psf]):
     def describe(self, psf: Psf, acquisition: Acquisition, grid: Grid) -> dict[str, str]:
         """Derived facts for `refocal check`, by label."""
         return {}
+
+    def psf_views(self, psf: Psf, acquisition: Acquisition | None, device: Device) -> list[PsfView]:
+        """What `refocal psf` writes for a PSF that is no focal stack. There may be no recording."""
+        return []
 
     def record(self) -> dict[str, Any]:
         """Entries for the `record` section of the run record."""

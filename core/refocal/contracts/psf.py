@@ -5,6 +5,7 @@ below the coverslip; a negative one lies on the glass side.
 """
 
 from abc import abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,19 @@ from numpy.typing import NDArray
 from refocal.contracts.component import Component
 
 Floats = NDArray[np.floating]
+
+
+@dataclass(frozen=True)
+class PsfView:
+    """A volume for `refocal psf` to write and draw."""
+
+    name: str
+    """Goes into the file's name."""
+    title: str
+    values: Floats
+    voxel_um: tuple[float, float, float]
+    widths_um: tuple[float, float, float] | None = None
+    """Full widths at half maximum, for a point at the centre. NaN is wider than the volume."""
 
 
 class PsfModel(Component):
@@ -73,6 +87,11 @@ class SampledPsf(StackPsf):
     @abstractmethod
     def known_depths_um(self) -> tuple[float, ...]:
         """The depths of the stacks, increasing. Emitters between two are interpolated."""
+
+    @property
+    def native_voxel_um(self) -> tuple[float, float, float] | None:
+        """The voxel size at which the stacks were recorded, if they were."""
+        return None
 
     @property
     def is_in_input_order(self) -> bool:

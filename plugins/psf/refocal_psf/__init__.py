@@ -2,12 +2,13 @@
 
 from refocal import PsfModel, hookimpl
 from refocal_psf.light_field.model import LightFieldMicroscope
+from refocal_psf.measured.model import Measured
 from refocal_psf.scanning import Confocal, SpinningDisk, TwoPhoton
 from refocal_psf.widefield import Widefield
 
-__all__ = ["Confocal", "LightFieldMicroscope", "SpinningDisk", "TwoPhoton", "Widefield"]
+__all__ = ["Confocal", "LightFieldMicroscope", "Measured", "SpinningDisk", "TwoPhoton", "Widefield"]
 
 
 @hookimpl
 def refocal_psf_models() -> list[type[PsfModel]]:
-    return [Widefield, Confocal, SpinningDisk, TwoPhoton, LightFieldMicroscope]
+    return [Widefield, Confocal, SpinningDisk, TwoPhoton, Measured, LightFieldMicroscope]

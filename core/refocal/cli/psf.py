@@ -1,0 +1,38 @@
+"""`refocal psf`."""
+
+from typing import Annotated
+
+import typer
+
+from refocal.cli.options import SetOption
+
+
+def psf(
+    source: Annotated[
+        str,
+        typer.Argument(metavar="RECIPE|BEADS", help="A recipe, or a stack of one bead or of many."),
+    ],
+    overrides: SetOption = None,
+    depth_um: Annotated[
+        list[float] | None,
+        typer.Option(min=0, max=10_000, help="The point's depth below the coverslip. Repeatable."),
+    ] = None,
+) -> None:
+    """Write a recipe's PSF, or one distilled from beads, with a picture and its widths."""
+    import math
+
+    from refocal.cli.output import say, table
+    from refocal.pipeline.psf_export import export_psf
+
+    export = export_psf(source, overrides or (), depth_um or ())
+    for title, facts in export.facts.items():
+        table(title, facts.items())
+    widths = [
+        [view.title, *("too wide" if math.isnan(um) else f"{um:.3f}" for um in view.widths_um)]
+        for view in export.views.values()
+        if view.widths_um
+    ]
+    if widths:
+        table("Full width at half maximum, um", [["", "z", "y", "x"], *widths])
+    for path in (*export.views, export.picture):
+        say(f"Wrote {path}")

@@ -1,0 +1,1 @@
+"""A PSF from recordings of beads."""

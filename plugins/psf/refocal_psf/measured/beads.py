@@ -1,0 +1,174 @@
+"""Finding the beads in a stack and averaging the good ones. A ready PSF is a field of one bead.
+
+Positions are in voxels. `width` is a bead's full width at half maximum, in pixels.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from refocal import Floats, RefocalError, half_width
+from refocal_psf.measured.cleaning import denoised, levelled, rim_level, without_hot_pixels
+from refocal_psf.measured.resampling import edges_around, resampled
+
+SMOOTHING_VOXELS = 0.7
+ISOLATION_WIDTHS = 3.5
+FAINTEST = 0.15
+"""Of a typical bead. Anything fainter is dirt or a ring, and spoils no neighbour."""
+USUAL_HEIGHTS = (0.4, 1.7)
+"""Of a typical bead. Two that touch are brighter."""
+MOST_PEAKS = 5000
+FLAT_TOP_VOXELS = 8
+"""As many equal voxels as the top of a symmetric, unsaturated PSF can have."""
+
+
+@dataclass(frozen=True)
+class Distilled:
+    stack: Floats
+    """Free of background, and not negative."""
+    centre: Floats
+    background: float
+    verdicts: dict[str, int]
+    """How many beads were used, and how many were not, by reason."""
+
+
+@dataclass(frozen=True)
+class Bead:
+    centre: Floats
+    height: float
+    is_saturated: bool
+
+
+def distil(stack: Floats, background: float | None) -> Distilled:
+    """The mean image of the isolated, unsaturated beads, aligned to a fraction of a voxel."""
+    if not np.isfinite(stack).all():
+        raise RefocalError("has pixels that are not numbers. Crop them off, or use the raw stack.")
+    is_counts = bool((stack == np.rint(stack)).all())
+    stack = without_hot_pixels(stack)
+    beads, width = _find(stack, is_counts)
+    tree = KDTree([bead.centre[1:] for bead in beads])
+    room = tree.query(tree.data, k=2)[0][:, 1] / 2
+    verdicts = np.array(_judge(beads, room, width, stack.shape))
+    counts, chosen = dict(Counter(verdicts.tolist())), np.flatnonzero(verdicts == "used")
+    if not len(chosen):
+        raise RefocalError(
+            f"has no usable bead ({in_words(counts)}). Record sparse beads, below saturation, "
+            "with their focus well inside the stack."
+        )
+    # The others are moved onto the first one's voxels, so that a lone bead is not moved at all.
+    fraction = beads[chosen[0]].centre - np.rint(beads[chosen[0]].centre)
+    middles = np.array([beads[index].centre for index in chosen]) - fraction
+    extent = np.maximum(middles, np.array(stack.shape) - 1 - middles).max(axis=0)
+    reach = np.rint(np.minimum(extent, [np.inf, *[np.median(room[chosen])] * 2])).astype(int)
+    light, weight = np.zeros((2, *(2 * reach + 1)), np.float32)
+    levels = []
+    for index, middle in zip(chosen, middles, strict=True):
+        patch, seen = _cut_out(stack, middle, reach, tree, index)
+        level, _ = rim_level(patch[reach[0]], seen[reach[0]])
+        # A computed or distilled PSF has no background: what lies at its rim is its own tail.
+        is_clean = not is_counts and abs(stack.min()) <= 0.02 * level
+        levels.append(background if background is not None else 0.0 if is_clean else level)
+        light += seen * (patch - levels[-1])
+        weight += seen * np.float32(beads[index].height)
+    mean = np.divide(light, weight, out=np.zeros_like(light), where=weight > 0)
+    seen = weight > 0
+    if background is None and not is_clean:
+        mean = levelled(mean, seen, width)
+    psf = seen * denoised(mean, 0 if is_clean else rim_level(mean[reach[0]], seen[reach[0]])[1])
+    if not psf[*reach] > 0:
+        raise RefocalError("has no bead above the background. Lower microscope.background.")
+    return Distilled(psf, reach + fraction, float(np.mean(levels)), counts)
+
+
+def in_words(verdicts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+
+
+def _find(stack: Floats, is_counts: bool) -> tuple[list[Bead], float]:
+    """The beads, brightest first, and their width."""
+    smooth = ndimage.gaussian_filter(stack, SMOOTHING_VOXELS)
+    noise = 1.5 * np.median(np.abs(stack[len(stack) // 2] - smooth[len(stack) // 2]))
+    smooth -= np.quantile(smooth[:, ::3, ::3], 0.1)
+    top = smooth.max(axis=0)
+    least = max(3 * noise, 0.02 * top.max(), 1e-5 * abs(stack.max()))
+    peaks = np.argwhere((top == ndimage.maximum_filter(top, 3)) & (top > least))
+    if not len(peaks):
+        raise RefocalError("shows no bead above its noise. Give a stack of beads, or a PSF.")
+    peaks = peaks[np.argsort(-top[*peaks.T], kind="stable")][:MOST_PEAKS]
+    heights = top[*peaks.T]
+    y, x = peaks[_typical(heights[:10])]
+    width = float(np.fmax.reduce([half_width(top[y], x), half_width(top[:, x], y), 1]))
+    # Rings and haze fall off faster than 1 / distance^2: a peak under that is part of another.
+    is_own = np.ones(len(peaks), bool)
+    for index, peak in enumerate(peaks):
+        if is_own[index]:
+            squares = np.sum((peaks[index + 1 :] - peak) ** 2, axis=1)
+            is_own[index + 1 :] &= heights[index + 1 :] * squares > heights[index] * width**2
+    peaks, heights = peaks[is_own], heights[is_own]
+    peaks = peaks[heights >= FAINTEST * heights[_typical(heights)]]
+    if np.hypot(*(peaks - peaks[0]).T).max() < ISOLATION_WIDTHS * width:
+        peaks = peaks[:1]  # The lobes of one PSF.
+
+    ceiling, beads = stack.max(), []
+    is_full_scale = len(peaks) > 1 and ceiling >= 255 and np.log2(ceiling + 1.0) % 1 == 0
+    for y, x in peaks:
+        voxel = (int(smooth[:, y, x].argmax()), y, x)
+        near = [slice(max(at - round(width), 0), at + round(width) + 1) for at in (y, x)]
+        at_ceiling = np.count_nonzero(stack[:, *near] == ceiling) if is_counts else 0
+        is_saturated = at_ceiling > (0 if is_full_scale else FLAT_TOP_VOXELS)
+        beads.append(Bead(_centre(smooth, voxel), float(top[y, x]), bool(is_saturated)))
+    return beads, width
+
+
+def _typical(heights: Floats) -> int:
+    """The index of the median by light, which neither specks nor one clump can move far."""
+    return int(np.searchsorted(np.cumsum(heights), heights.sum() / 2))
+
+
+def _centre(smooth: Floats, voxel: tuple[int, int, int]) -> Floats:
+    """The top of a Gaussian through the brightest part of the profile along each axis."""
+    centre = np.array(voxel, float)
+    for axis, at in enumerate(voxel):
+        profile = smooth[*voxel[:axis], :, *voxel[axis + 1 :]] / smooth[voxel]
+        reach = min(at, len(profile) - 1 - at, max(np.count_nonzero(profile > 0.8) // 2, 1))
+        if reach:
+            offsets = np.arange(-reach, reach + 1)
+            bend, slope, _ = np.polyfit(offsets, np.log(np.maximum(profile[at + offsets], 1e-3)), 2)
+            centre[axis] += np.clip(-slope / (2 * bend), -reach, reach) if bend < 0 else 0
+    return centre
+
+
+def _judge(beads: list[Bead], room: Floats, width: float, shape: tuple[int, ...]) -> list[str]:
+    heights = np.array([bead.height for bead in beads])
+    low, high = np.multiply(USUAL_HEIGHTS, heights[_typical(heights)])
+    border = np.array([0.5, *[1.5 * width if len(beads) > 1 else 0.5] * 2])
+    last = np.array(shape) - 1
+
+    def verdict(bead: Bead, room: float) -> str:
+        if bead.is_saturated:
+            return "saturated"
+        if ((np.minimum(bead.centre, last - bead.centre) < border) & (last > 1)).any():
+            return "at an edge of the stack"
+        if 2 * room < ISOLATION_WIDTHS * width:
+            return "too close to another"
+        return "used" if low <= bead.height <= high else "of unusual brightness"
+
+    return list(map(verdict, beads, room))
+
+
+def _cut_out(
+    stack: Floats, middle: Floats, reach: NDArray[np.integer], beads: KDTree, index: int
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """The voxels around a bead, and which were recorded and are nearer to it than to another."""
+    edges = list(map(edges_around, middle, reach))
+    z, y, x = (
+        (edge[:-1] > -0.501) & (edge[1:] < size - 0.499)
+        for edge, size in zip(edges, stack.shape, strict=True)
+    )
+    pixels = np.stack(np.meshgrid(edges[1][:-1], edges[2][:-1], indexing="ij"), axis=-1) + 0.5
+    is_nearest = beads.query(pixels)[1] == index
+    return resampled(stack, edges), z[:, None, None] & (y[:, None] & x & is_nearest)

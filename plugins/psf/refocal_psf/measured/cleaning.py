@@ -1,0 +1,87 @@
+"""Taking out of a bead's image what is not the PSF: the camera, the noise and the bead's size."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft, ndimage
+
+from refocal import Floats, half_width
+
+RIM_SHARE = 0.4
+"""The share of the focal plane, farthest from the bead, that is taken to be dark."""
+TAIL_WIDTHS = 10
+"""Beyond this, in a bead's own widths, its focal plane shows only the background's unevenness."""
+SECTIONED_WIDTHS = 1.5
+"""The defocus, in axial widths, by which a pinhole has taken over half of a bead's light."""
+SMOOTHING_PIXELS = (1, 2, 4, 8)
+FAINT_SIGMAS = 2
+BEAD_DAMPING = 0.02
+"""Wiener's term. It holds the gain under 4 where the bead passes little."""
+
+
+def without_hot_pixels(stack: Floats) -> Floats:
+    """A pixel that stands above those around it by more than it varies along z takes theirs."""
+    if len(stack) < 3:
+        return stack
+    least = stack.min(axis=0)
+    rows, columns = np.nonzero(least - ndimage.median_filter(least, 3) > np.ptp(stack, axis=0))
+    stack = stack.copy()
+    stack[:, rows, columns] = stack[:, rows, np.abs(columns - 1) % stack.shape[2]]
+    return stack
+
+
+def rim_level(focal_plane: Floats, seen: NDArray[np.bool_]) -> tuple[float, float]:
+    """Mean and noise far from a centred bead, in its focal plane: the only one with no haze."""
+    distance = _from_middle(seen)[seen]
+    rim = focal_plane[seen][distance >= np.quantile(distance, 1 - RIM_SHARE)].astype(float)
+    rim = rim[np.abs(rim - np.median(rim)) <= 4 * rim.std()]
+    return float(rim.mean()), float(rim.std())
+
+
+def levelled(stack: Floats, seen: NDArray[np.bool_], width: float) -> Floats:
+    """Takes out a background that varies across the field or, where that shows, along z."""
+    focus = len(stack) // 2
+    far = seen[focus] & (_from_middle(seen[focus]) > TAIL_WIDTHS * width)
+    spread = max(3 * width, SMOOTHING_PIXELS[-1])
+    light, area = ndimage.gaussian_filter([far * stack[focus], far], (0, spread, spread))
+    stack = (stack - light / (area + 0.01)) * seen
+
+    # Light at the rim of other planes is a widefield bead's own haze, but not a confocal one's.
+    rims = [rim_level(*pair)[0] if pair[1].any() else 0 for pair in zip(stack, seen, strict=True)]
+    flattened = (stack - np.array(rims, np.float32)[:, None, None]) * seen
+    sums = flattened.sum(axis=(1, 2))
+    defocus = SECTIONED_WIDTHS * half_width(stack.max(axis=(1, 2)), focus)
+    planes = np.flatnonzero(seen.any(axis=(1, 2)))
+    aside = np.interp([focus - defocus, focus + defocus], planes, sums[planes])
+    return np.asarray(flattened if aside.max() < sums[focus] / 2 else stack)
+
+
+def denoised(stack: Floats, noise: float) -> Floats:
+    """Smooths each plane, more widely where it is fainter, and only then drops negative values.
+
+    Dropped at once, they would leave a pedestal that outweighs a dim bead.
+    """
+    result, faint, left = stack.copy(), np.ones(stack.shape, bool), noise
+    for width in SMOOTHING_PIXELS if noise else ():
+        smooth = ndimage.gaussian_filter(stack, (0, width, width))
+        faint &= smooth < FAINT_SIGMAS * left
+        np.copyto(result, smooth, where=faint)
+        left = noise / (2 * np.sqrt(np.pi) * width)
+    return np.maximum(result, 0)
+
+
+def without_bead(stack: Floats, diameter_um: float, voxel_um: Sequence[float]) -> Floats:
+    """Undoes the blur of an evenly stained sphere."""
+    z, y, x = np.ix_(
+        *(np.arange(n) / (2 * n * d) for n, d in zip(stack.shape, voxel_um, strict=True))
+    )
+    phase = np.maximum(np.pi * diameter_um * np.sqrt(z**2 + y**2 + x**2), 1e-3)
+    sphere = 3 * (np.sin(phase) - phase * np.cos(phase)) / phase**3
+    gain = (1 + BEAD_DAMPING) * sphere / (sphere**2 + BEAD_DAMPING)
+    return np.asarray(np.maximum(fft.idctn(fft.dctn(stack) * gain), 0), np.float32)
+
+
+def _from_middle(plane: NDArray[np.generic]) -> Floats:
+    y, x = (np.arange(size) - size // 2 for size in plane.shape)
+    return np.asarray(np.hypot(y[:, None], x))

@@ -1,0 +1,159 @@
+"""The `measured` microscope."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+import refocal
+from refocal import Auto, Floats, RecipePath, RefocalError, SampledPsf
+from refocal_psf.measured.resampling import edges_around, resampled
+
+if TYPE_CHECKING:
+    from refocal_psf.measured.beads import Distilled
+
+Voxel = tuple[float, float, float]
+Length = Annotated[float, Field(ge=0.001, le=20)]
+MOST_VOXELS = 1 << 29
+
+
+class Measured(SampledPsf):
+    """A recorded PSF or a field of beads, at one depth or several."""
+
+    name = "measured"
+
+    path: RecipePath | tuple[RecipePath, ...] = Field(
+        description="A stack of one bead or of many, or a list of such stacks by depth."
+    )
+    depths_um: tuple[float, ...] | None = Field(
+        None, description="For a list: the stage travel from the coverslip to each one's beads."
+    )
+    voxel_um: tuple[Length, Length, Length] | None = Field(
+        None, description="The PSF stack's own focus step, y and x. Default: from its file."
+    )
+    z_direction: Literal["as-input", "into-sample", "toward-coverslip"] = Field(
+        "as-input", description="Which way the PSF stack's planes run."
+    )
+    background: float | Auto = Field(
+        "auto", description="The PSF stack's counts with no light; auto reads them far from a bead."
+    )
+    bead_um: float = Field(
+        0.0, ge=0, le=5, description="The beads' diameter, whose blur is taken out of the PSF."
+    )
+
+    @model_validator(mode="after")
+    def _has_a_depth_for_each_stack(self) -> Self:
+        if not self._paths:
+            raise RefocalError("path is empty. Give the file of a PSF stack.")
+        if len(set(self.known_depths_um)) != len(self._paths) or len(self._depths_um) != len(
+            self._paths
+        ):
+            raise RefocalError(
+                f"path lists {len(self._paths)} stack(s). "
+                "Give depths_um, with a different depth for each, in the same order."
+            )
+        return self
+
+    @property
+    def known_depths_um(self) -> tuple[float, ...]:
+        return tuple(sorted(self._depths_um))
+
+    @property
+    def is_in_input_order(self) -> bool:
+        return self.z_direction == "as-input"
+
+    @property
+    def native_voxel_um(self) -> Voxel:
+        return self._sources()[0][1]
+
+    def stacks(self, voxel_um: Voxel) -> Floats:
+        sources = [(psf, np.divide(voxel_um, own)) for psf, own in self._sources()]
+        for psf, sizes in sources:
+            sizes[np.equal(psf.stack.shape, 1)] = 1
+        reach = np.max([np.array(psf.stack.shape) // 2 / sizes for psf, sizes in sources], axis=0)
+        reach = np.rint(reach).astype(int)
+        if np.prod(2.0 * reach + 1) > MOST_VOXELS:
+            raise RefocalError(
+                f"microscope.path: at the input's voxel size the PSF would be {2 * reach + 1} "
+                "voxels. Check both voxel sizes, or crop the PSF."
+            )
+        stacks = np.array(
+            [
+                resampled(psf.stack, list(map(edges_around, psf.centre, reach, sizes)))
+                for psf, sizes in sources
+            ]
+        )
+        np.maximum(stacks, 0, out=stacks)
+        # Beads differ in brightness, so the loss of light with depth cannot be told from them.
+        stacks /= stacks[:, reach[0]].sum(axis=(1, 2))[:, None, None, None]
+        return stacks[:, ::-1] if self.z_direction == "toward-coverslip" else stacks
+
+    def nyquist_um(self) -> tuple[float, float] | None:
+        psf, voxel = self._sources()[0]
+        z, y, x = refocal.widths_um(psf.stack, voxel)
+        return None if math.isnan(z + y + x) else (z / 2, min(y, x) / 2)
+
+    def describe(self) -> dict[str, str]:
+        from refocal_psf.measured.beads import in_words
+
+        return {
+            f"Beads at {depth:g} um" if self.varies_with_depth else "Beads": (
+                f"{in_words(psf.verdicts)}; background {psf.background:.4g}"
+            )
+            for depth, (psf, _) in zip(self.known_depths_um, self._sources(), strict=True)
+        }
+
+    @property
+    def _paths(self) -> tuple[Path, ...]:
+        return self.path if isinstance(self.path, tuple) else (self.path,)
+
+    @property
+    def _depths_um(self) -> tuple[float, ...]:
+        return self.depths_um or (0.0,)
+
+    def _sources(self) -> list[tuple["Distilled", Voxel]]:
+        background = None if self.background == "auto" else self.background
+        return [
+            _load(path, _stamp(path), self.voxel_um, background, self.bead_um)
+            for _, path in sorted(zip(self._depths_um, self._paths, strict=True))
+        ]
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
+
+
+@lru_cache(maxsize=16)
+def _load(
+    path: Path, stamp: object, voxel_um: Voxel | None, background: float | None, bead_um: float
+) -> tuple["Distilled", Voxel]:
+    """The PSF in a file and its voxel size. `stamp` only tells a changed file from the old one."""
+    from refocal_psf.measured.beads import distil
+    from refocal_psf.measured.cleaning import without_bead
+
+    stack, stated = refocal.read_volume(path)
+    step, height, width = voxel_um or stated
+    step = step or (width if len(stack) == 1 else None)
+    if not (step and height and width):
+        raise RefocalError(
+            f"{path}: does not state its voxel size. "
+            "Give microscope.voxel_um as [focus step, y, x] in micrometres."
+        )
+    voxel = (abs(step), height, width)
+    try:
+        psf = distil(stack, background)
+    except RefocalError as error:
+        raise RefocalError(f"{path}: {error}") from None
+    if bead_um:
+        image_um = refocal.widths_um(psf.stack, voxel)[2]
+        if bead_um > image_um:
+            raise RefocalError(
+                f"microscope.bead_um: is {bead_um:g}, but the beads in {path} look only "
+                f"{image_um:.2g} um wide. Check both sizes, or record smaller beads."
+            )
+        psf = replace(psf, stack=without_bead(psf.stack, bead_um, voxel))
+    return psf, voxel
