@@ -48,6 +48,8 @@ class Panel:
     """Where z is negative the planes are drawn in reverse, so that depth always runs down."""
     is_faint: bool = False
     """Draws square roots from 0 to the peak, which shows a point's haze beside its core."""
+    levels: tuple[float, float] | None = None
+    """Black and white, where they are to be those of other panels."""
 
 
 def draw_panels(rows: Sequence[Sequence[Panel]]) -> Image.Image:
@@ -69,12 +71,12 @@ def _extent_um(panel: Panel) -> NDArray[np.floating]:
 def _panel(panel: Panel, pixels_per_um: float) -> Image.Image:
     depth, height, width = (max(round(um * pixels_per_um), 1) for um in _extent_um(panel))
     xy, xz = panel.projections.xy, panel.projections.xz[:: -1 if panel.voxel_um[0] < 0 else 1]
-    levels = _levels(xz if len(xy) == 1 else xy)
+    levels = panel.levels or grey_levels(panel.projections)
     caption = "black {:.4g}, white {:.4g} counts".format(*levels)
     if panel.is_faint:
         xy, xz = (np.sqrt(np.maximum(view, 0)) for view in (xy, xz))
         levels, caption = (0.0, float(xy.max())), "square root of the light"
-    parts = [_text(panel.title, INK)]
+    parts = [_text(panel.title, INK)] if panel.title else []
     if len(xy) > 1 or len(xz) == 1:
         parts += [_text("xy, brightest along z" if len(xz) > 1 else "xy", FAINT)]
         parts += [_view(xy, levels, (width, height))]
@@ -86,7 +88,8 @@ def _panel(panel: Panel, pixels_per_um: float) -> Image.Image:
     return _joined(parts, across=False, gap=2)
 
 
-def _levels(view: NDArray[np.floating]) -> tuple[float, float]:
+def grey_levels(projections: Projections) -> tuple[float, float]:
+    view = projections.xz if len(projections.xy) == 1 else projections.xy
     finite = view[np.isfinite(view)]
     if not finite.size:
         return 0.0, 0.0

@@ -24,16 +24,21 @@ class TerminalReporter(Reporter):
 
     def solving(self, plan: Plan, resumed: int) -> None:
         self.close()
-        self._name = plan.setup.source.path.name
+        name = plan.setup.source.path.name
         pieces = f" in {plan.job_count} jobs" if plan.job_count > 1 else ""
         pieces += f" ({len(plan.tiles)} tiles)" if len(plan.tiles) > 1 else ""
-        say(f"Restoring {self._name}{pieces} on the {plan.device.upper()}.")
+        say(f"Restoring {name}{pieces} on the {plan.device.upper()}.")
         for note in plan.setup.notes:
             say(note)
         if resumed:
             say(f"Resuming: {resumed} of the {plan.job_count} jobs are already finished.")
+        self.start(name, resumed / plan.job_count)
+
+    def start(self, name: str, share: float = 0) -> None:
+        """Shows the progress of a piece of work from here on."""
+        self.close()
         sys.stdout.flush()
-        self._first = resumed / plan.job_count
+        self._name, self._first = name, share
         self._started = self._logged = time.perf_counter()
         if self._has_bar:
             self._bar = _started_bar(self._first)
@@ -55,9 +60,9 @@ class TerminalReporter(Reporter):
             f"Restored {shape} voxels of {lengths(record['voxel_um'])} um "
             f"in {record['iterations']} iterations and {duration(record['seconds']['total'])}.",
             *_closeness(record.get("errors", {})),
-            f"  volume   {_short(output.path)}",
-            f"  picture  {_short(output.picture_path)}",
-            f"  record   {_short(output.record_path)}",
+            f"  volume   {short_path(output.path)}",
+            f"  picture  {short_path(output.picture_path)}",
+            f"  record   {short_path(output.record_path)}",
         ]
         say("\n".join(lines))
 
@@ -79,7 +84,7 @@ def _started_bar(share: float) -> Any:
         refresh_per_second=5,
         redirect_stdout=False,
     )
-    bar.add_task("", total=1, completed=share)
+    bar.update(bar.add_task("", total=1), completed=share)
     bar.start()
     return bar
 
@@ -98,5 +103,5 @@ def _closeness(errors: dict[str, float]) -> list[str]:
     return [f"The error against the true specimen is {after:.2f}."]
 
 
-def _short(path: Path) -> Path:
+def short_path(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

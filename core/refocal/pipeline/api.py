@@ -64,8 +64,8 @@ def restore(image: ArrayLike, *, microscope: Microscope, **keys: Any) -> Restore
     `keys` are a recipe's, with those of `input` among them: `voxel_um`, `first_focus_um`,
     `background` (which may be an array), `operator`, `solver`, `channels` and so on.
     """
-    background = keys.pop("background") if np.ndim(keys.get("background")) else None
-    background = None if background is None else np.asarray(background)
+    is_image = np.ndim(keys.get("background", 0)) > 0
+    background = np.asarray(keys.pop("background")) if is_image else None
     recipe = _recipe(microscope, keys)
     source = Source(Path("image"), image=np.asarray(image), background=background)
     with workers_for(recipe) as workers:

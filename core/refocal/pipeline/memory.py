@@ -43,7 +43,7 @@ def job_bytes(
 def budget_bytes(memory_gb: float | None, device: Device | None = None, sharers: int = 1) -> float:
     """What a run may take: the recipe's limit, but never more than is there for its processes."""
     free = free_bytes() + sharers * PROCESS_BYTES
-    budget = SAFE_SHARE * free if memory_gb is None else min(memory_gb * GB, free)
+    budget = round(SAFE_SHARE * free, -7) if memory_gb is None else min(memory_gb * GB, free)
     own = device.free_bytes() if device else None
     return budget if own is None else min(budget, sharers * PROCESS_BYTES + GPU_SHARE * own)
 

@@ -90,5 +90,6 @@ def shown(value: object) -> str:
         case list():
             return f"[{', '.join(map(shown, keys))}]" if len(keys) <= 8 else f"{len(keys)} values"
         case dict():
-            return f"({', '.join(f'{key} {shown(item)}' for key, item in keys.items())})"
+            pairs = [f"{key} {shown(item)}" for key, item in keys.items() if item is not None]
+            return f"({', '.join(pairs)})"
     return str(keys)

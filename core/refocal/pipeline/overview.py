@@ -124,7 +124,10 @@ def _seconds_per_voxel(plan: Plan) -> float:
     times = []
     for _ in range(2):
         started = time.perf_counter()
-        device.each(lambda span: device.rfft2(planes[span, ...]).shape, device.spans(32, 512 * 512))
+        device.each(
+            lambda span: device.half_spectra(planes[span, ...], (512, 512)).shape,
+            device.spans(32, 512 * 512),
+        )
         device.wait()
         times.append(time.perf_counter() - started)
     return min(times) / math.prod(planes.shape)

@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
+from refocal.contracts.solver import Solver
 from refocal.pipeline.execute import Tally
 from refocal.pipeline.memory import GB, peak_bytes
 from refocal.pipeline.methods import methods
 from refocal.pipeline.plan import Plan
 from refocal.pipeline.provenance import plugins, versions
+from refocal.pipeline.setups import Setup
 from refocal.recipe.draft import component_keys
 from refocal.recipe.sections import Recipe
 
 Keys = dict[str, Any]
 
 
-def settled_recipe(plan: Plan, tally: Tally) -> Recipe:
+def settled_recipe(setup: Setup, solvers: Sequence[Solver]) -> Recipe:
     """Channels get only the keys in which they differ, so that `--set` still reaches the others."""
-    setup, solvers = plan.setup, tally.solvers(plan)
-    first, acquisition = setup.channels[0], setup.acquisition
+    first, acquisition, simulated = setup.channels[0], setup.acquisition, setup.source.simulated
     by_section = {
         "microscope": _differences([component_keys(channel.psf) for channel in setup.channels]),
         "solver": _differences([component_keys(solver) for solver in solvers]),
@@ -38,14 +39,14 @@ def settled_recipe(plan: Plan, tally: Tally) -> Recipe:
             first_focus_um=acquisition.first_focus_um,
             z_direction=acquisition.z_direction,
             background=first.background,
+            simulate=setup.source.simulated and setup.source.simulated.settings,
+            simulate=simulated.settings if simulated else None,
         ),
         microscope=first.psf,
         camera=first.camera,
         channels=[] if is_plain else entries,
         operator=setup.operator,
         solver=solvers[0],
-        device=plan.device,
-        memory_gb=plan.memory_gb,
     )
 
 

@@ -29,19 +29,23 @@ def run(
     `recipe` is a file, a run record, a bundled recipe's name, a mapping or a loaded recipe.
     `overrides` are `KEY=VALUE`, as for `--set`.
     """
-    batch = load_batch(recipe, overrides)
+    loaded, file = load_with_file(recipe, overrides)
+    if loaded.is_comparison:
+        raise RefocalError("This recipe has `compare` or `figures`. Give it to refocal.compare.")
+    batch = Batch.of(loaded, file)
     with workers_for(batch.recipes[0]) as workers:
         return _BatchRun(batch, workers, reporter or Reporter()).run()
 
 
-def load_batch(
+def load_with_file(
     recipe: str | Path | Mapping[str, Any] | Recipe, overrides: Iterable[str] = ()
-) -> Batch:
+) -> tuple[Recipe, Path | None]:
+    """The recipe, and the file that it is in if that is the user's own."""
     if isinstance(recipe, Recipe):
         recipe = {key: getattr(recipe, key) for key in recipe.model_fields_set}
     file = None if isinstance(recipe, Mapping) else find_recipe(recipe)
     is_own_file = file and file == Path(str(recipe)).expanduser()
-    return Batch.of(load_recipe(recipe, overrides), file if is_own_file else None)
+    return load_recipe(recipe, overrides), file if is_own_file else None
 
 
 class _BatchRun:

@@ -2,14 +2,11 @@
 
 import numpy as np
 
-from refocal.metrics import SMOOTHING_UM, smoothed_error
+from refocal.metrics import smoothed_error
 from refocal.pipeline.job import imaging_for
 from refocal.pipeline.parts import Parts
 from refocal.pipeline.plan import Plan
 from refocal.simulation.microscope import Simulated
-
-SMOOTHING_VOXELS = 0.8
-"""On a coarse grid, a point's place within its voxel would otherwise count as an error."""
 
 
 def errors(plan: Plan, parts: Parts, simulated: Simulated) -> dict[str, float]:
@@ -18,7 +15,6 @@ def errors(plan: Plan, parts: Parts, simulated: Simulated) -> dict[str, float]:
     truth, (channel,) = simulated.truth(grid), setup.channels
     if not truth.any():
         return {}
-    z, y, x = np.maximum(SMOOTHING_UM, SMOOTHING_VOXELS * np.abs(grid.voxel_um))
     volumes = {"restored": np.array([plane for *_, plane in parts.planes(plan)])}
     measurement, _ = setup.measure(channel)
     light = measurement.weights * (measurement.data - measurement.background)
@@ -27,8 +23,8 @@ def errors(plan: Plan, parts: Parts, simulated: Simulated) -> dict[str, float]:
     elif len(plan.tiles) == 1:
         imaging = imaging_for(plan, channel.psf)
         gathered = imaging.device.host(imaging.back_project(imaging.device.array(light)))
-        volumes["refocused"] = gathered[0, *grid.crop]
+        volumes["refocused"] = gathered[0][grid.crop]
     return {
-        name: round(smoothed_error(volume, truth, grid.voxel_um, (z, y, x)), 4)
+        name: round(smoothed_error(volume, truth, grid.voxel_um), 4)
         for name, volume in volumes.items()
     }

@@ -41,9 +41,13 @@ def _stride(shape: Shape) -> int:
 
 def _surveyed(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
     frame, before = _survey(setup, channel)
+    background = channel.background
+    if "input.background" not in channel.origins and overrides(setup.operator, "background"):
+        level = setup.operator.background(channel.psf, setup.acquisition, frame.astype(np.float32))
+        background = background if level is None else level
     camera, background = settle_camera(
         channel.camera,
-        channel.background,
+        background,
         frame,
         shape=setup.acquisition.shape,
         psf=channel.psf,
@@ -53,7 +57,7 @@ def _surveyed(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
     origins = {"input.background": FROM_DATA, **channel.origins, **dict.fromkeys(found, FROM_DATA)}
     channel = replace(channel, camera=camera, background=background, origins=origins, before=before)
     if overrides(setup.operator, "prepare"):  # The window then counts prepared pixels.
-        prepared, _ = replace(setup).measure(_ungained(channel))
+        prepared, _ = replace(setup).measure(channel)  # A copy, as a setup keeps its sensors.
         channel = replace(channel, before=Projections.of(prepared.data[0]))
     return channel
 
@@ -111,11 +115,6 @@ def _gained(setup: Setup, channel: ChannelSetup, device: Device) -> ChannelSetup
     return replace(channel, camera=channel.camera.but(plane_gains=gains), origins=origins)
 
 
-def _ungained(channel: ChannelSetup) -> ChannelSetup:
-    is_open = channel.camera.plane_gains == "auto"
-    return replace(channel, camera=channel.camera.but(plane_gains=None)) if is_open else channel
-
-
 def _trial(setup: Setup, channel: ChannelSetup) -> tuple[NDArray[Any], Sensor, Shape]:
     """All planes of a bright window of the first frame, the sensor, and where the window starts."""
     light = brightness(channel)
@@ -124,8 +123,7 @@ def _trial(setup: Setup, channel: ChannelSetup) -> tuple[NDArray[Any], Sensor, S
         for axis, size in enumerate(setup.acquisition.shape[1:])
     )
     frame = setup.recording.read(setup.times.start, channel.index, (slice(None), rows, columns))
-    sensor = Sensor.of(_ungained(channel).camera, channel.background, setup.acquisition.shape)
-    return frame, sensor, (0, rows.start, columns.start)
+    return frame, channel.sensor(setup.acquisition.shape), (0, rows.start, columns.start)
 
 
 def _brightest(profile: NDArray[np.floating], offset: int, size: int) -> slice:

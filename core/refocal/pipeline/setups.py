@@ -4,15 +4,15 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.camera.sensor import LeftOut, Sensor
+from refocal.camera.sensor import Background, LeftOut, Sensor
 from refocal.camera.settings import Camera
-from refocal.contracts.geometry import Acquisition, Grid, Tiling
+from refocal.contracts.component import Auto
+from refocal.contracts.geometry import Acquisition, Grid, Shape, Tiling
 from refocal.contracts.operator import Measurement, Operator
 from refocal.contracts.psf import PsfModel, StackPsf
 from refocal.contracts.solver import Solver
@@ -31,11 +31,15 @@ class ChannelSetup:
     psf: PsfModel
     solver: Solver
     camera: Camera
-    background: str | float | Path | NDArray[Any]
+    background: Background | Auto
     origins: Mapping[str, str]
     """Where each value came from, in words, by its dotted key."""
     before: Projections | None = None
     """Of the first frame."""
+
+    def sensor(self, shape: Shape) -> Sensor:
+        assert not isinstance(self.background, str), "The background is settled first."
+        return Sensor.of(self.camera, self.background, shape)
 
 
 @dataclass(frozen=True)
@@ -117,8 +121,7 @@ class Setup:
         times = times or self.times[:1]
         window = within(self.window, tile) if tile else self.window
         if channel.index not in self._sensors:
-            sensor = Sensor.of(channel.camera, channel.background, self.acquisition.shape)
-            self._sensors[channel.index] = sensor
+            self._sensors[channel.index] = channel.sensor(self.acquisition.shape)
         sensor = self._sensors[channel.index]
         if not overrides(self.operator, "prepare"):
             raw = self._read(channel, times, (self.planes, *window))

@@ -48,7 +48,8 @@ def run_target(
             now = time.perf_counter()
             seconds.update(write=now - writing, total=now - started)
             section = plain(record_section(plan, tally, seconds) | section)
-            recipe = settled_recipe(plan, tally).but(record=section)
+            recipe = settled_recipe(plan.setup, tally.solvers(plan))
+            recipe = recipe.but(device=plan.device, memory_gb=plan.memory_gb, record=section)
             return dump_recipe(recipe, outputs.record.parent)
 
         publish(plan, parts, outputs, folder, record)

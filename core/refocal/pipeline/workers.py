@@ -101,7 +101,7 @@ def local_allowance(recipe: Recipe) -> Allowance:
     """For this machine, whether it works alone or starts workers."""
     cluster = recipe.cluster
     if not (cluster and cluster.workers):
-        return Allowance(recipe.memory_gb, threads=cluster and cluster.threads)
+        return Allowance(recipe.memory_gb, threads=cluster.threads if cluster else None)
     threads = cluster.threads or max(cpu().threads // cluster.workers, 1)
     reserved = PROCESS_BYTES + (cluster.workers + 1) * DASK_BYTES
     return Allowance(recipe.memory_gb, cluster.workers, threads, reserved)

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import refocal
+from refocal.pipeline import memory, settle
+from refocal.pipeline.resolve import resolve
+from refocal.pipeline.tiles import Cuts, Tiles
+from runs import KEYS, OPTICS, Echo, Identity, save, spots
+
+ECHO = KEYS | {"operator": Identity(), "solver": Echo()}
+
+
+@given(st.integers(1, 200), st.integers(0, 20), st.integers(0, 12), st.integers(1, 3))
+def test_tiles_cover_an_axis_once_and_stay_clear_of_their_cut_edges(length, overlap, steps, pixels):
+    cuts = Cuts(length, overlap, pixels=pixels, voxels=2)
+    for _ in range(steps):
+        cuts = cuts.finer() or cuts
+    total, owners = np.zeros(2 * length), np.zeros(pixels * length)
+    for index in range(cuts.count):
+        share, start = cuts.share(index), 2 * cuts.start(index)
+        total[start : start + len(share)] += share
+        owners[cuts.data(index)][cuts.owned(index)] += 1
+        assert share.min() >= 0
+        assert index == 0 or not share[:overlap].any()
+        assert index == cuts.count - 1 or not share[::-1][:overlap].any()
+    np.testing.assert_allclose(total, 1, atol=1e-6)
+    assert (owners == 1).all()
+
+
+def test_the_search_misses_no_best_layout():
+    whole = Tiles.whole((300, 170), refocal.Tiling((10, 10)))
+    fitting = whole.fitting(lambda tiles: np.prod(tiles.shape) <= 6000)
+    every = [Tiles(Cuts(300, 10, y), Cuts(170, 10, x)) for y in range(1, 20) for x in range(1, 12)]
+    least = min(len(each) * np.prod(each.shape) for each in every if np.prod(each.shape) <= 6000)
+    assert min(len(each) * np.prod(each.shape) for each in fitting) == least
+
+
+def test_tiles_share_one_operator_and_join_where_they_were_cut(caplog):
+    image = spots((2, 50, 64)).astype(np.float32)
+    image[1, 25] = np.nan
+    background = np.random.default_rng(0).random((50, 64))
+    Identity.builds.clear()
+    restored = refocal.restore(image, memory_gb=0.22, **ECHO | {"background": background})
+    ((_, rows, columns),) = Identity.builds
+    assert (rows < 50, columns < 64, rows % 2, columns % 4) == (True, True, 0, 0)
+    np.testing.assert_allclose(restored, np.nan_to_num(image - background), rtol=1e-5)
+    assert "64 NaN" in caplog.text
+
+
+def test_tiles_take_the_choice_of_the_brightest():
+    image = spots((2, 50, 64))
+    image[:, 40:46, 2:8] += np.arange(2000, 2036, dtype=np.uint16).reshape(6, 6)
+    restored = refocal.restore(image, memory_gb=0.22, **ECHO | {"solver": Echo(factor="auto")})
+    np.testing.assert_allclose(restored, (image - 10.0) * image.max(), rtol=1e-5)
+
+
+def test_a_tiled_stack_is_within_three_percent_of_the_whole(tmp_path):
+    keys = {
+        "input": {"simulate": {"shape": [20, 96, 400], "oversample": 1, "background_counts": 10}},
+        "microscope": OPTICS,
+        "solver": {"iterations": 20},
+        "output": tmp_path / "cell.ome.tif",
+    }
+    keys["input"] |= {"voxel_um": [0.3, 0.1, 0.1], "background": 10}
+    (first,) = refocal.run(keys)
+    whole, _ = refocal.read_volume(first.path)
+    (second,) = refocal.run(keys | {"memory_gb": first.record["predicted_memory_gb"] - 0.002})
+    tiled, _ = refocal.read_volume(second.path)
+    assert second.record["tiles"] == [1, 2]
+    assert refocal.relative_error(tiled, whole) < 0.03
+    seam = np.s_[..., 192:208]
+    assert tiled[seam].sum() == pytest.approx(whole[seam].sum(), rel=0.02)
+
+
+def test_what_cannot_fit_is_refused_before_its_pixels_are_read():
+    image = np.broadcast_to(np.uint16(10), (4000, 30_000, 30_000))
+    with pytest.raises(refocal.RefocalError, match=r"needs [\d.]+ GB .* allows 1 GB\. Raise"):
+        refocal.restore(image, memory_gb=1, **KEYS)
+
+
+def test_a_frame_too_large_to_hold_is_surveyed_with_its_brightest_planes(tmp_path, monkeypatch):
+    image = spots((12, 24, 28))
+    image[7, 8:12, 8:12] = 4095
+    keys = {"input": {"path": save(tmp_path / "cell.tif", image), "crop": {"z": [1, 9]}}}
+    keys["input"] |= {key: KEYS[key] for key in ("voxel_um", "first_focus_um", "z_direction")}
+    monkeypatch.setattr(settle, "SURVEY_PIXELS", image.size // 4)
+    (channel,) = resolve(refocal.load_recipe(keys | {"microscope": OPTICS})).channels
+    assert channel.camera.saturation == 4095
+    np.testing.assert_array_equal(channel.before.xz, image[1:9].max(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        (
+            "0::/batch/job\n",
+            {
+                "batch/job/memory.max": "max\n",
+                "batch/memory.max": "3000\n",
+                "batch/memory.stat": "anon_thp 5\nanon 1000\nfile 1900\n",
+            },
+        ),
+        (
+            "5:cpu:/\n4:memory:/docker/unmounted\n",
+            {"memory/memory.limit_in_bytes": "2500\n", "memory/memory.stat": "total_rss 500\n"},
+        ),
+    ],
+)
+def test_a_containers_limit_bounds_what_is_free(tmp_path, groups, files):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert memory.free_bytes(tmp_path) == 2000
+
+
+def test_the_budget_never_exceeds_the_machine_or_the_gpu(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda: 4e9)
+    gpu = refocal.Device("gpu", np)
+    gpu.free_bytes = lambda: 1e9
+    assert memory.budget_bytes(2) == 2e9
+    assert 3e9 < memory.budget_bytes(None) < 3.5e9
+    assert memory.budget_bytes(100) < 4.2e9
+    assert memory.budget_bytes(100, gpu) < 1e9
