@@ -44,7 +44,7 @@ class Imaging(ABC):
         return None
 
     def specimen(self, estimate: Array) -> Array:
-        """The specimen that an estimate stands for, where the map has a smoother built in."""
+        """The specimen that an estimate stands for, less any detail that the map cannot resolve."""
         return estimate
 
     def project(self, specimen: Array) -> Array:

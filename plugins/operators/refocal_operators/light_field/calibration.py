@@ -19,7 +19,7 @@ PROMINENCE = 5.0
 PLAIN_CONTRAST = 0.03
 """In an evenly lit frame, a peak of this share of the mean needs no prominence."""
 LEAST_CONTRAST = 0.002
-LEAST_LIKENESS = 0.7
+LEAST_LIKENESS = 0.6
 """The correlation of the mean lenslet with the disc that is expected."""
 MAX_SCATTER_RADIANS = 0.6
 
@@ -35,8 +35,8 @@ class Fit:
     """The median distance of a patch's lenslets from the grid, along one axis."""
 
 
-def find_grid(frame: Floats, source: str, *, is_white: bool, sheet: Floats | None = None) -> Fit:
-    """The square grid in a frame. `sheet` is what one evenly lit lenslet should look like."""
+def find_grid(frame: Floats, source: str, *, is_white: bool, disc: float = 1.0) -> Fit:
+    """The square grid in a frame. `disc` is the diameter of the pupil's image, in lenslets."""
     finite = np.isfinite(frame)
     light = np.where(finite, frame, np.median(frame[finite]) if finite.any() else 0).astype(float)
     light = np.maximum(light - np.percentile(light[::3, ::3], 1), 0)
@@ -50,8 +50,8 @@ def find_grid(frame: Floats, source: str, *, is_white: bool, sheet: Floats | Non
             )
         partner = peaks[np.argmin(np.abs(turns - 1j))]
         if peak.real >= abs(peak.imag) and abs(partner / peak - 1j) < 0.08:
-            fit = _refine(light, np.array([[f.imag, f.real] for f in (partner, peak)]), sheet)
-            if fit and (is_white or _likeness(light, fit.lenslets, sheet) > LEAST_LIKENESS):
+            fit = _refine(light, np.array([[f.imag, f.real] for f in (partner, peak)]), disc)
+            if fit and (is_white or _likeness(light, fit.lenslets, disc) > LEAST_LIKENESS):
                 return fit
     remedy = (
         "Use a frame of an evenly lit field, recorded through the lenslets and not saturated."
@@ -67,24 +67,21 @@ def by_lenslet(rectified: Floats, pixels: int) -> Floats:
     return rectified.reshape(len(rectified) // pixels, pixels, -1, pixels).swapaxes(1, 2)
 
 
-def likeness(rectified: Floats, pixels: int, sheet: Floats | None) -> float:
-    """The correlation of the mean lenslet with `sheet`, or else with a disc that fills it."""
+def likeness(rectified: Floats, pixels: int, disc: float) -> float:
+    """The correlation of the mean lenslet with even discs of this diameter."""
     mean = by_lenslet(rectified, pixels).mean(axis=(0, 1), dtype=float)
-    x = (np.arange(pixels) + 0.5) / pixels
-    if sheet is None:
-        expected = np.clip(8 * (0.53 - np.hypot(x[:, None] - 0.5, x - 0.5)), 0, 1)
-    else:
-        nearest = np.rint(x * len(sheet)).astype(int) % len(sheet)
-        expected = sheet[nearest][:, nearest]
+    x = (np.arange(3 * pixels) + 0.5) / pixels - 1.5
+    one = np.clip(0.5 + 6 * (disc / 2 - np.hypot(x[:, None], x)), 0, 1)
+    expected = by_lenslet(one, pixels).sum(axis=(0, 1))
     if not np.ptp(mean) > 0:
         return 0.0
     return float(np.corrcoef(mean.ravel(), expected.ravel())[0, 1])
 
 
-def _likeness(light: Floats, lenslets: LensletGrid, sheet: Floats | None) -> float:
+def _likeness(light: Floats, lenslets: LensletGrid, disc: float) -> float:
     # One emitter out of focus also gives a square grid, but of spots, and at another pitch.
     rectifier = Rectifier(lenslets, light.shape)
-    return likeness(rectifier(light / light.max()), rectifier.pixels, sheet)
+    return likeness(rectifier(light / light.max()), rectifier.pixels, disc)
 
 
 def _peaks(light: Floats, is_white: bool) -> np.typing.NDArray[np.complexfloating]:
@@ -115,7 +112,7 @@ def _peaks(light: Floats, is_white: bool) -> np.typing.NDArray[np.complexfloatin
     return np.asarray(peaks[kept][np.argsort(abs(peaks[kept]))])
 
 
-def _refine(light: Floats, waves: Floats, sheet: Floats | None) -> Fit | None:
+def _refine(light: Floats, waves: Floats, disc: float) -> Fit | None:
     """`waves` holds the rough (y, x) frequency of the pattern down the columns, and along rows."""
     pitch = float(np.mean(1 / np.hypot(*waves.T)))
     middle = (np.array(light.shape) - 1) / 2
@@ -125,9 +122,7 @@ def _refine(light: Floats, waves: Floats, sheet: Floats | None) -> Fit | None:
     means += 0.05 * np.percentile(means, 95) + 1e-6 * means.max()
     design = np.stack(np.broadcast_arrays(1.0, at_y[:, None], at_x), axis=-1).reshape(-1, 3)
     # Discs that overlap by much leave the lenslets' borders brighter than their centres.
-    sign = 1.0
-    if sheet is not None:
-        sign = np.sign(-np.cos(2 * np.pi * np.arange(len(sheet)) / len(sheet)) @ sheet.sum(axis=0))
+    sign = np.sign(scipy.special.j1(np.pi * disc))
     waves, phases, scatters = waves.copy(), np.zeros(2), np.zeros(2)
     for axis in (0, 1, 0, 1):
         down, along = (

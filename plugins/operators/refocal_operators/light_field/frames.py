@@ -20,16 +20,20 @@ from refocal import (
 from refocal_operators.light_field.calibration import (
     LEAST_LIKENESS,
     NoGrid,
-    by_lenslet,
     find_grid,
     likeness,
+)
+from refocal_operators.light_field.flat_field import (
+    LEAST_LIT,
+    across,
+    flattened,
+    haze_gains,
+    offset_level,
+    white_gains,
 )
 from refocal_operators.light_field.matrices import sheet_pixels
 from refocal_operators.light_field.rectify import Rectifier
 from refocal_operators.light_field.settings import MAX_PIXELS, LensletGrid
-
-LEAST_LIT = 0.2
-"""Of the usual level. Darker pixels, between the discs or under dust, see mostly stray light."""
 
 
 class LensletFrames(Operator[LightFieldPsf]):
@@ -50,6 +54,11 @@ class LensletFrames(Operator[LightFieldPsf]):
         None,
         description="The lenslet grid of a raw frame, as `refocal calibrate` prints it. "
         "By default it is found in the white frame, or else in the frame itself.",
+    )
+    antialias: bool = Field(
+        True,
+        description="Keep the lenslets' pattern out of the planes around the native one, which "
+        "cannot resolve it. False gives the paper's result, with a grid there.",
     )
 
     @model_validator(mode="after")
@@ -72,7 +81,7 @@ class LensletFrames(Operator[LightFieldPsf]):
             self.prepared(psf, acquisition)
             _check_rectified(psf, image, self.pixels_per_lenslet, source, white is not None)
         elif not self.lenslets:
-            fit = find_grid(image, source, is_white=white is not None, sheet=psf.sheet())
+            fit = find_grid(image, source, is_white=white is not None, disc=psf.pupil_lenslets)
             return self.but(lenslets=fit.lenslets)
         return self
 
@@ -96,29 +105,25 @@ class LensletFrames(Operator[LightFieldPsf]):
     def prepare(
         self, psf: LightFieldPsf, acquisition: Acquisition, recorded: Measurement
     ) -> Measurement:
-        """A flat field g divides data and background and multiplies the weights.
-
-        That is the same likelihood as with g in the linear map, which every tile can then share.
-        """
         shape = acquisition.shape[1:]
         rectifier = self.lenslets and Rectifier(self.lenslets, shape)
         data, background = (
             _counts(rectifier, part) for part in (recorded.data, recorded.background)
         )
         sheet = sheet_pixels(psf, self.pixels)
-        sheet = np.tile(sheet, np.floor_divide(data.shape[2:], self.pixels)).astype(np.float32)
-        weights = _weights(rectifier, recorded.weights) * (sheet > LEAST_LIT * sheet.max())
-        if self.white is None:
-            return Measurement(data, background, weights)
-        white = _rectified_white(self.white, self.white.stat().st_mtime_ns, rectifier)
-        flat = _flat_field(white, background[:1], sheet, self.pixels)
-        is_lit = flat > LEAST_LIT
-        flat = np.where(is_lit, flat, np.float32(1))
-        return Measurement(data / flat, background / flat, weights * flat * is_lit)
+        is_lit = across(sheet > LEAST_LIT * sheet.max(), data)
+        weights = _weights(rectifier, recorded.weights) * is_lit
+        measurement = Measurement(data, background, weights)
+        if self.white:
+            white = _rectified_white(self.white, self.white.stat().st_mtime_ns, rectifier)
+            measurement = flattened(measurement, white_gains(white, background[:1], sheet))
+        if self.antialias and (gains := haze_gains(measurement, sheet)) is not None:
+            measurement = flattened(measurement, gains)
+        return measurement
 
     def background(self, psf: LightFieldPsf, acquisition: Acquisition, frame: Floats) -> float:
         """What the darkest lenslets hold besides their discs: even haze belongs to the specimen."""
-        level = _offset(self.rectified(frame[0]), sheet_pixels(psf, self.pixels))
+        level = offset_level(self.rectified(frame[0]), sheet_pixels(psf, self.pixels))
         return (
             level / Rectifier(self.lenslets, frame.shape[1:]).pixel_area if self.lenslets else level
         )
@@ -154,10 +159,10 @@ def _check_rectified(
     psf: LightFieldPsf, frame: Floats, pixels: int, source: str, is_white: bool
 ) -> None:
     """Refuses a frame that plainly has another grid. A few emitters in the dark show none."""
-    if likeness(np.nan_to_num(frame), pixels, psf.sheet()) > LEAST_LIKENESS and not is_white:
+    if likeness(np.nan_to_num(frame), pixels, psf.pupil_lenslets) > LEAST_LIKENESS and not is_white:
         return
     try:
-        found = find_grid(frame, source, is_white=is_white, sheet=psf.sheet()).lenslets
+        found = find_grid(frame, source, is_white=is_white, disc=psf.pupil_lenslets).lenslets
     except NoGrid:
         if is_white:
             raise
@@ -194,26 +199,3 @@ def _weights(rectifier: Rectifier | None, weights: Floats) -> Floats:
 @lru_cache(maxsize=2)
 def _rectified_white(path: Path, changed_ns: int, rectifier: Rectifier | None) -> Floats:
     return _counts(rectifier, read_plane(path)[None, None])
-
-
-def _flat_field(white: Floats, background: Floats, sheet: Floats, pixels: int) -> Floats:
-    """White less dark, over the discs that the model predicts anyway; 1 at a typical pixel."""
-    # The frame's background is the white frame's dark level only as far as that has room for it.
-    room, level = _offset(white[0, 0], sheet[:pixels, :pixels]), float(np.median(background))
-    dark = background * np.float32(room / level) if level > room else background
-    flat = (white - dark) / np.maximum(sheet, LEAST_LIT * sheet.max())
-    discs = flat[0, 0][sheet > sheet.max() / 2]
-    return np.asarray(flat / np.median(discs[discs > LEAST_LIT * np.percentile(discs, 99)]))
-
-
-def _offset(rectified: Floats, sheet: Floats) -> float:
-    """The level that is left in the darkest lenslets when an even sheet is taken away."""
-    lenslets = by_lenslet(rectified, len(sheet))
-    if min(lenslets.shape[:2]) > 4:
-        lenslets = lenslets[1:-1, 1:-1]  # The outermost may hang over the frame's edge.
-    totals = lenslets.sum(axis=(2, 3))
-    mean = lenslets[totals <= np.percentile(totals, 25)].mean(axis=0, dtype=float)
-    between, disc = sheet <= np.percentile(sheet, 10), sheet >= np.median(sheet)
-    contrast = max(sheet[disc].mean() - sheet[between].mean(), 0.1 * sheet.max())
-    haze = max(mean[disc].mean() - mean[between].mean(), 0) / contrast
-    return float(max(min(mean[between].mean(), mean.mean()) - haze * sheet[between].mean(), 0))

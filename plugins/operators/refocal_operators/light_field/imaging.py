@@ -17,6 +17,7 @@ class LightFieldImaging(Imaging):
         psf: LightFieldPsf,
         planes: Sequence[Plane],
         kept: Sequence[int],
+        smoothers: Sequence[Sequence[float]],
         grid: Grid,
         image_shape: Shape,
         device: Device,
@@ -24,7 +25,7 @@ class LightFieldImaging(Imaging):
         super().__init__(grid, image_shape, device)
         self.psf = psf
         self.pixels, self.voxels = pixels, voxels = planes[0].pixels, planes[0].voxels
-        self._smoothers = [plane.smoother.tolist() for plane in planes]
+        self._smoothers = smoothers
         lattice = Lattice((grid.plane_shape[0] // voxels, grid.plane_shape[1] // voxels))
         self._specimen = AliasTransform(
             device, lattice, voxels, lattice.nearest_aliases(voxels), kept, grid.crop_start[1:]
@@ -51,6 +52,11 @@ class LightFieldImaging(Imaging):
         return self._specimen.inverse(mixed, out)
 
     def specimen(self, estimate: Array) -> Array:
+        """Each plane through its smoother, along y and x.
+
+        The map itself has none. With them it could not fit a bead near the native plane, and the
+        bead's light would move to the planes that can.
+        """
         if all(len(taps) == 1 for taps in self._smoothers):
             return estimate
         xp = self.device.xp

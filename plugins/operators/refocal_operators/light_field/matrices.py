@@ -22,8 +22,6 @@ class Plane:
     kernel: Kernel
     pixels: int
     voxels: int
-    smoother: Floats
-    """Taps along y and along x, odd in number, that act on the voxels before the optics do."""
 
     def factors(self, period: int) -> Floats:
         """F with axes (k, m, n, term), so that H is sum(weight * F along y * F along x)."""
@@ -43,7 +41,7 @@ class Plane:
 
         m = alias_numbers(2 * len(positions))
         voxel = np.exp(2j * np.pi * (k + m)[:, None] * positions[:, None])
-        voxel *= self._window((k + m) / self.voxels)[:, None] / len(positions)
+        voxel *= _hann((k + m) / self.voxels)[:, None] / len(positions)
         by_voxel = (voxel @ _folding(m, self.voxels)).swapaxes(1, 2).astype(np.complex64)
 
         # The mirror image of each position adds the conjugate, which is why H is real.
@@ -63,12 +61,11 @@ class Plane:
         beyond = np.cumsum((lattice.distinct().sum(axis=1) @ energy)[::-1])
         return max(int(np.sum(beyond > tolerance**2 * beyond[-1])), 1)
 
-    def _window(self, cycles_per_voxel: Floats) -> Floats:
-        """The spectrum of a Hann window two voxels wide, after the smoother."""
-        f = 2 * cycles_per_voxel
-        hann = np.sinc(f) + (np.sinc(f - 1) + np.sinc(f + 1)) / 2
-        taps = np.arange(len(self.smoother)) - len(self.smoother) // 2
-        return np.asarray(hann * (np.cos(np.pi * f[..., None] * taps) @ self.smoother))
+
+def _hann(cycles_per_voxel: Floats) -> Floats:
+    """The spectrum of a Hann window that is two voxels wide."""
+    f = 2 * cycles_per_voxel
+    return np.asarray(np.sinc(f) + (np.sinc(f - 1) + np.sinc(f + 1)) / 2)
 
 
 def sheet_pixels(psf: LightFieldPsf, pixels: int) -> Floats:

@@ -46,11 +46,6 @@ class LightField(LensletFrames):
         "auto finds the one plane of a flat specimen."
     )
     supersample: int = Field(4, ge=1, le=32, description="Voxels across one lenslet.")
-    antialias: bool = Field(
-        True,
-        description="Limit the planes around the native one to the detail that their views can "
-        "tell apart. False is the paper's model, which leaves a grid there.",
-    )
     voxel_depth_um: float = Field(
         0,
         ge=0,
@@ -71,9 +66,6 @@ class LightField(LensletFrames):
         if self.z_um != "auto":
             return settled
         return settled.but(z_um=flat_depth_um(psf, settled.rectified(frame[0]), settled.pixels))
-
-    def for_simulation(self) -> Self:
-        return self.but(antialias=False)
 
     def grid(self, psf: LightFieldPsf, acquisition: Acquisition) -> Grid:
         depths, voxels, reach = self._depths_um, self.supersample, self._reach(psf)
@@ -101,7 +93,8 @@ class LightField(LensletFrames):
         cpu = refocal.cpu()
         planes = cpu.each(lambda z_um: self._plane(psf, z_um), grid.depths_um)
         kept = cpu.each(lambda plane: plane.aliases_needed(self.tolerance), planes)
-        return LightFieldImaging(psf, planes, kept, grid, acquisition.shape, device)
+        smoothers = [self._smoother(psf, z_um) for z_um in grid.depths_um]
+        return LightFieldImaging(psf, planes, kept, smoothers, grid, acquisition.shape, device)
 
     def tiling(self, psf: LightFieldPsf, acquisition: Acquisition) -> Tiling:
         overlap = self._reach(psf) * self.pixels
@@ -152,15 +145,15 @@ class LightField(LensletFrames):
 
     def _plane(self, psf: LightFieldPsf, z_um: float) -> Plane:
         kernel = plane_kernel(psf, z_um, self.voxel_depth_um)
-        return Plane(kernel, self.pixels, self.supersample, self._smoother(psf, z_um))
+        return Plane(kernel, self.pixels, self.supersample)
 
-    def _smoother(self, psf: LightFieldPsf, z_um: float) -> Floats:
-        """A box as wide as a lenslet in the native plane, which shrinks as the views part."""
-        parallax = abs(psf.landing(z_um, np.array([0.7]))[0]) / 0.7
-        width = max(self.antialias * self.supersample * (1 - parallax), 1)
+    def _smoother(self, psf: LightFieldPsf, z_um: float) -> list[float]:
+        """A box of one lenslet, until the views cover a lenslet; none once they cover two."""
+        parallax = abs(psf.landing(z_um, np.array([0.2]))[0]) / 0.2
+        width = max(self.antialias * self.supersample * min(2 - 2 * parallax, 1), 1)
         half = math.ceil((width - 1) / 2 - 1e-6)
         taps = np.clip((width + 1) / 2 - np.abs(np.arange(-half, half + 1)), 0, 1)
-        return np.asarray(taps / taps.sum())
+        return [float(tap) for tap in taps / taps.sum()]
 
 
 def _thickness(depths_um: tuple[float, ...]) -> tuple[float, ...]:
