@@ -5,8 +5,8 @@ from refocal.cli.options import RecipeArgument, SetOption
 
 def check(recipe: RecipeArgument, overrides: SetOption = None) -> None:
     """Validate a recipe and print its plan, without restoring anything."""
-    from refocal.cli.output import say, table, tell
     from refocal.cli.compare import check_comparison
+    from refocal.cli.output import say, table, tell
     from refocal.errors import RefocalError
     from refocal.pipeline.batch import Batch
     from refocal.pipeline.overview import overview

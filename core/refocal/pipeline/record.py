@@ -40,7 +40,6 @@ def settled_recipe(setup: Setup, solvers: Sequence[Solver]) -> Recipe:
             z_direction=acquisition.z_direction,
             background=first.background,
             simulate=setup.source.simulated and setup.source.simulated.settings,
-            simulate=simulated.settings if simulated else None,
         ),
         microscope=first.psf,
         camera=first.camera,
