@@ -9,6 +9,10 @@ from .cli.options import RecipeArgument as RecipeArgument
 from .cli.options import SetOption as SetOption
 from .cli.output import say as say
 from .cli.output import table as table
+from .comparison.figure import Figure as Figure
+from .comparison.figure import Page as Page
+from .comparison.results import Comparison as Comparison
+from .comparison.runner import compare as compare
 from .contracts.component import Auto as Auto
 from .contracts.component import Component as Component
 from .contracts.component import RecipePath as RecipePath
@@ -22,6 +26,7 @@ from .contracts.imaging import LinearOperator as LinearOperator
 from .contracts.light_field import LightFieldPsf as LightFieldPsf
 from .contracts.operator import Measurement as Measurement
 from .contracts.operator import Operator as Operator
+from .contracts.problem import LARGEST_RATIO as LARGEST_RATIO
 from .contracts.problem import Problem as Problem
 from .contracts.psf import Floats as Floats
 from .contracts.psf import PsfModel as PsfModel

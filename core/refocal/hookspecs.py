@@ -6,6 +6,7 @@ from typing import Any
 
 import pluggy
 
+from refocal.comparison.figure import Figure
 from refocal.contracts.operator import Operator
 from refocal.contracts.psf import PsfModel
 from refocal.contracts.solver import Solver
@@ -33,6 +34,11 @@ def refocal_solvers() -> Sequence[type[Solver]]:  # type: ignore[empty-body]
 @hookspec
 def refocal_specimens() -> Sequence[type[Specimen]]:  # type: ignore[empty-body]
     """Classes for a recipe's `input.simulate.specimen`."""
+
+
+@hookspec
+def refocal_figures() -> Sequence[type[Figure]]:  # type: ignore[empty-body]
+    """Classes for a recipe's `figures`."""
 
 
 @hookspec

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import pluggy
 
 from refocal import hookspecs
+from refocal.comparison.figure import Figure
 from refocal.contracts.component import Component
 from refocal.contracts.operator import Operator
 from refocal.contracts.psf import PsfModel
@@ -29,6 +30,7 @@ KINDS: dict[str, tuple[type[Component], str]] = {
     "operator": (Operator, "refocal_operators"),
     "solver": (Solver, "refocal_solvers"),
     "specimen": (Specimen, "refocal_specimens"),
+    "figure": (Figure, "refocal_figures"),
 }
 """Each kind of component, by the word that recipes use for it: its base class and its hook."""
 

@@ -16,6 +16,8 @@ COMMANDS = [
     "run",
     "init",
     "check",
+    "compare",
+    "simulate",
     "psf",
     "plugins",
     "schema",

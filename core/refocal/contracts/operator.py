@@ -42,10 +42,6 @@ class Operator(Component, Generic[Psf]):
         """A copy with nothing left to find, given the first recorded frame (z, y, x)."""
         return self
 
-    def for_simulation(self) -> Self:
-        """A copy without anything that is built in only to help solvers, such as a smoother."""
-        return self
-
     def prepared(self, psf: Psf, acquisition: Acquisition) -> Acquisition:
         """The sampling of what `prepare` returns."""
         return acquisition

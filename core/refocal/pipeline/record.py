@@ -39,7 +39,7 @@ def settled_recipe(setup: Setup, solvers: Sequence[Solver]) -> Recipe:
             first_focus_um=acquisition.first_focus_um,
             z_direction=acquisition.z_direction,
             background=first.background,
-            simulate=setup.source.simulated and setup.source.simulated.settings,
+            simulate=simulated.settings if simulated else None,
         ),
         microscope=first.psf,
         camera=first.camera,

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_v
 
 from refocal import registry
 from refocal.camera.settings import Camera
+from refocal.comparison.figure import Figure
 from refocal.contracts.component import Auto, RecipePath, Settings
 from refocal.contracts.geometry import ZDirection
 from refocal.contracts.operator import Operator
@@ -15,6 +16,7 @@ from refocal.contracts.solver import Solver
 from refocal.pipeline.settings import Cluster, Crop, Index
 from refocal.recipe.draft import Draft
 from refocal.simulation.settings import Simulation
+from refocal.simulation.volume import Volume
 
 FORMAT_VERSION = 1
 DEFAULT_OPERATOR = "strata"
@@ -107,7 +109,9 @@ class Entry(Settings):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    label: str | None = Field(None, min_length=1, description="Its name in the report.")
+    label: str | None = Field(
+        None, min_length=1, max_length=500, description="Its name in the report."
+    )
     solver: Draft[Solver] = _draft(
         "With a name, it replaces the recipe's solver; without one, it changes that solver's keys."
     )
@@ -143,10 +147,15 @@ class Recipe(Settings):
     cluster: Cluster | None = Field(
         None, description="Workers for tiles, channels, time points and files. By default, none."
     )
-    compare: tuple[Entry, ...] = Field((), description="The entries for `refocal compare`.")
-    truth: RecipePath | None = Field(
-        None, description="The true specimen, against which a comparison measures errors."
+    compare: tuple[Entry, ...] = Field(
+        (), max_length=100, description="The entries for `refocal compare`."
     )
+    truth: RecipePath | Volume | None = Field(
+        None,
+        description="The true specimen, against which a comparison measures errors: a file that "
+        "overlays the result, or a mapping that places one on another grid.",
+    )
+    figures: tuple[Figure, ...] = Field((), description="Figures to add to a comparison's report.")
     record: dict[str, Any] | None = Field(
         None, description="What a run did. It is written by the run, and changes nothing."
     )
@@ -155,6 +164,10 @@ class Recipe(Settings):
     @classmethod
     def _blank_channels(cls, channels: Any) -> Any:
         return [entry or {} for entry in channels] if isinstance(channels, list) else channels
+
+    @property
+    def is_comparison(self) -> bool:
+        return bool(self.compare or self.figures)
 
     def channel(self, index: int) -> Channel:
         """A channel's own keys, with the recipe's where it has none."""

@@ -60,7 +60,7 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
     # The view is the simulating operator's, so that choosing another to restore moves no dye.
     view = View.of(_grid(operator, psf, acquisition), 0 if isinstance(psf, StackPsf) else -math.inf)
     device = device or select_device(recipe.device)
-    light = _light(settings, view, operator.for_simulation(), psf, acquisition, device)
+    light = _light(settings, view, operator, psf, acquisition, device)
     if not light.max() > 0:
         raise RefocalError(
             "input.simulate.specimen: none of it is in view, which spans depths of "
@@ -68,7 +68,8 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
         )
     scale = settings.peak_counts / float(light.max()) if settings.peak_counts else 1.0
     image = _record(scale * light, settings)
-    return Simulated(image, acquisition, grid, settings.but(operator=operator), view, scale)
+    settled = settings.but(operator=operator, oversample=max(_oversampling(settings, psf)))
+    return Simulated(image, acquisition, grid, settled, view, scale)
 
 
 def _acquisition(given: Input, settings: Simulation, psf: PsfModel) -> Acquisition:

@@ -1,0 +1,70 @@
+"""`refocal compare`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from refocal.cli.options import RecipeArgument, SetOption
+
+if TYPE_CHECKING:
+    from refocal.comparison.runner import Report
+    from refocal.recipe.sections import Recipe
+
+
+def compare(recipe: RecipeArgument, overrides: SetOption = None) -> None:
+    """Run several solvers or operators on one image, and write a report."""
+    from refocal.cli.progress import TerminalReporter
+    from refocal.comparison import runner
+    from refocal.solving.loop import Progress
+
+    with closing(TerminalReporter()) as reporter:
+        labels = set()
+
+        def watch(label: str, progress: Progress) -> None:
+            if label not in labels:
+                labels.add(label)
+                reporter.start(label)
+            reporter.advance(progress.iteration / progress.total)
+
+        report = runner.compare(recipe, overrides or (), watch)
+    _summarise(report)
+
+
+def check_comparison(recipe: "Recipe", recipe_file: Path | None) -> None:
+    """`refocal check` for a comparison: the plan of the operator that gives the grid."""
+    from refocal.cli.output import say, table
+    from refocal.comparison.folder import Folder
+    from refocal.comparison.planning import plan_comparison
+    from refocal.pipeline.batch import Target
+    from refocal.pipeline.memory import GB, budget_bytes
+    from refocal.pipeline.outputs import Outputs
+    from refocal.pipeline.overview import overview
+    from refocal.pipeline.plan import Allowance, Plan
+    from refocal.pipeline.tiles import Tiles
+
+    contest = plan_comparison(recipe)
+    setup, device = contest.setups[0], contest.device
+    limit_gb = budget_bytes(recipe.memory_gb, device) / GB
+    plan = Plan(setup, Tiles.whole(setup.prepared.shape[1:]), 1, Allowance(), limit_gb, device.name)
+    target = Target(recipe, setup.source, Outputs(Folder.of(contest, recipe_file).path))
+    for heading, rows in overview(plan, target):
+        table(heading, rows)
+    table("Entries", ([it.label, it.solver.name, it.operator.name] for it in contest.contenders))
+    say("The comparison is ready to run.")
+
+
+def _summarise(report: "Report") -> None:
+    from refocal.cli.output import say, table
+    from refocal.cli.progress import short_path
+    from refocal.comparison.charts import title
+    from refocal.comparison.folder import REPORT
+    from refocal.comparison.report import number
+
+    if outcomes := report.comparison.outcomes:
+        rows = ([each.label, *map(number, each.final.values())] for each in outcomes)
+        table("", [["Entry", *map(title, outcomes[0].final)], *rows])
+    for plate in report.plates:
+        table(plate.name, ([label, number(value)] for label, value in plate.measures.items()))
+    for note in report.comparison.notes:
+        say(note)
+    say(f"The report is {short_path(report.folder / REPORT)}")

@@ -1,0 +1,14 @@
+"""`refocal simulate`."""
+
+from refocal.cli.options import RecipeArgument, SetOption
+
+
+def simulate(recipe: RecipeArgument, overrides: SetOption = None) -> None:
+    """Image a known specimen. Writes the image, the truth and a recipe that restores the image."""
+    from refocal.cli.output import table
+    from refocal.cli.progress import short_path
+    from refocal.pipeline.runner import load_with_file
+    from refocal.simulation.saving import save_simulation
+
+    paths = save_simulation(*load_with_file(recipe, overrides or ()))
+    table("Simulated:", ([what, short_path(path)] for what, path in paths.items()))

@@ -1,0 +1,1 @@
+"""Several solvers and operators on one image, measured alike and reported together."""

@@ -1,0 +1,96 @@
+"""The report's pictures, as PNG. No label is drawn into one: the page's own text names them."""
+
+import inspect
+from dataclasses import dataclass
+from io import BytesIO
+
+import matplotlib
+import matplotlib.figure
+import numpy as np
+
+from refocal.comparison.figure import Figure
+from refocal.comparison.results import Comparison, Outcome
+from refocal.contracts.psf import Floats
+from refocal.picture import Panel, Projections, draw_panels, grey_levels
+
+TITLES = {
+    "iteration": "Iterations",
+    "seconds": "Seconds",
+    "deviance": "Deviance per pixel",
+    "i_divergence": "I-divergence",
+    "relative_error": "Relative error",
+    "smoothed_error": "Smoothed error",
+}
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+"""Okabe and Ito's, which colour-blind readers can tell apart."""
+LINES = ("solid", "dashed", "dotted")
+"""Words that mean the same to Matplotlib and to CSS."""
+DOTS_PER_INCH = 130
+
+
+@dataclass(frozen=True)
+class Plate:
+    """A figure, drawn."""
+
+    name: str
+    caption: str
+    png: bytes
+    measures: dict[str, float]
+
+
+def title(column: str) -> str:
+    return TITLES.get(column, column.replace("_", " ").capitalize())
+
+
+def line_style(index: int) -> tuple[str, str]:
+    """An entry's colour and dashes."""
+    return COLOURS[index % len(COLOURS)], LINES[index // len(COLOURS) % len(LINES)]
+
+
+def convergence(outcomes: tuple[Outcome, ...], column: str) -> bytes:
+    """One measure, against iterations and against seconds."""
+    page = _page()
+    page.set_size_inches(10, 3.3)
+    left, right = page.subplots(1, 2, sharey=True)
+    left.set_ylabel(title(column))
+    if all((outcome.history[column] > 0).all() for outcome in outcomes):
+        left.set_yscale("log")
+    for axes, across in (left, "iteration"), (right, "seconds"):
+        for index, outcome in enumerate(outcomes):
+            colour, dashes = line_style(index)
+            curve = outcome.history[across], outcome.history[column]
+            axes.plot(*curve, color=colour, linestyle=dashes, marker="o", ms=4, markevery=[-1])
+        axes.set(xlabel=title(across), xscale="log")
+        axes.grid(alpha=0.3)
+    return _png(page)
+
+
+def common_levels(comparison: Comparison) -> tuple[float, float]:
+    """Black and white for every volume. The median keeps one wild entry from hiding the rest."""
+    whites = [grey_levels(Projections.of(outcome.volume))[1] for outcome in comparison.outcomes]
+    return 0.0, float(np.median(whites))
+
+
+def views(
+    volume: Floats, voxel_um: tuple[float, float, float], levels: tuple[float, float] | None
+) -> bytes:
+    png = BytesIO()
+    draw_panels([[Panel("", Projections.of(volume), voxel_um, levels=levels)]]).save(png, "png")
+    return png.getvalue()
+
+
+def plate(figure: Figure, comparison: Comparison) -> Plate:
+    with matplotlib.rc_context({"axes.prop_cycle": f"cycler(color={list(COLOURS)})"}):
+        page = _page()
+        measures = figure.draw(page, comparison)
+        return Plate(figure.name, inspect.getdoc(figure) or "", _png(page), measures)
+
+
+def _page() -> matplotlib.figure.Figure:
+    return matplotlib.figure.Figure(layout="constrained")
+
+
+def _png(page: matplotlib.figure.Figure) -> bytes:
+    png = BytesIO()
+    page.savefig(png, format="png", dpi=DOTS_PER_INCH)
+    return png.getvalue()

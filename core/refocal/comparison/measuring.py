@@ -1,0 +1,73 @@
+"""The same measures for every entry, taken outside its timing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refocal.comparison.figure import Figure
+from refocal.comparison.results import Outcome
+from refocal.contracts.geometry import Grid
+from refocal.contracts.operator import Operator
+from refocal.contracts.problem import Problem
+from refocal.contracts.psf import Floats
+from refocal.contracts.solver import Solver
+from refocal.metrics import i_divergence, relative_error, smoothed_error
+from refocal.simulation.canvas import Canvas
+from refocal.solving.loop import Progress, solve, written
+
+
+@dataclass(frozen=True)
+class Judge:
+    grid: Grid
+    truth: Floats | None
+    figures: Sequence[Figure]
+
+    def outcome(
+        self,
+        label: str,
+        operator: Operator[Any],
+        problem: Problem,
+        solver: Solver,
+        watch: Callable[[Progress], None],
+    ) -> Outcome:
+        """Solves, and measures every iteration."""
+        rows: list[dict[str, float]] = []
+
+        def measure(progress: Progress) -> None:
+            estimate = progress.step.estimate
+            deviance = problem.deviance(problem.imaging.project(estimate))
+            row = {"iteration": progress.iteration, "seconds": progress.seconds}
+            row["deviance"] = problem.device.host(deviance).item()
+            if self.truth is not None or self.figures:
+                row |= self._measures(self._on_grid(written(problem, estimate)[0], problem.grid))
+            rows.append(row)
+            watch(progress)
+
+        solution = solve(problem, solver, measure)
+        volume = self._on_grid(solution.volumes[0], problem.grid)
+        history = {column: np.array([row[column] for row in rows]) for column in rows[0]}
+        final = rows[-1] | {"seconds": solution.seconds}
+        if self.truth is not None:
+            final["smoothed_error"] = smoothed_error(volume, self.truth, self.grid.voxel_um)
+        return Outcome(label, operator, solution.solver, volume, history, final)
+
+    def has_voxels_of(self, grid: Grid) -> bool:
+        """Whether another grid differs only in its margins."""
+        ours, theirs = ((*each.origin_um, *each.voxel_um) for each in (self.grid, grid))
+        return grid.crop_shape == self.grid.crop_shape and np.allclose(ours, theirs, atol=1e-6)
+
+    def _on_grid(self, volume: Floats, grid: Grid) -> Floats:
+        if self.has_voxels_of(grid):
+            return volume
+        return Canvas.written(self.grid).add_cells(volume, Canvas.written(grid).axes).volume
+
+    def _measures(self, volume: Floats) -> dict[str, float]:
+        measures = {}
+        if self.truth is not None:
+            measures["i_divergence"] = i_divergence(volume, self.truth)
+            measures["relative_error"] = relative_error(volume, self.truth)
+        for figure in self.figures:
+            measures |= figure.track(volume, self.grid)
+        return measures

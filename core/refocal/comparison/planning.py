@@ -1,0 +1,115 @@
+"""From a recipe to entries that are ready to solve. What can be refused is refused here."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from refocal.arrays.device import Device
+from refocal.arrays.select import select_device
+from refocal.comparison.truth import read_truth
+from refocal.contracts.operator import Operator
+from refocal.contracts.psf import Floats
+from refocal.contracts.solver import Solver
+from refocal.errors import RefocalError
+from refocal.pipeline.memory import GB, budget_bytes, job_bytes
+from refocal.pipeline.resolve import outline
+from refocal.pipeline.settle import settle
+from refocal.pipeline.setups import Setup
+from refocal.pipeline.source import Source, sources
+from refocal.recipe.dump import plain
+from refocal.recipe.sections import Entry, Recipe
+
+
+@dataclass(frozen=True)
+class Contender:
+    label: str
+    operator: Operator[Any]
+    solver: Solver
+
+
+@dataclass(frozen=True)
+class Contest:
+    recipe: Recipe
+    contenders: tuple[Contender, ...]
+    setups: tuple[Setup, ...]
+    """One for each operator. The first gives the grid, and all share its geometry and camera."""
+    truth: Floats | None
+    device: Device
+    notes: tuple[str, ...]
+
+
+def plan_comparison(recipe: Recipe) -> Contest:
+    if not (recipe.compare or recipe.figures):
+        raise RefocalError(
+            "compare: missing. List the entries, as in "
+            "`compare: [{label: plain, solver: {accelerate: false}}, {label: fast}]`."
+        )
+    labels = _labels(recipe.compare)
+    (source, *_), positions = sources(recipe)
+    setups, contenders = _contenders(recipe, source, labels)
+    device = select_device(recipe.device)
+    _refuse_too_large(recipe, setups, contenders, device)
+    # The geometry has to be found if any one operator needs it.
+    setups.sort(key=lambda each: -len(each.operator.unknowns(each.leading_psf, each.acquisition)))
+    first = settle(setups[0], device)
+    others = [replace(first, operator=each.operator, window=each.window) for each in setups[1:]]
+    truth = source.simulated.truth(first.grid) if source.simulated else None
+    if recipe.truth:
+        truth = read_truth(recipe.truth, first.grid, first.acquisition.voxel_um[0])
+    notes = first.notes
+    if positions * math.prod(first.recording.shape[:2]) > 1:
+        chosen = f"time point {first.times.start} and channel {first.channels[0].index}"
+        notes += (f"Compared on position {source.position}, {chosen} only, counting from 0.",)
+    has_truth = truth is not None and truth.any()
+    return Contest(
+        recipe, contenders, (first, *others), truth if has_truth else None, device, notes
+    )
+
+
+def _labels(entries: tuple[Entry, ...]) -> list[str]:
+    labels = [entry.label or _described(entry) for entry in entries]
+    for index, label in enumerate(labels):
+        if label in labels[:index]:
+            raise RefocalError(
+                f"compare.{index}.label: {label!r} already names entry {labels.index(label)}. "
+                "Give each entry a label of its own."
+            )
+    return labels
+
+
+def _described(entry: Entry) -> str:
+    keys = [*plain(entry.solver.as_keys()).items(), *plain(entry.operator.as_keys()).items()]
+    words = [value if key == "name" else f"{key}={value}" for key, value in keys]
+    return " ".join(words) or "recipe"
+
+
+def _contenders(
+    recipe: Recipe, source: Source, labels: list[str]
+) -> tuple[list[Setup], tuple[Contender, ...]]:
+    """Operators are told apart by their settled keys, however they were written."""
+    setups: list[Setup] = []
+    contenders = []
+    for entry, label in zip(recipe.compare, labels, strict=True):
+        setup = outline(recipe.with_entry(entry), source)
+        if all(setup.operator != other.operator for other in setups):
+            setups.append(setup)
+        # An entry overrules a channel's solver, which overrules the recipe's.
+        own = recipe.but(solver=recipe.channel(setup.channels[0].index).solver)
+        contenders.append(Contender(label, setup.operator, own.with_entry(entry).build_solver()))
+    return setups or [outline(recipe, source)], tuple(contenders)
+
+
+def _refuse_too_large(
+    recipe: Recipe, setups: list[Setup], contenders: tuple[Contender, ...], device: Device
+) -> None:
+    budget = budget_bytes(recipe.memory_gb, device)
+    for contender in contenders:
+        setup = next(each for each in setups if each.operator == contender.operator)
+        model = contender.operator, contender.solver, setup.channels[0].psf
+        # Every entry's volume is kept, beside the truth and what measuring takes.
+        kept = 4 * (len(contenders) + 8) * math.prod(setup.grid.crop_shape)
+        if (needed := job_bytes(*model, setup.prepared, setup.grid) + kept) > budget:
+            raise RefocalError(
+                f"memory_gb: {contender.label!r} needs {needed / GB:.3g} GB, and {budget / GB:.3g} "
+                "GB may be used. A comparison is not tiled: compare on a part with input.crop."
+            )

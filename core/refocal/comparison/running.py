@@ -1,0 +1,77 @@
+"""Solving every entry of a comparison, with each operator built once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from refocal.comparison.measuring import Judge
+from refocal.comparison.planning import Contest
+from refocal.comparison.results import Comparison, Outcome
+from refocal.contracts.problem import Problem
+from refocal.errors import RefocalError
+from refocal.pipeline.record import settled_recipe
+from refocal.pipeline.setups import Setup
+from refocal.recipe.sections import Entry
+from refocal.solving.loop import Progress
+
+EntryWatcher = Callable[[str, Progress], None]
+"""Is told an entry's label after each of its iterations."""
+
+
+def run_comparison(contest: Contest, watch: EntryWatcher | None = None) -> Comparison:
+    first, notes = contest.setups[0], list(contest.notes)
+    judge = Judge(first.grid, contest.truth, contest.recipe.figures)
+    found: dict[str, Outcome] = {}
+    for setup in contest.setups if contest.contenders else ():
+        outcomes = list(_outcomes(contest, setup, judge, watch or (lambda *_: None)))
+        found |= {outcome.label: outcome for outcome in outcomes}
+        if not judge.has_voxels_of(setup.grid):
+            labels = ", ".join(outcome.label for outcome in outcomes)
+            notes.append(f"Solved on other voxels, and resampled to the common grid: {labels}.")
+    ordered = tuple(found[contender.label] for contender in contest.contenders)
+    measurement, left_out = first.measure(first.channels[0])
+    if left_out:
+        notes.append(str(left_out))
+    # The recipe keeps its own operator, which also forms a simulated image.
+    recipe = settled_recipe(first, [channel.solver for channel in first.channels]).but(
+        operator=contest.recipe.operator,
+        solver=contest.recipe.solver,
+        compare=[Entry(label=it.label, solver=it.solver, operator=it.operator) for it in ordered],
+    )
+    image, grid = measurement.data[0], first.grid
+    return Comparison(
+        recipe, image, _image_voxel_um(first), grid, contest.truth, ordered, tuple(notes)
+    )
+
+
+def _outcomes(
+    contest: Contest, setup: Setup, judge: Judge, watch: EntryWatcher
+) -> Iterator[Outcome]:
+    channel, operator = setup.channels[0], setup.operator
+    with _blaming(f"The operator {operator.name}"):
+        imaging = operator.imaging(channel.psf, setup.prepared, setup.grid, contest.device)
+        problem = Problem.of(imaging, setup.measure(channel)[0])
+        _ = problem.sensitivity, problem.floor  # Or the first entry alone would be timed for them.
+    for entry in contest.contenders:
+        if entry.operator == operator:
+            with _blaming(f"The entry {entry.label!r}"):
+                tell = partial(watch, entry.label)
+                outcome = judge.outcome(entry.label, operator, problem, entry.solver, tell)
+            yield outcome
+
+
+@contextmanager
+def _blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        kind = "" if isinstance(error, RefocalError) else f"{type(error).__name__}: "
+        raise RefocalError(f"{culprit} failed, so nothing was written. {kind}{error}") from error
+
+
+def _image_voxel_um(setup: Setup) -> tuple[float, float, float]:
+    """The fitted image spans the same field as the result, on pixels of its own."""
+    grid, (_, rows, columns) = setup.grid, setup.prepared.shape
+    step = setup.prepared.z_sign * (setup.prepared.voxel_um[0] or abs(grid.voxel_um[0]))
+    _, height, width = grid.crop_shape
+    return step, grid.pixel_um[0] * height / rows, grid.pixel_um[1] * width / columns

@@ -1,0 +1,41 @@
+"""What the figures share."""
+
+from typing import Any
+
+import numpy as np
+
+from refocal import Comparison, Floats, Recipe, RefocalError, Simulated, simulate
+
+Axes = Any
+"""A `matplotlib.axes.Axes`."""
+
+
+def simulated(recipe: Recipe, **changes: Any) -> Simulated:
+    """The recipe's simulation, with some of its keys changed."""
+    if recipe.input.simulate is None:
+        raise RefocalError("figures: this one images a specimen again, so it needs input.simulate.")
+    settings = recipe.input.simulate.but(**changes)
+    return simulate(recipe.but(input=recipe.input.but(simulate=settings)))
+
+
+def truth_of(comparison: Comparison) -> Floats:
+    if comparison.truth is None or not comparison.outcomes:
+        raise RefocalError("figures: this one needs entries under `compare`, and a truth.")
+    return comparison.truth
+
+
+def literal(label: str) -> str:
+    """A label that Matplotlib neither reads as mathematics nor leaves out of a legend."""
+    return " " * label.startswith("_") + label.replace("$", r"\$")
+
+
+def centred(count: int, step: float) -> Floats:
+    """Positions along an axis, from its middle voxel."""
+    return step * (np.arange(count) - count // 2)
+
+
+def show(axes: Axes, view: Floats, down: Floats, across: Floats, title: str, **style: Any) -> None:
+    """A view at true aspect, given the positions of its rows and columns in micrometres."""
+    axes.pcolormesh(across, down, view, **{"cmap": "gray", "rasterized": True, **style})
+    axes.set(aspect="equal", ylim=(down.max(), down.min()))
+    axes.set_title(literal(title), fontsize="medium")
