@@ -1,8 +1,10 @@
 """The built-in operators."""
 
+from collections.abc import Callable
 from typing import Any
 
 from refocal import Operator, Solver, hookimpl
+from refocal_operators.light_field.command import calibrate
 from refocal_operators.light_field.operator import LightField
 from refocal_operators.light_field.refocus import Refocus
 from refocal_operators.stack.operators import Convolution, Strata
@@ -18,3 +20,8 @@ def refocal_operators() -> list[type[Operator[Any]]]:
 @hookimpl
 def refocal_solvers() -> list[type[Solver]]:
     return [Refocus]
+
+
+@hookimpl
+def refocal_commands() -> list[Callable[..., None]]:
+    return [calibrate]

@@ -149,10 +149,14 @@ class LensletFrames(Operator[LightFieldPsf]):
         return Rectifier(self.lenslets, frame.shape)(counts) if self.lenslets else counts
 
 
-def read_plane(path: Path) -> Floats:
-    """The frame in a file, or the mean of several."""
-    frames, _ = refocal.read_volume(path)
-    return np.asarray(np.nan_to_num(frames, posinf=0, neginf=0).mean(axis=0))
+def read_plane(path: Path, first_only: bool = False) -> Floats:
+    """The frame in a file. Of several, the mean or the first."""
+    frames = (
+        refocal.open_positions(path)[0].as_series().read()
+        if first_only
+        else refocal.read_volume(path)[0]
+    )
+    return np.asarray(np.nan_to_num(frames.astype(np.float32), posinf=0, neginf=0).mean(axis=0))
 
 
 def _check_rectified(

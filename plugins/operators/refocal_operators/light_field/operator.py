@@ -16,6 +16,7 @@ from refocal import (
     Floats,
     Grid,
     LightFieldPsf,
+    PsfView,
     RefocalError,
     Tiling,
 )
@@ -26,11 +27,14 @@ from refocal_operators.light_field.kernel import plane_kernel
 from refocal_operators.light_field.matrices import Plane
 from refocal_operators.light_field.refocus import flat_depth_um
 from refocal_operators.light_field.settings import DepthList, DepthRange
+from refocal_operators.light_field.views import psf_views
 
 MAX_REACH = 64
 """In lenslets. A plane whose PSF is wider lies far outside any useful range."""
 SQUARED_ASPECT = 1.25
 """A field up to this oblong is padded to a square, whose symmetry halves the matrices."""
+USUAL_PIXELS = 15
+"""Per lenslet, for showing a PSF where there is no camera."""
 PLANES_PROBED = 16
 """For predicting memory, which must not wait for every plane's PSF."""
 
@@ -123,6 +127,15 @@ class LightField(LensletFrames):
         if smoothed:
             facts["antialiased planes"] = f"{min(smoothed):g} to {max(smoothed):g} um"
         return facts
+
+    def psf_views(
+        self, psf: LightFieldPsf, acquisition: Acquisition | None, device: Device
+    ) -> list[PsfView]:
+        has_pixels = self.lenslets or self.pixels_per_lenslet
+        operator = self if has_pixels else self.but(pixels_per_lenslet=USUAL_PIXELS)
+        side = (2 * self._reach(psf) - 1) * operator.pixels
+        field = Acquisition((1, side, side))
+        return psf_views(operator.build(psf, field, operator.grid(psf, field), device))
 
     @property
     def _depths_um(self) -> tuple[float, ...]:
