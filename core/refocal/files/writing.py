@@ -132,7 +132,7 @@ def _write_tiff(
     sizes = {axis: layout.sizes.get(axis, 1) for axis in axes}
     order = axes[:3]
     options["metadata"]["axes"] = "".join(sizes)
-    start, _ = tifffile.imwrite(
+    start, _ = tifffile.imwrite(  # type: ignore[misc]
         path,
         shape=tuple(sizes.values()),
         dtype=_FLOAT,

@@ -5,6 +5,7 @@ import re
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,7 @@ def _position(folder: Path, layout: Arrangement) -> Stored:
             f"{folder}: the file names count along an axis that each file already has. "
             "Give one file, or a pattern such as *.tif for a batch."
         )
-    grid = np.array(layout.files, object).reshape(layout.shape)
+    grid: Any = np.array(layout.files, object).reshape(layout.shape)
 
     def along(axes: str) -> list[Path]:
         return list(np.ravel(grid[tuple(slice(None) if a in axes else 0 for a in outer)]))
