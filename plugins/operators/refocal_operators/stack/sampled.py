@@ -102,7 +102,10 @@ class SampledImaging(Imaging):
     def _transfer(self, kernel: Floats, along_z: NDArray[np.complexfloating]) -> Array:
         packed = self.device.empty((1, len(kernel), 2 * self._planes.slots))
         self._planes.forward(self.device.array(kernel[None]), packed)
-        return self.device.array(along_z, "complex64") @ self.device.as_complex(packed[0, ...])
+        area = math.prod(self.grid.plane_shape)  # Which the transform divides by.
+        return self.device.array(area * along_z, "complex64") @ self.device.as_complex(
+            packed[0, ...]
+        )
 
 
 def sampled_bytes(psf: SampledPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:

@@ -17,6 +17,8 @@ from refocal_psf.measured.resampling import edges_around, resampled
 
 SMOOTHING_VOXELS = 0.7
 ISOLATION_WIDTHS = 3.5
+REACH_WIDTHS = 64
+"""How far from a bead its haze is followed."""
 FAINTEST = 0.15
 """Of a typical bead. Anything fainter is dirt or a ring, and spoils no neighbour."""
 USUAL_HEIGHTS = (0.4, 1.7)
@@ -63,7 +65,8 @@ def distil(stack: Floats, background: float | None) -> Distilled:
     fraction = beads[chosen[0]].centre - np.rint(beads[chosen[0]].centre)
     middles = np.array([beads[index].centre for index in chosen]) - fraction
     extent = np.maximum(middles, np.array(stack.shape) - 1 - middles).max(axis=0)
-    reach = np.rint(np.minimum(extent, [np.inf, *[np.median(room[chosen])] * 2])).astype(int)
+    radius = min(float(np.median(room[chosen])), REACH_WIDTHS * width)
+    reach = np.rint(np.minimum(extent, [np.inf, radius, radius])).astype(int)
     light, weight = np.zeros((2, *(2 * reach + 1)), np.float32)
     levels = []
     for index, middle in zip(chosen, middles, strict=True):

@@ -14,8 +14,8 @@ TAIL_WIDTHS = 10
 """Beyond this, in a bead's own widths, its focal plane shows only the background's unevenness."""
 SECTIONED_WIDTHS = 1.5
 """The defocus, in axial widths, by which a pinhole has taken over half of a bead's light."""
-SMOOTHING_PIXELS = (1, 2, 4, 8)
-FAINT_SIGMAS = 2
+SMOOTHING_PIXELS = (1, 2, 4, 8, 16)
+FAINT_SIGMAS = 2.5
 BEAD_DAMPING = 0.02
 """Wiener's term. It holds the gain under 4 where the bead passes little."""
 
@@ -43,9 +43,8 @@ def levelled(stack: Floats, seen: NDArray[np.bool_], width: float) -> Floats:
     """Takes out a background that varies across the field or, where that shows, along z."""
     focus = len(stack) // 2
     far = seen[focus] & (_from_middle(seen[focus]) > TAIL_WIDTHS * width)
-    spread = max(3 * width, SMOOTHING_PIXELS[-1])
-    light, area = ndimage.gaussian_filter([far * stack[focus], far], (0, spread, spread))
-    stack = (stack - light / (area + 0.01)) * seen
+    if far.mean() > 0.1:
+        stack = (stack - _surface(stack[focus], far, max(4 * width, SMOOTHING_PIXELS[-1]))) * seen
 
     # Light at the rim of other planes is a widefield bead's own haze, but not a confocal one's.
     rims = [rim_level(*pair)[0] if pair[1].any() else 0 for pair in zip(stack, seen, strict=True)]
@@ -58,9 +57,9 @@ def levelled(stack: Floats, seen: NDArray[np.bool_], width: float) -> Floats:
 
 
 def denoised(stack: Floats, noise: float) -> Floats:
-    """Smooths each plane, more widely where it is fainter, and only then drops negative values.
+    """Smooths each plane, more widely where it is fainter, and drops what is noise even then.
 
-    Dropped at once, they would leave a pedestal that outweighs a dim bead.
+    Merely dropping the negative values would leave a pedestal that outweighs a dim bead.
     """
     result, faint, left = stack.copy(), np.ones(stack.shape, bool), noise
     for width in SMOOTHING_PIXELS if noise else ():
@@ -68,6 +67,7 @@ def denoised(stack: Floats, noise: float) -> Floats:
         faint &= smooth < FAINT_SIGMAS * left
         np.copyto(result, smooth, where=faint)
         left = noise / (2 * np.sqrt(np.pi) * width)
+    result[faint & (result < FAINT_SIGMAS * left)] = 0
     return np.maximum(result, 0)
 
 
@@ -85,3 +85,11 @@ def without_bead(stack: Floats, diameter_um: float, voxel_um: Sequence[float]) -
 def _from_middle(plane: NDArray[np.generic]) -> Floats:
     y, x = (np.arange(size) - size // 2 for size in plane.shape)
     return np.asarray(np.hypot(y[:, None], x))
+
+
+def _surface(plane: Floats, known: NDArray[np.bool_], spread: float) -> Floats:
+    """A tilt through the known pixels, which bridges the bead, and their smoothed rest."""
+    terms = np.dstack([np.ones(plane.shape), *np.indices(plane.shape)])
+    tilt = terms @ np.linalg.lstsq(terms[known], plane[known])[0]
+    rest, area = ndimage.gaussian_filter([known * (plane - tilt), known], (0, spread, spread))
+    return np.asarray(tilt + rest / (area + 0.05), np.float32)
