@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from refocal import Operator, Solver, hookimpl
-from refocal_operators.light_field.command import calibrate
 from refocal_operators.light_field.operator import LightField
 from refocal_operators.light_field.refocus import Refocus
 from refocal_operators.stack.operators import Convolution, Strata
@@ -24,4 +23,6 @@ def refocal_solvers() -> list[type[Solver]]:
 
 @hookimpl
 def refocal_commands() -> list[Callable[..., None]]:
+    from refocal_operators.light_field.command import calibrate
+
     return [calibrate]
