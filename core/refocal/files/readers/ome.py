@@ -46,11 +46,15 @@ def embedded(path: Path, tiff: Any) -> list[Stored]:
     root = xml.parse(tiff.ome_metadata)
     if name := xml.attributes(root, "BinaryOnly").get("MetadataFile"):
         path = _member(path, name)
-        if path.suffix.lower() in (".ome", ".xml"):
+        if _is_companion(path):
             return images(path, ExitStack())
         with tifffile.TiffFile(path) as master:
             root = xml.parse(master.ome_metadata or "")
     return _images(root, path)
+
+
+def _is_companion(path: Path) -> bool:
+    return path.suffix.lower() in (".ome", ".xml")
 
 
 def _member(beside: Path, name: str) -> Path:
@@ -77,13 +81,14 @@ def _images(root: Element, path: Path) -> list[Stored]:
         with tifffile.TiffFile(file) as tiff:
             return tiff
 
-    # A file that names only itself may have been renamed since.
-    named = {(uuid.get("FileName"), uuid.text) for uuid in root.iterfind(".//TiffData/UUID")}
-    alone = len(named) == 1 and path.suffix.lower() not in (".ome", ".xml")
+    # The file with the XML may have been renamed since. Its UUID has not.
+    named = {uuid.text: uuid.get("FileName") for uuid in root.iterfind(".//TiffData/UUID")}
+    identity = root.get("UUID") or (next(iter(named)) if len(named) == 1 else "")
+    own_name = None if _is_companion(path) else named.get(identity)
 
     @functools.cache
     def locate(name: str | None) -> Path:
-        return path if alone or name is None else _member(path, name)
+        return path if name in (None, own_name) else _member(path, str(name))
 
     found = [
         _image(root, image, path, locate, member)

@@ -10,7 +10,7 @@ import tifffile
 
 from refocal.files.readers import ome
 from refocal.files.readers.tiff_metadata import described
-from refocal.files.readers.tiff_pages import check_chain, decoded, mapped
+from refocal.files.readers.tiff_pages import check_chain, check_description, decoded, mapped
 from refocal.files.recording import Pixels
 from refocal.files.stored import Stored, by_plane, check_size, without_thumbnails
 
@@ -21,6 +21,7 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
     with tifffile.TiffFile(path) as tiff:
         if not tiff.pages:
             raise EOFError("it has no pages")
+        check_description(tiff)
         if tiff.is_ome and not tiff.is_mmstack and (found := ome.embedded(path, tiff)):
             return found
         series = _complete_series(tiff)

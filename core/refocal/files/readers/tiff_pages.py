@@ -10,6 +10,8 @@ import numpy as np
 
 from refocal.files.recording import Pixels
 
+_DESCRIPTION = 270
+
 # Damage is reported by the checks here. tifffile's log of it would only add noise.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
@@ -32,10 +34,20 @@ def check_chain(tiff: Any) -> None:
         raise EOFError(f"it breaks off after page {len(tiff.pages)}")
 
 
+def check_description(tiff: Any) -> None:
+    """OME-XML comes last in a file. tifffile drops it if it is cut, and the axes with it."""
+    form, page = tiff.tiff, tiff.pages.first
+    tiff.filehandle.seek(page.offset)
+    (count,) = struct.unpack(form.tagnoformat, tiff.filehandle.read(form.tagnosize))
+    tags = struct.iter_unpack(form.tagheaderformat, tiff.filehandle.read(count * form.tagsize))
+    if _DESCRIPTION not in page.tags and any(tag[0] == _DESCRIPTION for tag in tags):
+        raise EOFError("its metadata is cut off")
+
+
 def mapped(keyframe: Any, offset: int) -> Pixels:
     """An uncompressed page, of which only the part that is then used leaves the disk."""
     file = keyframe.parent.filehandle
-    if offset + keyframe.nbytes > file.size:
+    if not 0 < offset <= file.size - keyframe.nbytes:  # tifffile gives 0 for a lost page.
         raise EOFError(f"{file.name} ends before its pixels do")
     dtype = keyframe.dtype.newbyteorder(keyframe.parent.byteorder)
     return np.memmap(file.path, dtype, "r", offset, keyframe.shape)

@@ -1,0 +1,124 @@
+"""Folders of planes, and Zarr stores."""
+
+import numpy as np
+import pytest
+import tifffile
+
+from refocal import RefocalError, open_positions, write_volume
+
+
+def fill(folder, names, shape=(5, 6)):
+    """Each file holds its place in `names`."""
+    for index, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(folder / name, np.full(shape, index, np.uint16))
+
+
+def contents(recording):
+    volumes = [recording.read(t, c)[:, 0, 0] for t, c in np.ndindex(recording.shape[:2])]
+    return np.concatenate(volumes).tolist()
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"plane{z}.tif" for z in range(8, 12)],
+        [f"cell-{z}.TIF" for z in (1, 2, 10)],
+        [f"cell3_z_{z}um.tif" for z in (-1.0, -0.5, 0.0, 0.5)],
+        [f"scan_{90 - 7 * z * z}_z{z}.tif" for z in range(4)],
+    ],
+)
+def test_natural_order(tmp_path, names):
+    fill(tmp_path, names)
+    (tmp_path / f"._{names[0]}").write_text("left by macOS")
+    (tmp_path / "notes.txt").touch()
+    (stack,) = open_positions(tmp_path)
+    assert stack.shape == (1, 1, len(names), 5, 6)
+    assert contents(stack) == list(range(len(names)))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "Pos{p}/img_channel00{c}_position00{p}_time00{t}_z00{z}.tif",
+        "a_s{p}_t{t}_z{z}_ch0{c}.tif",
+        "TimePoint_1{t}/ZStep_1{z}/Plate_{well}07_s1_w{c}{z}{t}AB-{p}F.tif",
+    ],
+)
+def test_names_give_the_axes(tmp_path, pattern):
+    grid = np.ndindex(2, 2, 2, 3)
+    fill(tmp_path, [pattern.format(p=p, well="EF"[p], t=t, c=c, z=z) for p, t, c, z in grid])
+    first, second = open_positions(tmp_path)
+    assert first.shape[:3] == (2, 2, 3)
+    assert contents(first) + contents(second) == list(range(24))
+
+
+def test_numbered_stacks_are_positions_and_timed_ones_a_series(tmp_path):
+    fill(tmp_path / "a", ["cell1.tif", "cell2.tif"], (7, 5, 6))
+    fill(tmp_path / "b", ["cell_t1.tif", "cell_t2.tif"], (7, 5, 6))
+    assert [contents(one) for one in open_positions(tmp_path / "a")] == [[0] * 7, [1] * 7]
+    assert open_positions(tmp_path / "b")[0].shape[:3] == (2, 1, 7)
+
+
+def test_a_stray_file_is_left_out_aloud(tmp_path):
+    fill(tmp_path, ["z1.tif", "z2.tif", "dark.tif"])
+    (stack,) = open_positions(tmp_path)
+    assert contents(stack) == [0, 1]
+    assert "dark.tif" in stack.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ([], "no TIFF or PNG"),
+        (["z1", "z2", "z3", "z5", "z6"], "skip from 3 to 5"),
+        (["c1_z1", "c1_z2", "c2_z1"], "do not make up 2 C x 2 Z"),
+        (["a_1_1", "a_1_2", "a_2_1", "a_2_2"], "do not give one order"),
+        (["dapi1", "dapi2", "gfp1", "gfp2"], "more than one series"),
+    ],
+)
+def test_an_ambiguous_folder_is_refused(tmp_path, names, message):
+    fill(tmp_path, [f"{name}.tif" for name in names])
+    with pytest.raises(RefocalError, match=message):
+        open_positions(tmp_path)
+
+
+def test_a_bad_plane_is_named(tmp_path):
+    fill(tmp_path, ["z1.tif", "z2.tif", "z3.tif"])
+    fill(tmp_path, ["z3.tif"], (6, 5))
+    (tmp_path / "z2.tif").write_bytes((tmp_path / "z2.tif").read_bytes()[:-9])
+    (stack,) = open_positions(tmp_path)
+    for z in (1, 2):
+        with pytest.raises(RefocalError, match=f"z{z + 1}.tif"):
+            stack.read(region=(slice(z, z + 1),))
+
+
+def test_a_plate_has_a_position_for_each_field(tmp_path):
+    import zarr
+
+    plate = zarr.open_group(tmp_path / "plate.zarr", mode="w")
+    plate.attrs["ome"] = {"plate": {"wells": [{"path": "A/1"}, {"path": "B/1"}]}}
+    for value, well in enumerate(["A/1", "B/1"]):
+        plate.create_group(well).attrs["ome"] = {"well": {"images": [{"path": "0"}]}}
+        write_volume(tmp_path / "field.zarr", np.full((2, 5, 6), value))
+        (tmp_path / "field.zarr").rename(tmp_path / "plate.zarr" / well / "0")
+    found = {one.name: contents(one) for one in open_positions(tmp_path / "plate.zarr")}
+    assert found == {"A/1/0": [0, 0], "B/1/0": [1, 1]}
+
+
+def test_a_damaged_chunk_is_refused(tmp_path):
+    write_volume(tmp_path / "a.zarr", np.ones((2, 5, 6)))
+    (tmp_path / "a.zarr/0/c/1/0/0").write_bytes(b"cut")
+    with pytest.raises(RefocalError, match=r"a\.zarr: cannot be read"):
+        open_positions(tmp_path / "a.zarr")[0].read()
+
+
+def test_pickled_chunks_are_never_decoded(tmp_path):
+    import numcodecs
+    import zarr
+
+    group = zarr.open_group(tmp_path, mode="w", zarr_format=2)
+    group.create_array("0", shape=(5, 6), dtype="u2", filters=[numcodecs.Pickle()])
+    group.attrs["multiscales"] = [{"axes": ["y", "x"], "datasets": [{"path": "0"}]}]
+    with pytest.raises(RefocalError, match="pickled"):
+        open_positions(tmp_path)
