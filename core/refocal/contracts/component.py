@@ -1,5 +1,6 @@
 """The base of everything that a recipe can name."""
 
+import os.path
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -22,7 +23,8 @@ def _beside_recipe(written: Any, to_path: ValidatorFunctionWrapHandler) -> Path:
         raise ValueError("the path is empty. Give one, or leave the key out.")
     path: Path = to_path(written)
     folder = written.place.folder if isinstance(written, Text) else None
-    return ((folder or Path()) / path.expanduser()).absolute()
+    at_home = os.path.expanduser(path)  # noqa: PTH111 (pathlib raises for a file named ~old.tif)
+    return ((folder or Path()) / at_home).absolute()
 
 
 RecipePath = Annotated[Path, WrapValidator(_beside_recipe)]

@@ -19,12 +19,6 @@ class Imaging(ABC):
     Both directions write all of `out`, return it, and leave their input as it was.
     """
 
-    least_share = 0.0
-    """The least that a pixel is expected to hold, as a share of what it does hold.
-
-    Where an approximate map rings below 0 under a pixel with counts, this keeps EM stable.
-    """
-
     def __init__(self, grid: Grid, image_shape: Shape, device: Device) -> None:
         self.grid = grid
         self.image_shape = image_shape

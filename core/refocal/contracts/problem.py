@@ -13,6 +13,8 @@ SENSITIVITY_FLOOR = 1e-3
 """Relative to the largest. Below it a voxel is barely seen, and rounding would steer it."""
 COUNT_FLOOR = 1e-6
 """Relative to the mean count. A band-limited kernel rings, so a prediction can reach 0."""
+LARGEST_RATIO = 100.0
+"""Of a count to its expectation. Beyond it the ringing is at fault, and would be amplified."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def _light(xp: Any, data: Array, background: Array, weights: Array) -> tuple[Arr
 def _deviance(
     xp: Any, prediction: Array, data: Array, background: Array, weights: Array, floor: Array
 ) -> tuple[Array, Array]:
-    expected = xp.maximum(prediction + background, floor)
     counts = xp.maximum(data, 0.0)
+    expected = xp.maximum(xp.maximum(prediction + background, floor), counts / LARGEST_RATIO)
     log_ratio = xp.log(xp.maximum(counts, floor) / expected)
     return 2 * weights * (counts * log_ratio + (expected - counts)), weights

@@ -54,6 +54,11 @@ class StackPsf(PsfModel):
         """Whether it matters which way a stack's planes run."""
         return not self.is_axially_symmetric
 
+    @property
+    def reach_um(self) -> float:
+        """How far from the axis there is any light. A free margin need be no wider."""
+        return np.inf
+
     def best_focus_um(self, depth_um: Floats) -> Floats:
         """The focus at which emitters at these depths look sharpest. Smooth and increasing."""
         return depth_um

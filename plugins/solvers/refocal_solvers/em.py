@@ -9,12 +9,16 @@ from typing import Any
 
 from pydantic import Field
 
-from refocal import Array, Problem, Solver, Step
+from refocal import LARGEST_RATIO, Array, Problem, Solver, Step
 
 SHARP_ITERATIONS = 16
 """How many iterations use the operator's sharp adjoint before the true one takes over."""
-SHARP_WORTH = 150
-"""About how many ordinary accelerated iterations those stand for."""
+SETTLING_ITERATIONS = 2
+"""Plain ones after those, lest momentum carry on what is only a correction of the haze."""
+SHARP_WORTH = 50
+"""How many iterations' momentum the true adjoint is then credited with."""
+BRAKE = 0.7
+"""Share of its age that momentum keeps at each fall. Starting anew throws away too much."""
 EDGE_SHARE = 0.85
 """Least sensitivity in those, relative to the plane's. An edge loses haze but keeps its detail."""
 
@@ -33,8 +37,7 @@ class DepthVariantEm(Solver):
         if self.accelerate:
             yield from state.sharp_steps()
         while True:
-            state.gather()
-            yield state.advance(self.accelerate)
+            yield state.step(self.accelerate)
 
 
 class RichardsonLucy(DepthVariantEm):
@@ -54,21 +57,24 @@ class EmState:
         self.prediction = device.empty(problem.data.shape)
         self.residual = device.empty(problem.data.shape)
         self.age = device.zeros((problem.frames, 1, 1, 1))
+        self.misfit = self.age + float("inf")
+        self.friction = 3
         # Keeps voxels alive, and away from subnormal numbers, which are slow.
         self.least = 1e-12 * device.xp.max(self.point, axis=(1, 2, 3), keepdims=True)
 
-    def gather(self) -> None:
-        """Computes the slope at the point."""
-        self._compare(_residual)
-        self.problem.imaging.adjoint(self.residual, self.slope)
-
-    def advance(self, accelerate: bool) -> Step:
-        """Takes the step. A frame whose momentum has turned downhill starts to gather it anew."""
-        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
-        momentum = self.age / (self.age + 3)  # Nesterov's
-        (ascent,) = self.device.map(_update, *arrays, momentum, out=[self.point, self.estimate])
+    def step(self, accelerate: bool) -> Step:
+        """One iteration. A frame whose likelihood has fallen loses momentum."""
         if accelerate:
-            self.age = self.device.xp.where(ascent < 0, 0.0, self.age + 1)
+            (misfit,) = self._compare(_residual_and_misfit)
+            self.age = self.device.xp.where(misfit > self.misfit, BRAKE * self.age, self.age)
+            self.misfit = misfit
+        else:
+            self._compare(_residual)
+        self.problem.imaging.adjoint(self.residual, self.slope)
+        momentum = self.age / (self.age + self.friction)  # Nesterov's
+        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
+        self.device.map(_update, *arrays, momentum, out=[self.point, self.estimate])
+        self.age += int(accelerate)
         return Step(self.estimate, self.prediction)
 
     def sharp_steps(self) -> Iterator[Step]:
@@ -83,13 +89,15 @@ class EmState:
             (explained,) = self._compare(_residual_and_light)
             sharp_adjoint(self.residual, self.slope)
             # The last one stops dead: the true adjoint is too weak to steer at this speed.
-            momentum = self.age + (done + 1) / (done + 3) * (done < SHARP_ITERATIONS)
+            momentum = device.array([[[[(done + 1) / (done + 3) * (done < SHARP_ITERATIONS)]]]])
             (held,) = device.map(_sharp_update, *arrays, momentum, out=[self.point, self.estimate])
             # These steps do not conserve light as EM does, so the estimate is shown scaled.
             scale = explained / xp.where(held > 0, held, 1.0)
             device.map(_scaled, self.estimate, scale, out=[self.slope])
             yield Step(self.slope, self.prediction)
-        self.age += SHARP_WORTH
+        for _ in range(SETTLING_ITERATIONS):
+            yield self.step(accelerate=False)
+        self.age, self.friction = self.age + SHARP_WORTH, 2  # Only slow modes are left.
 
     def _compare(self, kernel: Any) -> list[Array]:
         problem = self.problem
@@ -98,10 +106,27 @@ class EmState:
         return self.device.map(kernel, self.prediction, *counts, out=[self.residual])
 
 
-def _residual(
+def _fit(
     xp: Any, prediction: Array, data: Array, background: Array, weights: Array, floor: Array
-) -> tuple[Array]:
-    return (weights * (xp.maximum(data, 0.0) / xp.maximum(prediction + background, floor) - 1),)
+) -> tuple[Array, Array, Array]:
+    """Each pixel's share of the slope, its expected count, and the ratio of its count to that."""
+    modelled = prediction + background
+    expected = xp.maximum(modelled, floor)
+    ratio = xp.clip(data / expected, 1e-20, LARGEST_RATIO)
+    # Where the map rings below 0 the likelihood is flat. A slope there would feed the ringing.
+    return weights * (ratio - 1) * xp.astype(modelled >= 0, xp.float32), expected, ratio
+
+
+def _residual(xp: Any, *image: Array) -> tuple[Array]:
+    return (_fit(xp, *image)[0],)
+
+
+def _residual_and_misfit(
+    xp: Any, prediction: Array, data: Array, background: Array, weights: Array, floor: Array
+) -> tuple[Array, Array]:
+    residual, expected, ratio = _fit(xp, prediction, data, background, weights, floor)
+    counts = xp.maximum(data, 0.0)
+    return residual, weights * (counts * xp.log(ratio) + (expected - counts))
 
 
 def _residual_and_light(
@@ -119,10 +144,9 @@ def _update(
     sensitivity: Array,
     least: Array,
     momentum: Array,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array]:
     estimate = xp.maximum(point * (slope / sensitivity + 1), least)
-    change = estimate - previous
-    return _carried(xp, estimate, momentum * change), estimate, slope * change
+    return _carried(xp, estimate, momentum * (estimate - previous)), estimate
 
 
 def _sharp_update(

@@ -10,8 +10,6 @@ from refocal_operators.light_field.matrices import Plane, build_matrices
 class LightFieldImaging(Imaging):
     """The grid repeats with its own size, so its two margins are one strip."""
 
-    least_share = 0.01
-
     def __init__(
         self,
         psf: LightFieldPsf,

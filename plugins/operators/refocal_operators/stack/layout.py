@@ -7,11 +7,11 @@ import numpy as np
 
 from refocal import Acquisition, Floats, Grid, StackPsf
 
-MARGIN_PLANES = (1.0, 2.3, 4.4, 8.0, 14.0)
+MARGIN_PLANES = (1.0, 2.4, 5.0, 10.0, 20.0)
 """Distances of the free planes beyond each end of the stack, in axial resolutions."""
-MARGIN_RESOLUTIONS = 32
+MARGIN_RESOLUTIONS = 24
 """Width of the free margin on each side, in lateral resolutions."""
-HAZE_MARGINS = 3.5
+HAZE_MARGINS = 4.5
 """Radius at which the PSF is cut, in margins."""
 
 
@@ -48,7 +48,7 @@ def resolution_um(psf: StackPsf, acquisition: Acquisition) -> tuple[float, float
 
 
 def margin_um(psf: StackPsf, acquisition: Acquisition) -> float:
-    return MARGIN_RESOLUTIONS * resolution_um(psf, acquisition)[1]
+    return min(MARGIN_RESOLUTIONS * resolution_um(psf, acquisition)[1], psf.reach_um)
 
 
 def stack_grid(psf: StackPsf, acquisition: Acquisition) -> Grid:

@@ -16,6 +16,7 @@ from refocal import (
     Shape,
 )
 from refocal_operators.stack.equalise import equalised
+from refocal_operators.stack.pixel import pixel_transfer
 from refocal_operators.stack.rings import Rings
 
 Profiles = Callable[[Floats], Floats]
@@ -23,6 +24,8 @@ Profiles = Callable[[Floats], Floats]
 
 RINGS_PER_CYCLE = 12
 """Rings across 1 / (haze radius), the scale on which K changes."""
+CORE_CYCLES = 24
+"""Radius that holds the in-focus spot, in periods of the band limit."""
 FADE_START = 0.5
 """Share of the haze radius at which the PSF starts to fade."""
 
@@ -39,8 +42,16 @@ class RadialImaging(Imaging):
     ) -> None:
         super().__init__(grid, image_shape, device)
         self.rings = Rings.of(grid, band_limit, 1 / (RINGS_PER_CYCLE * haze_um))
-        self.matrices = transfer(profiles, band_limit, haze_um, self.rings.frequency, device)
-        self._planes = PlaneTransform(device, grid.plane_shape, self.rings.order, self.rings.gains)
+        self.matrices = transfer(profiles, band_limit, haze_um, self.rings.frequency)
+
+        def sharpest(frequency: Floats) -> Floats:
+            core = transfer(profiles, band_limit, CORE_CYCLES / band_limit, frequency)
+            return np.asarray(np.abs(core).max(axis=(1, 2)))
+
+        gains = pixel_transfer(grid, band_limit, sharpest).ravel()[self.rings.order]
+        self._planes = PlaneTransform(
+            device, grid.plane_shape, self.rings.order, gains * self.rings.is_used
+        )
         self._product = FrequencyProduct(device, self.rings.blocks(self.matrices))
         self._packed = device.empty((0, 0, 0))
         self._band_limit = band_limit
@@ -78,9 +89,7 @@ def fade(radius_um: Floats, haze_um: float) -> Floats:
     return np.cos(np.pi / 2 * progress) ** 2
 
 
-def transfer(
-    profiles: Profiles, band_limit: float, haze_um: float, frequency: Floats, device: Device
-) -> Floats:
+def transfer(profiles: Profiles, band_limit: float, haze_um: float, frequency: Floats) -> Floats:
     """K, with axes (frequency, image plane, specimen plane), as a Hankel transform."""
     from scipy.special import j0, jn_zeros
 

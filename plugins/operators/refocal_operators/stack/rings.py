@@ -17,8 +17,8 @@ class Rings:
     slots: NDArray[np.intp]
     order: NDArray[np.intp]
     """Each slot's flat index in the half spectrum. One more than the rings hold, as padding."""
-    gains: Floats
-    """The pixel's transfer function at each slot, and 0 for padding."""
+    is_used: NDArray[np.bool_]
+    """False for the slots that are padding."""
 
     @classmethod
     def of(cls, grid: Grid, band_limit: float, width: float) -> "Rings":
@@ -37,10 +37,10 @@ class Rings:
         slot = np.repeat(first_slot - starts, counts) + np.arange(len(radii))
 
         order = np.zeros(slots.sum() + 1, np.intp)
-        gains = np.zeros(len(order))
+        is_used = np.zeros(len(order), bool)
         order[slot] = passed
-        gains[slot] = (np.sinc(ky * dy) * np.sinc(kx * dx)).ravel()[passed]
-        return cls(frequency[by_size], slots[by_size], order, gains)
+        is_used[slot] = True
+        return cls(frequency[by_size], slots[by_size], order, is_used)
 
     def blocks(self, matrices: Floats) -> list[tuple[Floats, int]]:
         """One matrix for each ring, as the blocks of a `FrequencyProduct`."""

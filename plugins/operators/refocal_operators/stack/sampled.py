@@ -8,16 +8,20 @@ they also take up Eq. 4's shares, the padding and any uneven planes.
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refocal import Acquisition, Array, Device, Floats, Grid, Imaging, PlaneTransform, SampledPsf
+from refocal_operators.stack.equalise import GAIN_RANGE
 from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, stack_grid
 from refocal_operators.stack.radial import fade
 
 Mix = Callable[[Array, slice], Array]
 """K or its adjoint, on the spectra (planes, frequencies) of a span of frequencies."""
+WELL_SEEN = 0.25
+"""The share of the best-seen plane's light from which a plane takes EM's sharp steps in full."""
 
 
 class SampledImaging(Imaging):
@@ -47,6 +51,7 @@ class SampledImaging(Imaging):
         haze_um = HAZE_MARGINS * margin_um(psf, acquisition)
         self._readout = device.array(_fourier(foci, period).conj().T / period, "complex64")
         self._strata = []
+        self._nyquist_um = psf.nyquist_um()
         looks = depths if psf_depth_um is None else np.full_like(depths, psf_depth_um)
         for stack, is_this in zip(stacks, np.eye(len(stacks)), strict=True):
             shares = np.interp(looks, psf.known_depths_um, is_this)  # Eq. 4
@@ -59,27 +64,47 @@ class SampledImaging(Imaging):
                 self._strata.append((planes, device.array(placement, "complex64"), transfer))
 
     def forward(self, specimen: Array, out: Array) -> Array:
-        def mix(spectra: Array, span: slice) -> Array:
-            parts = [
-                (placement @ spectra[planes, :]) * transfer[:, span]
-                for planes, placement, transfer in self._strata
-            ]
-            return self._readout @ sum(parts[1:], parts[0])
-
-        return self._by_frequency(mix, specimen, out)
+        return self._by_frequency(self._blur, specimen, out)
 
     def adjoint(self, image: Array, out: Array) -> Array:
-        xp = self.device.xp
+        return self._by_frequency(self._gather, image, out)
 
-        def mix(spectra: Array, span: slice) -> Array:
-            # K^H y = conj(K^T conj(y)), which leaves the stored factors as they are.
-            along_z = self._readout.T @ xp.conj(spectra)
-            result = self.device.zeros((self.grid.shape[0], spectra.shape[1]), "complex64")
-            for planes, placement, transfer in self._strata:
-                result[planes, :] += placement.T @ (along_z * transfer[:, span])
-            return xp.conj(result)
+    def sharp_adjoint(self) -> Callable[[Array, Array], Array] | None:
+        """As for a radial PSF, with the transfer function's modulus for the singular values."""
+        if self._nyquist_um is None:
+            return None
+        xp, (height, width), (dy, dx) = self.device.xp, self.grid.plane_shape, self.grid.pixel_um
+        sigma = reduce(xp.maximum, (xp.abs(transfer) for *_, transfer in self._strata))
+        sigma /= xp.max(sigma)
+        frequency = np.hypot(np.fft.fftfreq(height, dy)[:, None], np.fft.rfftfreq(width, dx))
+        mid_band = int(np.abs(frequency - 0.25 / self._nyquist_um[1]).argmin())
+        sampled = min(self._nyquist_um[1] / max(dy, dx), 1)
+        gain = sampled**2 / max(float(xp.max(sigma[:, mid_band])), 1 / GAIN_RANGE[1])
+        if gain < GAIN_RANGE[0]:
+            return None
+        lift = gain / (1 + (gain - 1) * sigma)
+        # The filter reaches planes that the PSF does not, and nothing would hold them back.
+        ones = xp.ones((self.image_shape[0], 1), dtype=xp.complex64)
+        seen = xp.abs(self._gather(ones, slice(0, 1)))
+        trust = xp.clip(seen / (WELL_SEEN * xp.max(seen)), 0.0, 1.0)
+        return partial(self._by_frequency, lambda *piece: trust * self._gather(*piece, lift=lift))
 
-        return self._by_frequency(mix, image, out)
+    def _blur(self, spectra: Array, span: slice) -> Array:
+        parts = [
+            (placement @ spectra[planes, :]) * transfer[:, span]
+            for planes, placement, transfer in self._strata
+        ]
+        return self._readout @ sum(parts[1:], parts[0])
+
+    def _gather(self, spectra: Array, span: slice, lift: Array | None = None) -> Array:
+        # K^H y = conj(K^T conj(y)), which leaves the stored factors as they are.
+        along_z = self._readout.T @ self.device.xp.conj(spectra)
+        if lift is not None:
+            along_z *= lift[:, span]
+        result = self.device.zeros((self.grid.shape[0], spectra.shape[1]), "complex64")
+        for planes, placement, transfer in self._strata:
+            result[planes, :] += placement.T @ (along_z * transfer[:, span])
+        return self.device.xp.conj(result)
 
     def _by_frequency(self, mix: Mix, planes: Array, out: Array) -> Array:
         device, slots = self.device, self._planes.slots
@@ -109,10 +134,10 @@ class SampledImaging(Imaging):
 
 
 def sampled_bytes(psf: SampledPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
-    """The memory of a `SampledImaging`: packed planes, and a transfer function for each stack."""
+    """The memory of a `SampledImaging`: packed planes, each stack's transfer and the sharp filter."""
     positions = _positions(psf, acquisition, _depths_um(psf, acquisition, grid))
     _, period = _axial_extent(psf.stacks(acquisition.spacing_um).shape[1], *positions)
-    planes = frames * grid.shape[0] + len(psf.known_depths_um) * period
+    planes = frames * grid.shape[0] + (len(psf.known_depths_um) + 1) * period
     return 4 * planes * math.prod(grid.plane_shape)
 
 

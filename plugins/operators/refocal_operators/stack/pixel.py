@@ -1,0 +1,42 @@
+"""What a pixel's area, and sampling with it, do to each lateral frequency."""
+
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+
+from refocal import Floats, Grid
+
+NODES = 65
+
+
+def pixel_transfer(grid: Grid, band_limit: float, sharpest: Callable[[Floats], Floats]) -> Floats:
+    """The factor at each frequency of the half spectrum.
+
+    For an adequately sampled stack it is the pixel's sinc. Otherwise the frequencies that fold
+    onto each one are added, in the proportions of `sharpest`, the in-focus transfer function.
+    Without them the kernel would ring, and the error on such stacks is a third larger.
+    """
+    (height, width), (dy, dx) = grid.plane_shape, grid.pixel_um
+    nodes = np.linspace(0, 0.5, NODES)  # cycles per pixel
+    factor = np.outer(np.sinc(nodes), np.sinc(nodes))
+    folds = [
+        int(band_limit * step + 0.5) * (size > 1) for step, size in [(dy, height), (dx, width)]
+    ]
+    if any(folds):
+        frequency = np.linspace(0, band_limit, NODES)
+        envelope = np.maximum.accumulate(sharpest(frequency)[::-1])[::-1]
+
+        def passed(y: Floats, x: Floats) -> Floats:
+            return np.interp(np.hypot(y[:, None] / dy, x / dx), frequency, envelope, right=0)
+
+        direct = np.maximum(passed(nodes, nodes), 1e-6 * envelope[0])
+        for m, n in product(*(range(-fold, fold + 1) for fold in folds)):
+            if m or n:
+                y, x = nodes + m, nodes + n
+                factor += np.outer(np.sinc(y), np.sinc(x)) * passed(y, x) / direct
+    rows, columns = (
+        np.maximum(1 - np.abs(np.abs(cycles)[:, None] - nodes) / nodes[1], 0)
+        for cycles in (np.fft.fftfreq(height), np.fft.rfftfreq(width))
+    )
+    return np.asarray(rows @ factor @ columns.T)
