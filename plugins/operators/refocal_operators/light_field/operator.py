@@ -109,10 +109,12 @@ class LightField(LensletFrames):
     ) -> int:
         rows, columns = (size // self.supersample for size in grid.plane_shape)
         aliases, pixels = _aliases_expected(self, psf, grid.depths_um), self.pixels**2
+        voxels = len(grid.depths_um) * self.supersample**2
         matrices = Lattice((rows, columns)).size * aliases * pixels
-        spectra = frames * (aliases + 2 * pixels)
-        tables = 4 * aliases + 8 * pixels
-        return int(4 * (matrices + rows * columns * (spectra + tables)))
+        # For each lenslet: the transforms' tables and scratch, then spectra and the smoothed copy.
+        shared = 5 * aliases + 12 * pixels
+        by_frame = 3 * pixels + max(aliases + pixels, voxels)
+        return int(4 * (matrices + rows * columns * (shared + frames * by_frame)))
 
     def batch_frames(self) -> int:
         return 8

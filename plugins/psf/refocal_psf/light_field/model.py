@@ -189,7 +189,7 @@ class LightFieldMicroscope(Optics, LightFieldPsf):
         cycles = (pupil.focus_phase(focus, edges) + pupil.depth_phase(depth, edges).real)[0]
         cycles /= 2 * np.pi
         frequencies = edges * self._frequency(1.0)
-        return (frequencies[1:] + frequencies[:-1]) / 2, np.diff(cycles) / np.diff(frequencies)
+        return (frequencies[1:] + frequencies[:-1]) / 2, -np.diff(cycles) / np.diff(frequencies)
 
     def _fields(self, z_um: float, lenslets: int) -> list["Complexes"]:
         """The incoherent fields on a square of lenslets, centred on the emitter."""
