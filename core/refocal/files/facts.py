@@ -75,6 +75,7 @@ _MODALITIES = {
     "confocal": r"confocal",
     "widefield": r"wide.?field|camera",
 }
+_OTHER_MODALITY = re.compile(r"Slit|SIM|TIRF|RCM|VCS|dsd")  # None of the models fits these.
 _TRANSMITTED = re.compile(
     r"(tl[ _-]?)?(bright.?field|bf|dic|phase(.?contrast)?|trans(mitted|mission)?(.?light)?"
     r"|td|t.?pmt|esid|chd)([ _-]?t?\d+)?",
@@ -164,6 +165,8 @@ def objective(origin: str, name: object = "", immersion: object = "") -> Facts:
 
 
 def modality(origin: str, description: object) -> Facts:
+    if _OTHER_MODALITY.search(str(description)):
+        return {}
     for name, pattern in _MODALITIES.items():
         if re.search(pattern, str(description), re.IGNORECASE):
             return {"microscope.name": Fact(name, origin)}

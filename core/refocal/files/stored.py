@@ -25,7 +25,7 @@ MOST_PLANE_PIXELS = 2**31
 MOST_PLANES = 10**7
 MOST_CHANNELS = 4096
 MOST_POSITIONS = 10**5
-_USUAL_CHANNELS = 7
+_USUAL_CHANNELS = 7  # the most that ImageJ shows in colour
 _DECONVOLVED_NAME = re.compile(r"[_ -](DCV|D3D|cmle|Lng|LVCC|SVCC|[Dd]econvolved)[_ .-]")
 
 
@@ -161,12 +161,10 @@ def _renamed(path: Path, image: Stored, axes: str) -> Stored:
 def _doubting_channels(image: Stored) -> Stored:
     """Scripts that save a stack without naming its axes get their planes labelled as channels."""
     count = image.size("C")
-    voxel = image.facts.get("input.voxel_um")
     if (
-        count == 1
+        count <= _USUAL_CHANNELS
         or math.prod(map(image.size, "TZQ")) > 1
         or any(channel.name or channel.facts for channel in image.channels)
-        or (count <= _USUAL_CHANNELS and not (voxel and voxel.value[0]))
     ):
         return image
     note = (
@@ -227,7 +225,7 @@ def _with_named_axes(path: Path, image: Stored) -> Stored:
             "position. Name them in input.axes, such as ZCYX."
         )
     named = _relabelled(image, dict(zip(unknown, names, strict=True)))
-    if names == ["Z"]:
+    if names == ["Z"] and len(long) == 3:
         return named
     order = "".join(named.axes[i] for i in long)
     note = f"The file does not name its axes, {shape}. They are taken as {order}; see input.axes."

@@ -90,13 +90,15 @@ def write_image(path: Path | str, layout: Layout, parts: Iterable[ArrayLike]) ->
     """Writes planes, or blocks of whole planes, that come in the order T, C, Z."""
     check_output(path)
     with whole(path) as draft:
-        planes = _planes(layout, parts)
+        # Under this name, what a killed process leaves cannot be taken for an image.
+        partial, planes = draft.with_name("partial"), _planes(layout, parts)
         if draft.suffix.lower() == ".zarr":
-            _write_zarr(draft, layout, planes)
+            _write_zarr(partial, layout, planes)
         elif draft.stem.lower().endswith(".ome"):
-            _write_tiff(draft, layout, planes, "TCZYX", _ome_options(layout))
+            _write_tiff(partial, layout, planes, "TCZYX", _ome_options(layout))
         else:
-            _write_tiff(draft, layout, planes, "TZCYXS", _imagej_options(layout))
+            _write_tiff(partial, layout, planes, "TZCYXS", _imagej_options(layout))
+        partial.rename(draft)
 
 
 def write_volume(

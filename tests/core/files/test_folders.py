@@ -41,6 +41,7 @@ def test_natural_order(tmp_path, names):
     "pattern",
     [
         "Pos{p}/img_channel00{c}_position00{p}_time00{t}_z00{z}.tif",
+        "r01c0{p}f01p0{z}-ch{c}sk{t}fk1fl1.tiff",
         "a_s{p}_t{t}_z{z}_ch0{c}.tif",
         "TimePoint_1{t}/ZStep_1{z}/Plate_{well}07_s1_w{c}{z}{t}AB-{p}F.tif",
     ],
@@ -58,6 +59,12 @@ def test_numbered_stacks_are_positions_and_timed_ones_a_series(tmp_path):
     fill(tmp_path / "b", ["cell_t1.tif", "cell_t2.tif"], (7, 5, 6))
     assert [contents(one) for one in open_positions(tmp_path / "a")] == [[0] * 7, [1] * 7]
     assert open_positions(tmp_path / "b")[0].shape[:3] == (2, 1, 7)
+
+
+def test_an_unknown_word_beside_a_known_one_is_announced(tmp_path):
+    fill(tmp_path, [f"p{p}_t{t}.tif" for t in range(3) for p in range(2)])
+    assert "taken as TZYX" in open_positions(tmp_path)[0].notes[0]
+    assert [contents(one) for one in open_positions(tmp_path, "TPYX")] == [[0, 2, 4], [1, 3, 5]]
 
 
 def test_a_stray_file_is_left_out_aloud(tmp_path):

@@ -1,6 +1,7 @@
 """Files as microscopes save them, against the values in their manifest."""
 
 import shutil
+import struct
 import sys
 
 import numpy as np
@@ -161,6 +162,22 @@ def test_lsm_optics_come_from_the_objective_name_and_the_band(formats):
     (plane,) = open_positions(formats / "lsm/test.lsm")
     assert values(plane, "microscope.immersion_index") == [1.518]
     assert values(plane, "microscope.emission_nm") == pytest.approx([601.05], abs=0.01)
+
+
+def test_the_extended_deltavision_header(formats, tmp_path):
+    """The sample has none, so it gets one, and its 17 planes become time points."""
+    content = (formats / "dv/toxo.dv").read_bytes()
+    sections = np.zeros((2, 17, 40), "<f4")
+    sections[..., 9] = 2.5 * np.arange(17)
+    sections[..., 18] = [[475], [575]]
+    header = bytearray(content[:1024])
+    struct.pack_into("<i", header, 92, sections.nbytes)
+    struct.pack_into("<h", header, 180, 17)
+    (tmp_path / "a.dv").write_bytes(header + sections.tobytes() + content[1024:])
+    (series,) = open_positions(tmp_path / "a.dv")
+    assert values(series, "microscope.excitation_nm") == [475, 575]
+    assert values(series, "input.time_step_s") == [2.5, 2.5]
+    assert everything(series).sum() == 150923438
 
 
 def test_only_deconvolved_files_are_called_so(formats):

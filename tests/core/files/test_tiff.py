@@ -116,7 +116,8 @@ def test_planes_mislabelled_as_channels(path, dialect):
     assert recording.shape[:3] == (1, 1, 16)
     assert "input.axes" in recording.notes[0]
     assert open_positions(path, "CYX")[0].shape[:3] == (1, 16, 1)
-    assert saved(path, STACK[:2], **{dialect: True}).shape[:3] == (1, 2, 1)
+    metadata = {"spacing": 0.3, "unit": "um", "PhysicalSizeZ": 0.3}
+    assert saved(path, STACK[:2], metadata=metadata, **{dialect: True}).shape[:3] == (1, 2, 1)
 
 
 @pytest.mark.parametrize("planes", [3, 8])

@@ -112,6 +112,7 @@ def test_a_series_is_not_held_in_memory(tmp_path, suffix):
 def test_a_failure_leaves_the_earlier_output(tmp_path, suffix):
     def failing(error):
         yield ARRAY[0]
+        assert list(tmp_path.rglob(f"*{suffix}")) == [path]
         raise error
 
     path = tmp_path / f"a{suffix}"

@@ -35,7 +35,7 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
         | facts.objective(lens_origin, immersion=lens.get("immersion", ""))
         | facts.stated(lens_origin, na=lens.get("lensNA"), magnification=lens.get("magnification"))
     )
-    if file.ext_hdr and header.nt > 1:
+    if _has_sections(header) and header.nt > 1:
         start, then = (_section(file, "T", t).timeStampSeconds for t in (0, header.nt - 1))
         known |= facts.stated(ORIGIN, time_step_s=(then - start) / (header.nt - 1))
     channels = [_channel(file, c) for c in range(min(header.nc, 5))]
@@ -47,6 +47,12 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
     ]
 
 
+def _has_sections(header: Any) -> bool:
+    """Whether the extended header has a record for each plane, in the form that mrc knows."""
+    needed = 4 * (header.n_ints + header.n_floats) * header.n_sections
+    return bool(header.n_ints == 8 and header.n_floats >= 14 and header.ext_hdr_len >= needed)
+
+
 def _section(file: Any, axis: str, index: int) -> Any:
     stride = math.prod(file.shape[file.axes.index(axis) + 1 : 3])
     return file.ext_hdr.frame(index * stride)
@@ -56,6 +62,6 @@ def _channel(file: Any, c: int) -> Channel:
     emission = getattr(file.hdr, f"wave{c + 1}")
     if emission < 0:  # The polariser's place in the filter wheel.
         return Channel("transmitted", transmitted=True)
-    excitation = _section(file, "C", c).exWavelen if file.ext_hdr else None
+    excitation = _section(file, "C", c).exWavelen if _has_sections(file.hdr) else None
     known = facts.stated(ORIGIN, emission_nm=emission, excitation_nm=excitation)
     return Channel(f"{emission} nm" if emission else "", known)

@@ -19,6 +19,7 @@ _AXIS = {word: axis for axis, words in _WORDS.items() for word in words}
 _NUMBER = re.compile(r"((?:(?<=[_=])-)?\d+(?:\.\d+)?)")
 _WAVE = re.compile(r"(?<=_w\d)[^_/]*")  # MetaMorph puts a name or a GUID after the digit.
 _WELL = re.compile(r"_([A-P])(\d\d)(?=_[sw]\d)")
+_HARMONY = re.compile(r"r(\d+)c(\d+)f(\d+)p(\d+)-ch(\d+)sk")  # Here c is the column of a well.
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ def _pieces(name: Path) -> list[str]:
     """Words and numbers in turn."""
     text = _WAVE.sub("", name.with_suffix("").as_posix())
     text = _WELL.sub(lambda well: f"_well{ord(well[1])}{well[2]}", text)
+    text = _HARMONY.sub(r"well\1\2_field\3_z\4_ch\5_t", text)
     return _NUMBER.split(text.lower())
 
 
