@@ -130,7 +130,7 @@ class _Dumper(yaml.SafeDumper):
 
 _Dumper.add_representer(list, _Dumper.represent_list)
 # Text that would be read back as a number has to be quoted.
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _DECIMAL, "-+.0123456789")  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _DECIMAL, "-+.0123456789")
 
 
 def format_yaml(data: Any) -> str:
