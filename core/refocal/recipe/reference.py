@@ -12,7 +12,8 @@ from refocal.recipe.schema import Schema, model_schema
 from refocal.recipe.sections import Recipe
 
 _TYPES = {"integer": "whole number", "string": "text", "boolean": "true or false"}
-_BOUNDS = {"exclusiveMinimum": ">", "minimum": ">=", "exclusiveMaximum": "<", "maximum": "<="}
+_LOWER = {"exclusiveMinimum": ">", "minimum": ">="}
+_UPPER = {"exclusiveMaximum": "<", "maximum": "<="}
 
 
 class Key(NamedTuple):
@@ -23,9 +24,9 @@ class Key(NamedTuple):
 
 
 def keys_of(model: type[BaseModel]) -> list[Key]:
-    """With those of nested sections, under dotted names."""
+    """With those of nested sections, under dotted names. A section that recurs is listed once."""
     schema = model_schema(model)
-    return list(_keys(schema, schema.get("$defs", {}), ""))
+    return list(_keys(schema, schema.get("$defs", {}), "", []))
 
 
 def reference_page() -> str:
@@ -53,7 +54,10 @@ def _table(model: type[BaseModel]) -> list[str]:
     return ["", *(f"| {line} |" for line in lines)] if cells else []
 
 
-def _keys(section: Schema, definitions: Schema, prefix: str) -> Iterator[Key]:
+def _keys(section: Schema, definitions: Schema, prefix: str, seen: list[Schema]) -> Iterator[Key]:
+    if section in seen:
+        return
+    seen.append(section)
     for name, field in section.get("properties", {}).items():
         if name in section.get("required", ()):
             default = "required"
@@ -61,9 +65,9 @@ def _keys(section: Schema, definitions: Schema, prefix: str) -> Iterator[Key]:
             default = "" if field.get("default") in (None, []) else _value(field["default"])
         yield Key(prefix + name, _takes(field, definitions), default, field.get("description", ""))
         for form in _forms(field, definitions):
-            yield from _keys(form, definitions, f"{prefix}{name}.")
+            yield from _keys(form, definitions, f"{prefix}{name}.", seen)
             for item in _forms(form.get("items", {}), definitions):
-                yield from _keys(item, definitions, f"{prefix}{name}.N.")
+                yield from _keys(item, definitions, f"{prefix}{name}.N.", seen)
 
 
 def _forms(field: Schema, definitions: Schema) -> Iterator[Schema]:
@@ -89,13 +93,21 @@ def _form(form: Schema, definitions: Schema) -> str:
     if "const" in form or "enum" in form:
         return "; ".join(f"`{_value(value)}`" for value in form.get("enum") or [form["const"]])
     if "prefixItems" in form:
-        return f"[{', '.join(_takes(item, definitions) for item in form['prefixItems'])}]"
+        items = [_takes(item, definitions) for item in form["prefixItems"]]
+        return f"list of {len(items)} ({', '.join(dict.fromkeys(items))})"
     if kind == "array":
         return f"list ({_takes(form.get('items', {}), definitions)})"
     if kind == "object":
         return "mapping"
-    bounds = ", ".join(f"{sign} {form[key]:.10g}" for key, sign in _BOUNDS.items() if key in form)
-    return f"{form.get('format') or _TYPES.get(kind, kind)} {bounds}".strip()
+    return f"{form.get('format') or _TYPES.get(kind, kind)} {_bounds(form)}".strip()
+
+
+def _bounds(form: Schema) -> str:
+    low, high = (
+        next((f"{sign} {form[key]:.10g}" for key, sign in end.items() if key in form), "")
+        for end in (_LOWER, _UPPER)
+    )
+    return " and ".join(filter(None, [low, high]))
 
 
 def _value(value: object) -> str:
