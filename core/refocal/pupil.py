@@ -85,7 +85,8 @@ class Pupil:
         # Fresnel's transmission through both faces of the coverslip, for s and p polarisation.
         ts = 4 * zi * zg / ((zi + zg) * (zg + zs))
         tp = 4 * zi * zg / ((zi * ng / ni + zg * ni / ng) * (zg * ns / ng + zs * ng / ns))
-        return apodisation * np.stack([ts + tp * zs / ns, 2**0.5 * tp * s / ns, ts - tp * zs / ns])
+        modes = np.stack([ts + tp * zs / ns, 2**0.5 * tp * s / ns, ts - tp * zs / ns])
+        return np.asarray(apodisation * modes)
 
     def quadrature(
         self, focus_um: Floats, depth_um: Floats, radius_um: Floats

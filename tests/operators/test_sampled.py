@@ -25,6 +25,9 @@ class Lopsided(SampledPsf):
     def is_in_input_order(self):
         return self.follows
 
+    def nyquist_um(self):
+        return 0.25, 0.12
+
     def stacks(self, voxel_um):
         return STACKS
 
@@ -76,6 +79,14 @@ def test_the_adjoint_passes_the_dot_test(travel_um, device):
     v = image + image.std() * random.normal(size=image.shape)
     back = device.host(imaging.back_project(device.array(v)))
     assert np.vdot(u, back) == pytest.approx(np.vdot(image, v), rel=1e-5)
+
+
+def test_the_sharp_adjoint_lifts_detail_and_keeps_to_the_slope(device):
+    imaging = build(Strata(), Lopsided(), STACK, device)
+    residual = device.array(np.random.default_rng(3).normal(size=(1, *STACK.shape)))
+    plain = device.host(imaging.back_project(residual))
+    sharp = device.host(imaging.sharp_adjoint()(residual, device.empty(plain.shape)))
+    assert np.vdot(sharp, plain) > 2 * np.vdot(plain, plain)
 
 
 def test_planes_still_overlay_on_the_grid_of_a_channel_with_a_focal_shift():

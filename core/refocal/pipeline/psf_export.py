@@ -50,6 +50,7 @@ def export_psf(source: str, overrides: Sequence[str], depths_um: Sequence[float]
     output = _output(recipe, is_named, output_stem(file))
     inputs = [file, *named_inputs(recipe)]
 
+    acquisition: Acquisition | None
     if recipe.input.path or recipe.input.simulate:
         first = Batch.of(recipe).recipes[0]
         setup = outline(first, sources(first)[0][0])

@@ -60,7 +60,7 @@ class SampledImaging(Imaging):
                 planes = slice(int(used[0]), int(used[-1]) + 1)
                 placement = _fourier(emitters[planes], period) * shares[planes]
                 kernel = _wrapped(stack[len(stack) // 2 + lags], grid, haze_um)
-                transfer = self._transfer(kernel, _fourier(lags, period))
+                transfer = self._transfer(kernel, _fourier(lags.astype(float), period))
                 self._strata.append((planes, device.array(placement, "complex64"), transfer))
 
     def forward(self, specimen: Array, out: Array) -> Array:
@@ -87,7 +87,9 @@ class SampledImaging(Imaging):
         ones = xp.ones((self.image_shape[0], 1), dtype=xp.complex64)
         seen = xp.abs(self._gather(ones, slice(0, 1)))
         trust = xp.clip(seen / (WELL_SEEN * xp.max(seen)), 0.0, 1.0)
-        return partial(self._by_frequency, lambda *piece: trust * self._gather(*piece, lift=lift))
+        return partial(
+            self._by_frequency, lambda part, span: trust * self._gather(part, span, lift)
+        )
 
     def _blur(self, spectra: Array, span: slice) -> Array:
         parts = [
@@ -134,7 +136,7 @@ class SampledImaging(Imaging):
 
 
 def sampled_bytes(psf: SampledPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
-    """The memory of a `SampledImaging`: packed planes, each stack's transfer and the sharp filter."""
+    """The memory of a `SampledImaging`: packed planes, the transfers and the sharp filter."""
     positions = _positions(psf, acquisition, _depths_um(psf, acquisition, grid))
     _, period = _axial_extent(psf.stacks(acquisition.spacing_um).shape[1], *positions)
     planes = frames * grid.shape[0] + (len(psf.known_depths_um) + 1) * period

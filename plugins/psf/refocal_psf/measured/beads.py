@@ -12,10 +12,18 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from refocal import Floats, RefocalError, half_width
-from refocal_psf.measured.cleaning import denoised, levelled, rim_level, without_hot_pixels
+from refocal_psf.measured.cleaning import (
+    denoised,
+    levelled,
+    rim_background,
+    rim_level,
+    without_hot_pixels,
+)
 from refocal_psf.measured.resampling import edges_around, resampled
 
 SMOOTHING_VOXELS = 0.7
+NOISELESS = 2e-4
+"""Noise, over the brightest bead, below which centres are found without smoothing."""
 ISOLATION_WIDTHS = 3.5
 REACH_WIDTHS = 64
 """How far from a bead its haze is followed."""
@@ -68,13 +76,12 @@ def distil(stack: Floats, background: float | None) -> Distilled:
     radius = min(float(np.median(room[chosen])), REACH_WIDTHS * width)
     reach = np.rint(np.minimum(extent, [np.inf, radius, radius])).astype(int)
     light, weight = np.zeros((2, *(2 * reach + 1)), np.float32)
-    levels = []
-    for index, middle in zip(chosen, middles, strict=True):
+    levels, least = [], float(stack.min())
+    for index, middle in zip(chosen.tolist(), middles, strict=True):
         patch, seen = _cut_out(stack, middle, reach, tree, index)
-        level, _ = rim_level(patch[reach[0]], seen[reach[0]])
-        # A computed or distilled PSF has no background: what lies at its rim is its own tail.
-        is_clean = not is_counts and abs(stack.min()) <= 0.02 * level
-        levels.append(background if background is not None else 0.0 if is_clean else level)
+        level = rim_background(patch[reach[0]], seen[reach[0]], least, is_counts)
+        is_clean = level is None
+        levels.append((level or 0.0) if background is None else background)
         light += seen * (patch - levels[-1])
         weight += seen * np.float32(beads[index].height)
     mean = np.divide(light, weight, out=np.zeros_like(light), where=weight > 0)
@@ -95,9 +102,25 @@ def _find(stack: Floats, is_counts: bool) -> tuple[list[Bead], float]:
     """The beads, brightest first, and their width."""
     smooth = ndimage.gaussian_filter(stack, SMOOTHING_VOXELS)
     noise = 1.5 * np.median(np.abs(stack[len(stack) // 2] - smooth[len(stack) // 2]))
-    smooth -= np.quantile(smooth[:, ::3, ::3], 0.1)
-    top = smooth.max(axis=0)
-    least = max(3 * noise, 0.02 * top.max(), 1e-5 * abs(stack.max()))
+    floor = np.quantile(smooth[:, ::3, ::3], 0.1)
+    top = smooth.max(axis=0) - floor
+    peaks, width = _peaks(top, least=max(3 * noise, 0.02 * top.max(), 1e-5 * abs(floor)))
+    if noise < NOISELESS * top.max():
+        smooth = stack  # Smoothing would move the top of a skewed PSF.
+
+    ceiling, beads = stack.max(), []
+    is_full_scale = len(peaks) > 1 and ceiling >= 255 and np.log2(ceiling + 1.0) % 1 == 0
+    for y, x in peaks:
+        near = [slice(max(at - round(width), 0), at + round(width) + 1) for at in (y, x)]
+        at_ceiling = np.count_nonzero(stack[:, *near] == ceiling) if is_counts else 0
+        is_saturated = at_ceiling > (0 if is_full_scale else FLAT_TOP_VOXELS)
+        centre = _centre(smooth, floor, (int(smooth[:, y, x].argmax()), y, x))
+        beads.append(Bead(centre, float(top[y, x]), bool(is_saturated)))
+    return beads, width
+
+
+def _peaks(top: Floats, least: float) -> tuple[NDArray[np.integer], float]:
+    """Where the beads are in a projection, and their width."""
     peaks = np.argwhere((top == ndimage.maximum_filter(top, 3)) & (top > least))
     if not len(peaks):
         raise RefocalError("shows no bead above its noise. Give a stack of beads, or a PSF.")
@@ -113,18 +136,8 @@ def _find(stack: Floats, is_counts: bool) -> tuple[list[Bead], float]:
             is_own[index + 1 :] &= heights[index + 1 :] * squares > heights[index] * width**2
     peaks, heights = peaks[is_own], heights[is_own]
     peaks = peaks[heights >= FAINTEST * heights[_typical(heights)]]
-    if np.hypot(*(peaks - peaks[0]).T).max() < ISOLATION_WIDTHS * width:
-        peaks = peaks[:1]  # The lobes of one PSF.
-
-    ceiling, beads = stack.max(), []
-    is_full_scale = len(peaks) > 1 and ceiling >= 255 and np.log2(ceiling + 1.0) % 1 == 0
-    for y, x in peaks:
-        voxel = (int(smooth[:, y, x].argmax()), y, x)
-        near = [slice(max(at - round(width), 0), at + round(width) + 1) for at in (y, x)]
-        at_ceiling = np.count_nonzero(stack[:, *near] == ceiling) if is_counts else 0
-        is_saturated = at_ceiling > (0 if is_full_scale else FLAT_TOP_VOXELS)
-        beads.append(Bead(_centre(smooth, voxel), float(top[y, x]), bool(is_saturated)))
-    return beads, width
+    are_lobes_of_one = np.hypot(*(peaks - peaks[0]).T).max() < ISOLATION_WIDTHS * width
+    return peaks[:1] if are_lobes_of_one else peaks, width
 
 
 def _typical(heights: Floats) -> int:
@@ -132,12 +145,13 @@ def _typical(heights: Floats) -> int:
     return int(np.searchsorted(np.cumsum(heights), heights.sum() / 2))
 
 
-def _centre(smooth: Floats, voxel: tuple[int, int, int]) -> Floats:
+def _centre(stack: Floats, floor: float, voxel: tuple[int, int, int]) -> Floats:
     """The top of a Gaussian through the brightest part of the profile along each axis."""
     centre = np.array(voxel, float)
     for axis, at in enumerate(voxel):
-        profile = smooth[*voxel[:axis], :, *voxel[axis + 1 :]] / smooth[voxel]
-        reach = min(at, len(profile) - 1 - at, max(np.count_nonzero(profile > 0.8) // 2, 1))
+        profile = np.moveaxis(stack, axis, -1)[voxel[:axis] + voxel[axis + 1 :]] - floor
+        profile /= profile[at]
+        reach = min(at, len(profile) - 1 - at, max(int(np.sum(profile > 0.8)) // 2, 1))
         if reach:
             offsets = np.arange(-reach, reach + 1)
             bend, slope, _ = np.polyfit(offsets, np.log(np.maximum(profile[at + offsets], 1e-3)), 2)

@@ -10,6 +10,7 @@ from refocal import Floats, half_width
 
 RIM_SHARE = 0.4
 """The share of the focal plane, farthest from the bead, that is taken to be dark."""
+FEW_COUNTS = 20
 TAIL_WIDTHS = 10
 """Beyond this, in a bead's own widths, its focal plane shows only the background's unevenness."""
 SECTIONED_WIDTHS = 1.5
@@ -31,12 +32,24 @@ def without_hot_pixels(stack: Floats) -> Floats:
     return stack
 
 
-def rim_level(focal_plane: Floats, seen: NDArray[np.bool_]) -> tuple[float, float]:
+def rim_level(
+    focal_plane: Floats, seen: NDArray[np.bool_], share: float = RIM_SHARE
+) -> tuple[float, float]:
     """Mean and noise far from a centred bead, in its focal plane: the only one with no haze."""
     distance = _from_middle(seen)[seen]
-    rim = focal_plane[seen][distance >= np.quantile(distance, 1 - RIM_SHARE)].astype(float)
+    rim = focal_plane[seen][distance >= np.quantile(distance, 1 - share)].astype(float)
     rim = rim[np.abs(rim - np.median(rim)) <= 4 * rim.std()]
     return float(rim.mean()), float(rim.std())
+
+
+def rim_background(
+    focal_plane: Floats, seen: NDArray[np.bool_], least: float, is_counts: bool
+) -> float | None:
+    """None for a computed PSF. At its rim lies its own tail, which still falls toward 0."""
+    level, _ = rim_level(focal_plane, seen)
+    falls = rim_level(focal_plane, seen, share=0.1)[0] <= 0.9 * level
+    could_be_chance = is_counts and level < FEW_COUNTS
+    return None if falls and 0 <= least <= level / 2 and not could_be_chance else level
 
 
 def levelled(stack: Floats, seen: NDArray[np.bool_], width: float) -> Floats:
@@ -63,7 +76,9 @@ def denoised(stack: Floats, noise: float) -> Floats:
     """
     result, faint, left = stack.copy(), np.ones(stack.shape, bool), noise
     for width in SMOOTHING_PIXELS if noise else ():
-        smooth = ndimage.gaussian_filter(stack, (0, width, width))
+        # Among the faint voxels only, or the bright core would be counted twice.
+        light, area = ndimage.gaussian_filter([faint * stack, faint], (0, 0, width, width))
+        smooth = light / np.maximum(area, 1e-6)
         faint &= smooth < FAINT_SIGMAS * left
         np.copyto(result, smooth, where=faint)
         left = noise / (2 * np.sqrt(np.pi) * width)

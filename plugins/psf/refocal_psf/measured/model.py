@@ -70,6 +70,11 @@ class Measured(SampledPsf):
     def native_voxel_um(self) -> Voxel:
         return self._sources()[0][1]
 
+    @property
+    def reach_um(self) -> float:
+        sides = [np.multiply(psf.stack.shape, voxel)[1:] for psf, voxel in self._sources()]
+        return float(np.max(sides) / 2)
+
     def stacks(self, voxel_um: Voxel) -> Floats:
         sources = [(psf, np.divide(voxel_um, own)) for psf, own in self._sources()]
         for psf, sizes in sources:
