@@ -13,11 +13,18 @@ def refocal_recipes() -> list[Path]:
 @hookimpl
 def refocal_specimens() -> list[type[Specimen]]:
     from refocal import Volume
-    from refocal_recipes.specimens import phantoms, solids
+    from refocal_recipes.specimens.phantoms import Cell, Pollen
+    from refocal_recipes.specimens.solids import (
+        Annulus,
+        Beads,
+        LargeBead,
+        Spheres,
+        ThreeSpheres,
+        TwoDiscs,
+        Usaf,
+    )
 
-    papers = [solids.ThreeSpheres, solids.LargeBead, solids.Annulus, solids.TwoDiscs]
-    general = [phantoms.Cell, phantoms.Pollen, solids.Beads, solids.Spheres, solids.Usaf, Volume]
-    return [*general, *papers]
+    return [Cell, Beads, Spheres, Usaf, Pollen, ThreeSpheres, LargeBead, Annulus, TwoDiscs, Volume]
 
 
 @hookimpl
@@ -27,5 +34,12 @@ def refocal_figures() -> list[type[Figure]]:
     from refocal_recipes.figures.strata_restoration import Restorations, Visibility
     from refocal_recipes.figures.usaf import UsafThroughDepth
 
-    preza = [Superposition, AxialAsymmetry, Restorations, Visibility, StrataCount]
-    return [*preza, UsafThroughDepth, Slices]
+    return [
+        Superposition,
+        AxialAsymmetry,
+        Restorations,
+        Visibility,
+        StrataCount,
+        UsafThroughDepth,
+        Slices,
+    ]

@@ -7,6 +7,8 @@ from io import BytesIO
 import matplotlib
 import matplotlib.figure
 import numpy as np
+from matplotlib import ticker
+from matplotlib.axis import Axis
 
 from refocal.comparison.figure import Figure
 from refocal.comparison.results import Comparison, Outcome
@@ -16,7 +18,7 @@ from refocal.picture import Panel, Projections, draw_panels, grey_levels
 TITLES = {
     "iteration": "Iterations",
     "seconds": "Seconds",
-    "deviance": "Deviance per pixel",
+    "deviance": "Deviance",
     "i_divergence": "I-divergence",
     "relative_error": "Relative error",
     "smoothed_error": "Smoothed error",
@@ -53,8 +55,6 @@ def convergence(outcomes: tuple[Outcome, ...], column: str) -> bytes:
     page.set_size_inches(10, 3.3)
     left, right = page.subplots(1, 2, sharey=True)
     left.set_ylabel(title(column))
-    if all((outcome.history[column] > 0).all() for outcome in outcomes):
-        left.set_yscale("log")
     for axes, across in (left, "iteration"), (right, "seconds"):
         for index, outcome in enumerate(outcomes):
             colour, dashes = line_style(index)
@@ -62,13 +62,19 @@ def convergence(outcomes: tuple[Outcome, ...], column: str) -> bytes:
             axes.plot(*curve, color=colour, linestyle=dashes, marker="o", ms=4, markevery=[-1])
         axes.set(xlabel=title(across), xscale="log")
         axes.grid(alpha=0.3)
+        _plain_ticks(axes.xaxis)
+    values = np.concatenate([outcome.history[column] for outcome in outcomes])
+    if values.max() > 10 * values.min() > 0:
+        left.set_yscale("log")
+        _plain_ticks(left.yaxis)
     return _png(page)
 
 
 def common_levels(comparison: Comparison) -> tuple[float, float]:
-    """Black and white for every volume. The median keeps one wild entry from hiding the rest."""
-    whites = [grey_levels(Projections.of(outcome.volume))[1] for outcome in comparison.outcomes]
-    return 0.0, float(np.median(whites))
+    """Those of the truth, or else the entries' median, so that a wild one hides no other."""
+    volumes = [outcome.volume for outcome in comparison.outcomes]
+    volumes = volumes if comparison.truth is None else [comparison.truth]
+    return 0.0, float(np.median([grey_levels(Projections.of(each))[1] for each in volumes]))
 
 
 def views(
@@ -84,6 +90,14 @@ def plate(figure: Figure, comparison: Comparison) -> Plate:
         page = _page()
         measures = figure.draw(page, comparison)
         return Plate(figure.name, inspect.getdoc(figure) or "", _png(page), measures)
+
+
+def _plain_ticks(axis: Axis) -> None:
+    """Matplotlib's own labels run into each other on a short logarithmic axis."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def _page() -> matplotlib.figure.Figure:

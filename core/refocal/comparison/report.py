@@ -17,7 +17,7 @@ h2 { margin-top: 2rem; border-bottom: 1px solid #ddd }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .7rem; border-bottom: 1px solid #e5e5e5; text-align: left;
          overflow-wrap: normal }
-.number { text-align: right }
+.number { text-align: right; white-space: nowrap }
 .best { font-weight: bold }
 .line { display: inline-block; width: 1.6rem; margin: 0 .4rem .25rem 0; border-top-width: 3px }
 .key { margin-right: 1.2rem }
@@ -64,7 +64,7 @@ def _table(outcomes: Sequence[Outcome]) -> Iterator[str]:
             best = column in ERRORS and value == min(other.final[column] for other in outcomes)
             yield f"<td class='number{' best' * best}'>{number(value)}"
     yield "</table></div><p class=note>Seconds count the solver alone, not building the operator "
-    yield "or measuring. A lower deviance is a closer fit, which may be a fit to the noise.</p>"
+    yield "or measuring. The deviance is per pixel; a closer fit may be a fit to the noise.</p>"
 
 
 def _convergence(outcomes: tuple[Outcome, ...]) -> Iterator[str]:
@@ -107,7 +107,7 @@ def _named(index: int, outcome: Outcome) -> str:
 def _settings(component: Component) -> str:
     """Its name, over the keys that are not at their defaults."""
     changed = plain(component.model_dump(exclude_defaults=True, exclude={"iterations"}))
-    keys = ", ".join(f"{key}: {value}" for key, value in changed.items())
+    keys = ", ".join(f"{key}:\N{NO-BREAK SPACE}{value}" for key, value in changed.items())
     return f"{escape(component.name)}<br><small>{escape(keys)}</small>"
 
 

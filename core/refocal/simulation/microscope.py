@@ -13,6 +13,7 @@ from refocal.contracts.geometry import Acquisition, Grid
 from refocal.contracts.operator import Operator
 from refocal.contracts.psf import Floats, PsfModel, StackPsf
 from refocal.errors import RefocalError
+from refocal.pipeline.memory import GB, PROCESS_BYTES, budget_bytes
 from refocal.recipe.sections import Entry, Input, Recipe
 from refocal.simulation.canvas import Canvas
 from refocal.simulation.settings import Simulation
@@ -60,7 +61,9 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
     # The view is the simulating operator's, so that choosing another to restore moves no dye.
     view = View.of(_grid(operator, psf, acquisition), 0 if isinstance(psf, StackPsf) else -math.inf)
     device = device or select_device(recipe.device)
-    light = _light(settings, view, operator, psf, acquisition, device)
+    fine = _finer(acquisition, _oversampling(settings, psf))
+    _refuse_too_large(operator, psf, fine, budget_bytes(recipe.memory_gb, device))
+    light = _light(settings, view, operator, psf, fine, device)
     if not light.max() > 0:
         raise RefocalError(
             "input.simulate.specimen: none of it is in view, which spans depths of "
@@ -95,26 +98,48 @@ def _draw(settings: Simulation, view: View, grid: Grid) -> Floats:
     return canvas.volume
 
 
+def _finer(acquisition: Acquisition, factors: list[int]) -> Acquisition:
+    """With pixels that split the recorded ones, and more planes between the recorded ones."""
+    (planes, rows, columns), (z, y, x) = acquisition.shape, factors
+    sizes = zip(acquisition.voxel_um, factors, strict=True)
+    dz, dy, dx = (size and size / factor for size, factor in sizes)
+    shape = (planes - 1) * z + 1, rows * y, columns * x
+    return replace(acquisition, shape=shape, voxel_um=(dz, dy, dx))
+
+
+def _refuse_too_large(
+    operator: Operator[Any], psf: PsfModel, acquisition: Acquisition, budget: float
+) -> None:
+    prepared, grid = operator.prepared(psf, acquisition), _grid(operator, psf, acquisition)
+    arrays = 4 * (math.prod(grid.shape) + 2 * math.prod(prepared.shape))
+    if (needed := PROCESS_BYTES + arrays + operator.memory_bytes(psf, prepared, grid, 1)) > budget:
+        raise RefocalError(
+            f"input.simulate.shape: forming this image needs {needed / GB:.3g} GB, and "
+            f"{budget / GB:.3g} GB may be used. Choose a smaller shape, or coarser voxels: for a "
+            "stack, input.simulate.oversample: 1."
+        )
+
+
 def _light(
     settings: Simulation,
     view: View,
     operator: Operator[Any],
     psf: PsfModel,
-    acquisition: Acquisition,
+    fine: Acquisition,
     device: Device,
 ) -> Floats:
     """The expected image of the dye, without background."""
-    planes, rows, columns = acquisition.shape
-    z, y, x = factors = _oversampling(settings, psf)
-    sizes = zip(acquisition.voxel_um, factors, strict=True)
-    dz, dy, dx = (size and size / factor for size, factor in sizes)
-    fine = replace(acquisition, shape=((planes - 1) * z + 1, rows * y, columns * x))
-    fine = operator.prepared(psf, replace(fine, voxel_um=(dz, dy, dx)))
-    grid = operator.grid(psf, fine)
+    (planes, rows, columns), (z, y, x) = settings.shape, _oversampling(settings, psf)
+    prepared, grid = operator.prepared(psf, fine), _grid(operator, psf, fine)
+    if prepared.shape != fine.shape:
+        raise RefocalError(
+            f"input.simulate.shape: the operator {operator.name} fits images of {prepared.shape}, "
+            "and a simulation gives the very image that is fitted. Ask for that shape."
+        )
     # Pixel (0, 0) of the image is the mean of the first few fine ones.
     top, left = np.subtract(grid.corner_um, np.multiply(grid.pixel_um, (y - 1, x - 1)) / 2)
     dye = _draw(settings, view, replace(grid, corner_um=(top, left)))
-    light = operator.imaging(psf, fine, grid, device).project(device.array(dye[None]))
+    light = operator.imaging(psf, prepared, grid, device).project(device.array(dye[None]))
     focused = device.host(light)[0, ::z].reshape(planes, rows, y, columns, x)
     return np.asarray(np.maximum(focused.sum(axis=(2, 4)), 0))
 

@@ -26,7 +26,7 @@ class Volume(Specimen):
     origin_um: tuple[Position, Position, Position] | None = Field(
         None,
         description="The centre of its first voxel, as a run record gives it. "
-        "Default: such that it lies in the middle of the view.",
+        "By default a specimen lies in the middle of the view, and a truth overlays the result.",
     )
 
     @model_validator(mode="after")

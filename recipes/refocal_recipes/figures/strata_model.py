@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from refocal import Comparison, Figure, Floats, Length, Page, RefocalError, relative_error
-from refocal_recipes.figures.common import centred, show, simulated, truth_of
+from refocal_recipes.figures.common import centred, literal, show, simulated, truth_of
 from refocal_recipes.specimens.solids import Spheres
 
 NOISELESS = {"noise": False, "peak_counts": None, "background_counts": 0, "offset_counts": 0}
@@ -49,7 +49,7 @@ class Superposition(Figure):
             keys = {"specimen": spheres.but(centres_um=[centre]), **NOISELESS}
             image = simulated(recipe, operator={"name": "convolution", "depth_um": top}, **keys)
             alone[f"sphere at {centre[0]:g} um"] = image.image
-        page.set_size_inches(2 * len(alone) + 4, 4.6)
+        page.set_size_inches(2 * len(alone) + 4, 3.8)
         first, *rest = page.subplots(1, len(alone) + 2)
         grid, x = whole.grid, centred(whole.image.shape[2], whole.grid.pixel_um[1])
         show(first, _section(whole.truth()), np.array(grid.depths_um[grid.crop[0]]), x, "specimen")
@@ -58,7 +58,7 @@ class Superposition(Figure):
         ):
             show(axes, np.sqrt(_section(volume)), whole.acquisition.focus_um, x, title)
         for axes in first, *rest:
-            axes.set(xlim=(-2, 2), ylim=(6, -3), xlabel="x (um)", ylabel="focus (um)")
+            axes.set(xlim=(-2, 2), ylim=(5.5, -2.5), xlabel="x (um)", ylabel="focus (um)")
         first.set_ylabel("depth (um)")
         apart = relative_error(np.sum([*alone.values()], axis=0), whole.image)
         return {"Relative difference of the summed convolutions from the strata": apart} | {
@@ -119,7 +119,7 @@ class StrataCount(Figure):
                 points.append((self.thickness_um / spacing, *errors))
             else:
                 restored.axhline(errors[1], color="gray", linestyle="dashed")
-                restored.annotate(outcome.operator.name, (1, errors[1]), va="bottom")
+                restored.annotate(literal(outcome.label), (1, errors[1]), va="bottom")
         counts, *curves = np.reshape(sorted(points), (-1, 3)).T
         for axes, curve in zip((model, restored), curves, strict=True):
             axes.plot(counts, curve, "o-")

@@ -61,7 +61,8 @@ class Restorations(Figure):
         profiles.fill_between(depths, truth[on_axis] / truth.max(), color="0.85")
         profiles.set(xlim=(middle - half, middle + half), xlabel="depth (um)", ylabel="dye on axis")
         curves.set(xlabel="iterations", ylabel="I-divergence / total light")
-        measures, light, goal = {}, float(truth.sum()), outcomes[0].final["i_divergence"]
+        measures: dict[str, float] = {}
+        light, goal = float(truth.sum()), outcomes[0].final["i_divergence"]
         for outcome in outcomes:
             iterations, divergence = (outcome.history[key] for key in ("iteration", "i_divergence"))
             profiles.plot(depths, outcome.volume[on_axis] / truth.max())

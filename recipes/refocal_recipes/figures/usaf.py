@@ -94,19 +94,21 @@ class UsafThroughDepth(Figure):
             axes.set_axis_off()
 
         frequencies = np.array([1000 / period for period, *_ in target.patches()])
-        curves, cut_offs = limits.subplots(), {}
+        curves, measures = limits.subplots(), dict[str, float]()
         for axes, method in zip(maps.subplots(1, len(methods), sharey=True), methods, strict=True):
             found = [
                 contrasts(it.planes[method], it.y_um, it.x_um, target) for it in trials.values()
             ]
-            cut_offs[method] = [cut_off(frequencies, contrast) for contrast in found]
+            cut_offs = [cut_off(frequencies, contrast) for contrast in found]
+            summary = _measures(psf, dict(zip(depths, cut_offs, strict=True)), self.shown_um)
+            measures |= {f"{method}: {label}": value for label, value in summary}
             mesh = axes.pcolormesh(depths, frequencies, np.transpose(found), vmin=0, vmax=1)
             axes.set(title=literal(method), xlabel="z (um)", ylabel="line pairs / mm")
             axes.label_outer()
-            curves.plot(depths, cut_offs[method], ".-", label=literal(method))
+            curves.plot(depths, cut_offs, ".-", label=literal(method))
         maps.colorbar(mesh, label="contrast")
         _draw_limits(curves, psf, max(map(abs, depths)), frequencies)
-        return dict(_measures(psf, depths, cut_offs))
+        return measures
 
 
 def _trial(comparison: Comparison, target: Usaf, z_um: float) -> _Trial:
@@ -158,15 +160,12 @@ def _draw_limits(axes: Axes, psf: LightFieldPsf, reach_um: float, frequencies: F
 
 
 def _measures(
-    psf: LightFieldPsf, depths: list[float], cut_offs: dict[str, list[float]]
+    psf: LightFieldPsf, cut_offs: dict[float, float], shown_um: tuple[float, ...]
 ) -> Iterator[tuple[str, float]]:
-    for method, found in cut_offs.items():
-        by_depth = dict(zip(depths, found, strict=True))
-        yield f"{method}: best cut-off (lp/mm)", max(found)
-        yield f"{method}: z of the best (um)", depths[int(np.argmax(found))]
-        if 0 in by_depth:
-            yield f"{method}: cut-off at z = 0 (lp/mm)", by_depth[0]
-        valid = [z for z in depths if abs(z) >= psf.peak_depth_um]
-        if ratios := [by_depth[z] / (1000 * psf.band_limit_per_um(z)) for z in valid]:
-            yield f"{method}: cut-off / Eq. 11, least", min(ratios)
-            yield f"{method}: cut-off / Eq. 11, greatest", max(ratios)
+    yield "best cut-off (lp/mm)", max(cut_offs.values())
+    yield "z of the best (um)", max(cut_offs, key=cut_offs.__getitem__)
+    yield from ((f"cut-off at {z:g} um (lp/mm)", cut_offs[z]) for z in shown_um)
+    valid = [z for z in cut_offs if abs(z) >= psf.peak_depth_um]
+    if any(ratios := [cut_offs[z] / (1000 * psf.band_limit_per_um(z)) for z in valid]):
+        yield "cut-off / Eq. 11, least", min(ratios)
+        yield "cut-off / Eq. 11, greatest", max(ratios)

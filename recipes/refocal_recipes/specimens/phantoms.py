@@ -45,8 +45,8 @@ class Cell(Specimen):
         for _ in range(self.shells):
             radius = min(random.uniform(0.04, 0.1) * width, (high[0] - low[0]) / 2)
             centre = low + (radius, 0, 0) + random.random(3) * (high - low - (2 * radius, 0, 0))
-            points, area = _surface(radius, step)
-            yield centre + points, random.uniform(0.15, 0.3) * area / view.pixel_um**2
+            wall, area = _surface(radius, step)
+            yield centre + wall, random.uniform(0.15, 0.3) * area / view.pixel_um**2
         yield random.uniform(low, high, (self.spots, 3)), 3.0
 
 

@@ -1,0 +1,231 @@
+import csv
+from collections.abc import Iterator
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import kl_div
+
+import refocal
+from refocal import RefocalError, load_recipe
+from refocal.cli import main
+from refocal.comparison import charts
+from refocal.comparison.folder import file_names
+from refocal.comparison.planning import plan_comparison
+from refocal.comparison.running import run_comparison
+from refocal_operators import Strata
+from runs import OPTICS
+from simulations import saved, small_recipe
+
+ODD_LABEL = '=HYPERLINK("x") <script>alert(1)</script> $x^$ ../細胞'
+ENTRIES = [
+    {"label": "plain", "solver": {"accelerate": False, "iterations": 4}},
+    {"label": ODD_LABEL, "operator": {"name": "convolution", "depth_um": 0}},
+    {"label": "fast", "operator": "strata"},
+]
+
+
+class Halving(refocal.Solver):
+    """A stranger's solver, whose prediction is no use and which may go wrong."""
+
+    name = "halving"
+    factor: float = 0.5
+
+    def steps(self, problem) -> Iterator[refocal.Step]:
+        estimate = problem.start()
+        while True:
+            estimate *= self.factor
+            yield refocal.Step(estimate, problem.data)
+
+
+class Identity(refocal.Operator):
+    """A stranger's operator, with no margins and no true depths."""
+
+    name = "identity"
+
+    def build(self, psf, acquisition, grid, device):
+        import pylops
+
+        return pylops.Identity(grid.shape, dtype="float32")
+
+
+def compared(entries, **keys):
+    return run_comparison(plan_comparison(load_recipe(small_recipe(compare=entries, **keys))))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def no_charts(monkeypatch):
+    monkeypatch.setattr(charts, "convergence", lambda *_: b"")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    home = tmp_path_factory.mktemp("comparison")
+    assert main(["run", saved(home, small_recipe(compare=ENTRIES, output="out"))]) == 0
+    return home / "out"
+
+
+def test_the_table_has_a_row_for_each_iteration_and_no_formula(folder):
+    with (folder / "metrics.csv").open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["label"] for row in rows] == ["plain"] * 4 + [f"'{ODD_LABEL}"] * 3 + ["fast"] * 3
+    assert [row["iteration"] for row in rows] == list("1234123123")
+    assert np.all(np.diff([float(row["seconds"]) for row in rows[:4]]) > 0)
+    assert np.all(np.diff([float(row["deviance"]) for row in rows[:4]]) < 0)
+    truth = refocal.simulate(load_recipe(small_recipe())).truth()
+    divergence = kl_div(truth, tifffile.imread(folder / "plain.ome.tif")).sum()
+    assert float(rows[3]["i_divergence"]) == pytest.approx(divergence, rel=1e-4)
+
+
+def test_the_report_stands_alone_and_shows_labels_as_text(folder):
+    tags, text, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = text.append
+    parser.feed((folder / "report.html").read_text("utf-8"))
+    assert ODD_LABEL in text
+    assert not [tag for tag, attributes in tags if tag == "script" or "href" in attributes]
+    sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
+    assert len(sources) == 3 + 5  # Measures; then the image, the truth and the entries.
+    assert all(source.startswith("data:image/png;base64,iVBOR") for source in sources)
+
+
+def test_an_entry_gives_what_a_run_gives(folder, tmp_path):
+    (output,) = refocal.run(small_recipe(output=str(tmp_path / "alone.ome.tif")))
+    (alone, voxel), (entry, same) = map(refocal.read_volume, (output.path, folder / "fast.ome.tif"))
+    assert refocal.relative_error(entry, alone) < 1e-4
+    assert voxel == same
+    assert len(list(folder.glob("*.ome.tif"))) == 3
+
+
+def test_the_record_repeats_the_comparison(folder, no_charts):
+    before = tifffile.imread(folder / "fast.ome.tif")
+    again = refocal.compare(folder / "compare.run.yaml", [f"output={folder.parent / 'again'}"])
+    assert refocal.relative_error(again.comparison.outcomes[2].volume, before) < 1e-4
+
+
+def test_check_lists_the_entries(folder, capsys):
+    assert main(["check", folder.parent / "recipe.yaml"]) == 0
+    assert "convolution" in capsys.readouterr().out
+
+
+def test_entries_that_share_an_operator_build_it_once(monkeypatch):
+    contest, built, build = (
+        plan_comparison(load_recipe(small_recipe(compare=ENTRIES))),
+        [],
+        Strata.build,
+    )
+    monkeypatch.setattr(Strata, "build", lambda *given: built.append(1) or build(*given))
+    assert [each.label for each in run_comparison(contest).outcomes] == ["plain", ODD_LABEL, "fast"]
+    assert len(built) == 1
+
+
+def test_a_strangers_solver_and_operator_take_part():
+    entries = [{"label": "em"}, {"solver": Halving(iterations=2), "operator": Identity()}]
+    comparison = compared(entries)
+    stranger, counts = comparison.outcomes[1], comparison.image
+    deviances = [2 * kl_div(counts, counts.mean() * share).mean() for share in (0.5, 0.25)]
+    assert stranger.history["deviance"] == pytest.approx(deviances, rel=1e-4)
+    assert stranger.volume.shape == comparison.truth.shape
+    assert "resampled" in comparison.notes[-1]
+
+
+def test_a_light_field_is_compared_across_voxel_sizes():
+    optics = {"magnification": 20, "na": 0.5, "immersion_index": 1.33, "lenslet_pitch_um": 60}
+    recipe = {
+        "input": {"simulate": {"specimen": "beads", "shape": [1, 63, 63]}, "background": 0},
+        "microscope": OPTICS | optics | {"name": "light-field", "lenslet_focal_length_um": 1200},
+        "operator": {"z_um": [5, 10], "pixels_per_lenslet": 9, "supersample": 4},
+        "solver": {"iterations": 5},
+        "compare": [{}, {"operator": {"supersample": 2}}],
+    }
+    fine, coarse = run_comparison(plan_comparison(load_recipe(recipe))).outcomes
+    assert (fine.label, coarse.label) == ("recipe", "supersample=2")
+    assert coarse.volume.shape == fine.volume.shape == (2, 28, 28)
+    assert coarse.volume.sum() == pytest.approx(fine.volume.sum(), rel=0.05)
+
+
+@pytest.mark.parametrize("step_um", [None, 0.25, 0.2])
+def test_a_truth_of_the_inputs_shape_overlays_the_result(tmp_path, step_um):
+    truth = np.random.default_rng(0).random((10, 16, 20), np.float32)
+    refocal.write_volume(tmp_path / "t.ome.tif", truth, (step_um, 0.1, 0.1))
+    recipe = load_recipe(small_recipe(compare=[{}], truth=str(tmp_path / "t.ome.tif")))
+    assert np.array_equal(plan_comparison(recipe).truth, truth)
+
+
+@pytest.mark.parametrize("shape", [(10, 16, 20), (10, 32, 40)])
+def test_a_truth_on_another_grid_needs_its_place(tmp_path, shape):
+    path = tmp_path / "t.ome.tif"
+    refocal.write_volume(path, np.ones(shape), (0.1, 0.05, 0.05))
+    with pytest.raises(RefocalError, match=r"truth: .*t.ome.tif is on another grid.*origin_um"):
+        compared([{}], truth=str(path))
+    truth = compared([{}], truth={"path": str(path), "origin_um": [0, -0.025, -0.025]}).truth
+    assert truth.sum() == pytest.approx(np.prod(shape), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({}, "compare: missing"),
+        ({"compare": [{"label": "a"}, {"label": "a"}]}, "compare.1.label"),
+        ({"compare": [{}, {"solver": {"iterations": -1}}]}, "iterations"),
+        ({"compare": [{}], "truth": "absent.tif"}, "absent.tif"),
+        ({"compare": [{}], "output": "recipe.yaml"}, "writes a folder"),
+        ({"figures": ["restorations"]}, "needs entries"),
+    ],
+)
+def test_a_mistake_writes_nothing(tmp_path, capsys, keys, message):
+    recipe = saved(tmp_path, small_recipe(**{"output": "out", **keys}))
+    assert main(["compare", recipe]) == 2
+    assert message in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [recipe]
+
+
+def test_a_failure_leaves_the_earlier_comparison_as_it_was(folder, monkeypatch):
+    before = contents(folder)
+    entries = [{}, {"label": "wild", "solver": Halving(factor=1e30, iterations=3)}]
+    with pytest.raises(RefocalError, match="'wild' failed"), np.errstate(all="ignore"):
+        refocal.compare(small_recipe(compare=entries, output=str(folder)))
+
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(charts, "convergence", full)
+    for output in folder, folder.parent / "new":
+        with pytest.raises((OSError, RefocalError), match="No space"):
+            refocal.compare(small_recipe(compare=[{}], output=str(output)))
+    assert contents(folder) == before
+    assert not (folder.parent / "new").exists()
+
+
+def test_only_a_comparisons_own_files_are_replaced(tmp_path, no_charts):
+    def run(label, **keys):
+        return main(
+            [
+                "compare",
+                saved(tmp_path, small_recipe(compare=[{"label": label}], output=".", **keys)),
+            ]
+        )
+
+    (tmp_path / "mine.ome.tif").write_text("not refocal's")
+    assert run("mine") == 2
+    assert run("first") == run("second") == 0
+    assert run("second", truth="second.ome.tif") == 2
+    assert run("third", truth="second.ome.tif") == 0
+    volumes = {path.name for path in tmp_path.glob("*.tif")}
+    assert volumes == {"mine.ome.tif", "second.ome.tif", "third.ome.tif"}
+    assert (tmp_path / "mine.ome.tif").read_text() == "not refocal's"
+
+
+@given(st.lists(st.text(max_size=300) | st.sampled_from(["a", "A", "a-2", "..", "a/"]), max_size=8))
+def test_any_labels_give_distinct_plain_file_names(labels):
+    names = file_names(labels, ".ome.tif")
+    assert len({name.casefold() for name in names}) == len(labels)
+    assert all(len(name.encode()) < 255 and name[0] not in ".-" for name in names)
+    assert not set("".join(names)) & set('/\\:*?"<>|\0\n')
