@@ -27,7 +27,7 @@ def test_tutorial(capsys):
     for language, text in blocks("tutorial.md"):
         if language == "yaml":
             for line in text.splitlines():
-                blank = rf"^{line.partition(':')[0]}: +# FILL IN.*"
+                blank = rf"^{line.partition(':')[0]}:( auto)? +# FILL IN.*"
                 completed, count = re.subn(blank, line, recipe.read_text(), flags=re.M)
                 assert count == 1
                 recipe.write_text(completed)

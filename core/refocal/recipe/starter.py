@@ -93,8 +93,15 @@ def _geometry(positions: Sequence[Recording]) -> Iterator[_Line]:
         yield _Line("  # voxel_um", _VARIES)
     if any("input.travel_um" in position.facts for position in positions):
         yield _Line("  ", "The steps are uneven, so the planes' own positions are used.")
-    yield _Line("  first_focus_um: auto", "Or the first plane's focus, from the coverslip.")
-    yield _Line("  z_direction: auto", "Or into-sample, or toward-coverslip.")
+    yield _Line(
+        "  first_focus_um: auto",
+        f"{MARK} if known: the first plane's focus, in stage travel from the coverslip.",
+    )
+    yield _Line(
+        "  z_direction: auto",
+        f"{MARK} if known: into-sample or toward-coverslip. auto looks for both in the image; "
+        "if a small or dim stack cannot tell, you are asked.",
+    )
 
 
 def _model(name: str) -> type[PsfModel]:
