@@ -57,10 +57,23 @@ _take = cupy.ElementwiseKernel(
 )
 
 
+class _FusableCuPy:
+    """CuPy for kernels. Under `fuse`, `astype` exists only as a method."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cupy, name)
+
+    def astype(self, values: Array, dtype: Any) -> Array:
+        return values.astype(dtype)
+
+    def clip(self, values: Array, least: Array, most: Array) -> Array:
+        return cupy.minimum(cupy.maximum(values, least), most)
+
+
 @cache
 def _fused(kernel: Kernel, outputs: int) -> Any:
     def run(*arrays: Array) -> tuple[Array, ...] | None:
-        results = kernel(cupy, *arrays[outputs:])
+        results = kernel(_FusableCuPy(), *arrays[outputs:])
         for target, result in zip(arrays[:outputs], results, strict=False):
             target[...] = result
         return results[outputs:] or None
