@@ -14,6 +14,8 @@ MOST_PADDING = 0.7
 MOST_STRAYS = 0.15
 """Share of the other pixels that may be blank by chance, before runs arise by chance too."""
 RARE_STRAYS = 1e-3
+LONGEST_OUTLINE = 4
+"""In heights plus widths of a plane. Padding has straight edges; a patch of true zeros is ragged."""
 CLIFF = 0.3
 """Data meet padding at no less than this share of their lower quartile; true zeros fade in."""
 
@@ -74,6 +76,12 @@ def _is_padding(planes: Raw, value: float, or_absent: bool) -> bool:
     beside = grown(rim) & ~rim
     if not beside.any():  # Only whole planes are blank.
         return bool(strays < RARE_STRAYS)
+    outline = (np.count_nonzero(rim) - padded) / np.count_nonzero(mask.any(axis=(1, 2)))
+    if (
+        outline > LONGEST_OUTLINE * sum(mask.shape[1:])
+        or np.mean(planes[beside] == value) > MOST_STRAYS
+    ):
+        return False
     with np.errstate(invalid="ignore"):
         edge = np.nanmedian(np.abs(planes[beside].astype(np.float32) - value))
         inner = np.nanquantile(np.abs(planes[~mask][::7].astype(np.float32) - value), 0.25)

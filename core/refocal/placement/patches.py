@@ -1,0 +1,90 @@
+"""The few small columns of a stack that hold the most fine structure."""
+
+import numpy as np
+
+from refocal.camera.noise import Raw, evenly
+from refocal.camera.sensor import Sensor
+from refocal.contracts.geometry import Shape
+from refocal.contracts.psf import Floats
+
+CELLS = 4
+"""Patches are placed in steps of their size over this."""
+SURVEYED_PLANES = 12
+
+
+def best_patches(
+    frame: Raw, sensor: Sensor, origin: Shape, size: tuple[int, int], count: int, grain: int
+) -> Floats:
+    """Up to `count` patches (patch, z, y, x), corrected for the camera, with their gaps filled.
+
+    `grain` is the width, in pixels, of the structure that is sought.
+    """
+    energy = sum(
+        _structure(_clean(frame[z : z + 1], sensor, (origin[0] + z, *origin[1:]))[0], grain)
+        for z in evenly(len(frame), SURVEYED_PLANES)
+    )
+    corners = _corners(np.asarray(energy), (size[0] // grain, size[1] // grain), count)
+    patches = []
+    for corner in corners:
+        y, x = np.minimum(np.multiply(corner, grain), np.subtract(frame.shape[1:], size))
+        raw = frame[:, y : y + size[0], x : x + size[1]]
+        patches.append(_clean(raw, sensor, (origin[0], origin[1] + y, origin[2] + x)))
+    return np.array(patches)
+
+
+def _clean(raw: Raw, sensor: Sensor, origin: Shape) -> Floats:
+    """Light above the background. A pixel that is not data takes after those beside it."""
+    measurement, left_out = sensor.measure(raw[None], origin)
+    light: Floats = (measurement.data - measurement.background)[0]
+    if not left_out:
+        return light
+    known = np.broadcast_to(measurement.weights[0] > 0, light.shape)
+    return _filled(np.where(known, light, 0), known.astype(np.float32))
+
+
+def _filled(sums: Floats, counts: Floats) -> Floats:
+    """Fills each gap with the mean of the smallest square around it that holds data."""
+    height, width = sums.shape[1:]
+    means: Floats = sums / np.maximum(counts, 1)
+    if counts.all() or height * width == 1:
+        return means
+    even = (0, 0), (0, height % 2), (0, width % 2)
+    coarse = _filled(*(_binned(np.pad(array, even), 2) for array in (sums, counts)))
+    return np.where(counts > 0, means, coarse.repeat(2, 1).repeat(2, 2)[:, :height, :width])
+
+
+def _binned(planes: Floats, factor: int) -> Floats:
+    """Sums over squares of the last two axes."""
+    height, width = (size // factor * factor for size in planes.shape[-2:])
+    rows = sum(planes[..., shift:height:factor, :width] for shift in range(factor))
+    return np.asarray(sum(np.asarray(rows)[..., shift::factor] for shift in range(factor)))
+
+
+def _structure(plane: Floats, grain: int) -> Floats:
+    """How much each square of `grain` pixels stands out from those beside it, squared."""
+    squares = _binned(plane, grain).astype(float)
+    around = np.pad(squares, 1, mode="edge")
+    beside = around[:-2, 1:-1] + around[2:, 1:-1] + around[1:-1, :-2] + around[1:-1, 2:]
+    return np.asarray((4 * squares - beside) ** 2)
+
+
+def _corners(energy: Floats, size: tuple[int, int], count: int) -> list[tuple[int, int]]:
+    """Greedily, the windows that gather the most energy, with their middles counting most."""
+    starts, windows = [], []
+    for length, span in zip(energy.shape, size, strict=True):
+        starts.append(evenly(length - span + 1, CELLS * length // span))
+        inside = (np.arange(length) - starts[-1][:, None] + 0.5) / span
+        windows.append(np.sin(np.pi * np.clip(inside, 0, 1)))
+    corners: list[tuple[int, int]] = []
+    free = np.ones((len(starts[0]), len(starts[1])), bool)
+    gathered = windows[0] @ energy @ windows[1].T
+    while len(corners) < count and free.any():
+        row, column = divmod(int(np.where(free, gathered, -1).argmax()), free.shape[1])
+        corners.append((int(starts[0][row]), int(starts[1][column])))
+        # Patches fade towards their edges, so they may overlap there.
+        near = [
+            abs(at - own) < 0.6 * span
+            for at, own, span in zip(starts, corners[-1], size, strict=True)
+        ]
+        free &= ~np.outer(*near)
+    return corners
