@@ -11,7 +11,7 @@ from pydantic import Field
 
 from refocal import LARGEST_RATIO, Array, Problem, Solver, Step
 
-SHARP_ITERATIONS = 16
+SHARP_ITERATIONS = 15
 """How many iterations use the operator's sharp adjoint before the true one takes over."""
 SETTLING_ITERATIONS = 2
 """Plain ones after those, lest momentum carry on what is only a correction of the haze."""
@@ -85,6 +85,7 @@ class EmState:
         device, xp, sensitivity = self.device, self.device.xp, self.problem.sensitivity
         edge = EDGE_SHARE * xp.max(sensitivity, axis=(2, 3), keepdims=True)
         arrays = self.point, self.estimate, self.slope, sensitivity, edge
+        yield self.step(accelerate=False)  # This forgets the start's level, which differs by tile.
         for done in range(1, SHARP_ITERATIONS + 1):
             (explained,) = self._compare(_residual_and_light)
             sharp_adjoint(self.residual, self.slope)
@@ -162,7 +163,8 @@ def _sharp_update(
     estimate = point * (gain + 1)
     change = estimate - previous
     # Bright emitters would ring, so each voxel that has overshot loses its own momentum.
-    onward = momentum * change * xp.astype(gain * change > 0, xp.float32)
+    # It does so by degrees: a hard switch would make the result hang on rounding.
+    onward = momentum * change * xp.clip(1 + 5 * gain * xp.sign(change), 0.0, 1.0)
     return _carried(xp, estimate, onward), estimate, estimate * sensitivity
 
 

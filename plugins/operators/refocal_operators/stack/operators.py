@@ -24,6 +24,8 @@ from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, s
 from refocal_operators.stack.radial import RINGS_PER_CYCLE, RadialImaging
 from refocal_operators.stack.sampled import SampledImaging, sampled_bytes
 
+OVERLAP_MARGINS = 1.5
+
 
 class StackOperator(Operator[StackPsf]):
     accepts: ClassVar[Any] = (RadialPsf, SampledPsf)
@@ -62,8 +64,8 @@ class StackOperator(Operator[StackPsf]):
 
     def tiling(self, psf: StackPsf, acquisition: Acquisition) -> Tiling:
         _, dy, dx = acquisition.spacing_um
-        margin = margin_um(psf, acquisition)
-        return Tiling(overlap=(round(margin / dy), round(margin / dx)))
+        overlap = OVERLAP_MARGINS * margin_um(psf, acquisition)
+        return Tiling(overlap=(round(overlap / dy), round(overlap / dx)))
 
     def memory_bytes(self, psf: StackPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
         if isinstance(psf, SampledPsf):
@@ -130,8 +132,7 @@ class Convolution(StackOperator):
     ) -> Floats:
         focus, line = acquisition.focus_um, FocusLine.over(psf, acquisition)
         depth = self.psf_depth_um(psf, acquisition)
-        defocus = focus[:, None] - line.focus_um(depths_um)
-        return _one_psf(psf, defocus + psf.best_focus_um(np.array([depth])), depth, radii_um)
+        return _one_psf(psf, focus[:, None] - line.slope * (depths_um - depth), depth, radii_um)
 
 
 def _one_psf(psf: RadialPsf, focus_um: Floats, depth_um: float, radii_um: Floats) -> Floats:
