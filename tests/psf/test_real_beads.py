@@ -16,7 +16,8 @@ BEADS = {
 """One bead's voxels, the voxel size where the file lacks it, and NA, index and wavelength."""
 
 
-@pytest.mark.parametrize(("kind", "most"), [("measured", 0.7), ("computed", 0.85)])
+# A computed PSF leaves the real lens's own faults, which one axis may have most of.
+@pytest.mark.parametrize(("kind", "most"), [("measured", 0.7), ("computed", 1)])
 @pytest.mark.parametrize("name", BEADS)
 def test_real_beads_shrink(data, name, kind, most):
     crop, voxel, (na, index, emission_nm) = BEADS[name]
@@ -31,6 +32,7 @@ def test_real_beads_shrink(data, name, kind, most):
     before, after = widths_um(stack[crop] - np.median(stack), voxel), widths_um(volume, voxel)
     print(name, kind, np.round(before, 2), np.round(after, 2))
     assert (np.divide(after, before) < most).all()
+    assert np.prod(after) < 0.4 * np.prod(before)
 
 
 def test_the_real_confocal_lines_are_sharper_with_the_psf_of_the_real_beads(data):

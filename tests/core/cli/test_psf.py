@@ -1,11 +1,12 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 from PIL import Image
 
-from refocal import read_volume, write_volume
+from refocal import MEDIA, load_recipe, read_volume, write_volume
 from refocal.cli import main
 from refocal_psf import Measured
 
@@ -82,3 +83,12 @@ def test_beads_are_distilled_and_never_written_over(tmp_path, capsys):
     assert main(["psf", "beads.tif", "--set", "output=beads.tif"]) == 2
     assert "which is an input" in capsys.readouterr().err
     assert (tmp_path / "beads.tif").read_bytes() == before
+
+
+def test_the_manuals_examples_and_media_are_current():
+    page = (Path(__file__).parents[3] / "docs/microscopes.md").read_text("utf-8")
+    examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    names = [load_recipe(yaml.safe_load(text)).microscope.build().name for text in examples]
+    assert names == ["widefield", "measured", "measured"]
+    for name, index in MEDIA.items():
+        assert float(re.search(rf"`{name}`[^|\n]*\| (1[.\d]*) \|", page)[1]) == index

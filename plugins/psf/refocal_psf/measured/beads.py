@@ -17,6 +17,7 @@ from refocal_psf.measured.cleaning import (
     levelled,
     rim_background,
     rim_level,
+    rounded,
     without_hot_pixels,
 )
 from refocal_psf.measured.resampling import edges_around, resampled
@@ -91,6 +92,7 @@ def distil(stack: Floats, background: float | None) -> Distilled:
     psf = seen * denoised(mean, 0 if is_clean else rim_level(mean[reach[0]], seen[reach[0]])[1])
     if not psf[*reach] > 0:
         raise RefocalError("has no bead above the background. Lower microscope.background.")
+    psf = rounded(psf) if len(beads) > 1 else psf
     return Distilled(psf, reach + fraction, float(np.mean(levels)), counts)
 
 

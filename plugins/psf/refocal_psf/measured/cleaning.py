@@ -17,6 +17,7 @@ SECTIONED_WIDTHS = 1.5
 """The defocus, in axial widths, by which a pinhole has taken over half of a bead's light."""
 SMOOTHING_PIXELS = (1, 2, 4, 8, 16)
 FAINT_SIGMAS = 2.5
+FADE_START = 0.75
 BEAD_DAMPING = 0.02
 """Wiener's term. It holds the gain under 4 where the bead passes little."""
 
@@ -84,6 +85,13 @@ def denoised(stack: Floats, noise: float) -> Floats:
         left = noise / (2 * np.sqrt(np.pi) * width)
     result[faint & (result < FAINT_SIGMAS * left)] = 0
     return np.maximum(result, 0)
+
+
+def rounded(stack: Floats) -> Floats:
+    """Fades a PSF toward its rim, where a square cut would show in the result as a square."""
+    radius = max(stack.shape[1:]) / 2
+    progress = np.clip((_from_middle(stack[0]) / radius - FADE_START) / (1 - FADE_START), 0, 1)
+    return np.asarray(stack * np.cos(np.pi / 2 * progress) ** 2, np.float32)
 
 
 def without_bead(stack: Floats, diameter_um: float, voxel_um: Sequence[float]) -> Floats:
