@@ -15,7 +15,7 @@ MOST_STRAYS = 0.15
 """Share of the other pixels that may be blank by chance, before runs arise by chance too."""
 RARE_STRAYS = 1e-3
 LONGEST_OUTLINE = 4
-"""In heights plus widths of a plane. Padding has straight edges; a patch of true zeros is ragged."""
+"""In heights plus widths of a plane. Padding has straight edges; true zeros are ragged."""
 CLIFF = 0.3
 """Data meet padding at no less than this share of their lower quartile; true zeros fade in."""
 
