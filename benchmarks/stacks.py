@@ -1,0 +1,170 @@
+"""Focal stacks: time and error beside RedLionfish and, if `dw` is on the path, deconwolf.
+
+Times are of whole processes, with each tool's FFT plans cached. A peer gets the PSF that suits it
+best: ours, from the middle of the specimen.
+"""
+
+import shutil
+import sys
+
+import numpy as np
+import tifffile
+from harness import DATA, OIL, main, run, timed
+from scipy import ndimage
+
+import refocal
+
+PEER_PSF_SHAPE = (63, 129, 129)
+REDLIONFISH = """
+import sys, tifffile, RedLionfishDeconv
+image, psf = (tifffile.imread(name).astype("float32") for name in sys.argv[1:3])
+restored = RedLionfishDeconv.doRLDeconvolutionFromNpArrays(
+    image, psf, niter=int(sys.argv[3]), method="cpu"
+)
+tifffile.imwrite(sys.argv[4], restored)
+"""
+AIR = {"na": 0.8, "immersion_index": 1.0, "sample_index": 1.33, "emission_nm": 600}
+WATER = {"na": 1.2, "immersion_index": 1.333, "sample_index": 1.4, "emission_nm": 460}
+SCENES = {  # optics, voxel, first focus, the specimen's depths, peak counts
+    "inside a thick specimen": (OIL, [0.24, 0.1, 0.1], 8, [0.2, 26], 4000),
+    "air into water, deep": (AIR, [0.6, 0.2, 0.2], 18, [32, 72], 3000),
+    "water into a mountant": (WATER, [0.25, 0.1, 0.1], -1, [0.5, 12], 1000),
+}
+
+
+def peers():
+    return ["RedLionfish", *["deconwolf"] * bool(shutil.which("dw"))]
+
+
+def stack_recipe(folder, image, optics=OIL, voxel=(0.24, 0.1, 0.1), first_focus=-1):
+    tifffile.imwrite(folder / "image.tif", image.astype(np.uint16))
+    geometry = {
+        "voxel_um": list(voxel),
+        "first_focus_um": first_focus,
+        "z_direction": "into-sample",
+    }
+    return {
+        "input": {"path": str(folder / "image.tif"), "background": 10, **geometry},
+        "microscope": {"name": "widefield", **optics},
+    }
+
+
+def write_peer_psf(folder, keys, depth):
+    psf, (step, pixel, _) = refocal.load_recipe(keys).microscope.build(), keys["input"]["voxel_um"]
+    z, y, x = (np.arange(size) - size // 2 for size in PEER_PSF_SHAPE)
+    radii, where = np.unique(pixel * np.hypot(y[:, None], x), return_inverse=True)
+    depths = np.array([depth], float)
+    light = psf.intensity(psf.best_focus_um(depths) + step * z, depths, radii)[:, 0, where]
+    tifffile.imwrite(folder / "psf.tif", (light / light.sum()).astype(np.float32))
+
+
+def restore(tool, folder, keys, iterations):
+    """The cost and the volume."""
+    files = folder / "image.tif", folder / "psf.tif"
+    result = folder / "volume.ome.tif"
+    if tool == "refocal":
+        cost, _ = run(folder, keys | {"solver": {"iterations": iterations}})
+    elif tool == "deconwolf":
+        options = "--iter", iterations, "--float", "--overwrite", "--out", result
+        cost = timed("dw", *options, *files)
+    else:
+        cost = timed(sys.executable, "-c", REDLIONFISH, *files, iterations, result)
+    return cost, tifffile.imread(result)
+
+
+def race(folder, keys, depth, error):
+    """Each peer's least error, and the time that refocal takes to get below the best of them."""
+    write_peer_psf(folder, keys, depth)
+    figures = {"raw error": error(tifffile.imread(folder / "image.tif"))}
+
+    def measure(tool, iterations):
+        cost, volume = restore(tool, folder, keys, iterations)
+        return {"iterations": iterations, "error": error(volume), "seconds": cost.seconds}
+
+    for tool in peers():
+        restore(tool, folder, keys, 1)
+        ladder = (25, 50, 100, 200) if tool == "deconwolf" else (100,)
+        trials = [measure(tool, iterations) for iterations in ladder]
+        least = min(trial["error"] for trial in trials)
+        # A peer is not charged for iterations that gain it under 3%.
+        figures[tool] = next(t for t in trials if t["error"] < 1.03 * least) | {"least": least}
+    best = min((figures[tool] for tool in peers()), key=lambda trial: trial["least"])
+    for iterations in (4, 6, 8, 10, 12, 14, 16, 20, 30, 50, 100):
+        if (trial := measure("refocal", iterations))["error"] <= best["least"]:
+            figures["refocal, to that"] = trial | {
+                "times faster": best["seconds"] / trial["seconds"]
+            }
+            break
+    figures["refocal, auto"] = measure("refocal", "auto")
+    figures["refocal, 100"] = measure("refocal", 100)
+    return figures
+
+
+def iteration(folder):
+    """64 x 512 x 512: one iteration, from the difference between runs of 4 and of 24."""
+    keys = stack_recipe(folder, np.random.default_rng(0).poisson(200, (64, 512, 512)))
+    write_peer_psf(folder, keys, 5)
+    figures = {}
+    for tool in ["refocal", *peers()]:
+        _, short, long = (restore(tool, folder, keys, count)[0] for count in (1, 4, 24))
+        figures[tool] = {"seconds": (long.seconds - short.seconds) / 20, "peak GB": long.peak_gb}
+    return figures
+
+
+def cell(folder):
+    """The 64 x 192 x 192 stack from an independent simulator."""
+    if DATA is None:
+        return "not run: REFOCAL_DATA is not set"
+    keys = stack_recipe(folder, tifffile.imread(DATA / "simulated/cell.tif"))
+    _, record = run(folder, keys | {"solver": {"iterations": 1}})
+    emitters = np.load(DATA / "simulated/cell-emitters.npy")
+    canvas = refocal.Canvas.regular(record["origin_um"], record["voxel_um"], (64, 192, 192))
+    truth = canvas.add_points(emitters[:, :3], emitters[:, 3]).volume
+    scale = record["voxel_um"], (0.2, 0.08, 0.08)
+    return race(folder, keys, 5, lambda volume: refocal.smoothed_error(volume, truth, *scale))
+
+
+def scene(folder, optics, voxel, first_focus, depths, peak):
+    simulation = {
+        "specimen": {"name": "cell", "depths_um": depths},
+        "shape": [56, 160, 160],
+        "peak_counts": peak,
+        "background_counts": 10,
+    }
+    keys = stack_recipe(folder, np.zeros((1, 1, 1)), optics, voxel, first_focus)
+    given = {key: value for key, value in keys["input"].items() if key != "path"}
+    made = refocal.simulate(refocal.load_recipe(keys | {"input": given | {"simulate": simulation}}))
+    stack_recipe(folder, made.image)
+    truth, grid = made.truth(), made.grid
+    depth = np.average(grid.depths_um[grid.crop[0]], weights=truth.sum(axis=(1, 2)))
+    return race(folder, keys, depth, lambda v: refocal.smoothed_error(v, truth, grid.voxel_um))
+
+
+def optics(folder):
+    """Other objectives, media and depths, at 56 x 160 x 160."""
+    return {name: scene(folder, *settings) for name, settings in SCENES.items()}
+
+
+def pair(folder):
+    """A real nucleus: the restored widefield stack's correlation with a confocal one."""
+    if DATA is None:
+        return "not run: REFOCAL_DATA is not set"
+    both = tifffile.imread(DATA / "stacks/nucleus-confocal-and-widefield.tif")
+    confocal = ndimage.shift(both[:, 0].astype(float), (-2.3, 0.2, 3.6), order=1)
+    water = {"na": 1.2, "immersion_index": 1.333, "sample_index": 1.333, "emission_nm": 460}
+    keys = stack_recipe(folder, both[:, 1], water, (0.4994, 0.5119, 0.5119))
+    keys["input"]["background"] = 640
+    figures = {"raw": np.corrcoef(both[:, 1].ravel(), confocal.ravel())[0, 1]}
+    for label, solver in [("dv-em, 50", {"iterations": 50}), ("dv-em", "dv-em"), ("map", "map")]:
+        cost, record = run(folder, keys | {"solver": solver})
+        volume = tifffile.imread(folder / "volume.ome.tif")
+        figures[label] = {
+            "correlation": np.corrcoef(volume.ravel(), confocal.ravel())[0, 1],
+            "iterations": record["iterations"],
+            "seconds": cost.seconds,
+        }
+    return figures
+
+
+if __name__ == "__main__":
+    main(__doc__, iteration, cell, optics, pair)
