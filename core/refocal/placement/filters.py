@@ -86,4 +86,4 @@ def _by_radius(
     y, x = (np.arange(size) - size // 2 for size in stack.shape[1:])
     ring = (4 * np.hypot(y[:, None], x)).round().astype(np.intp).ravel()
     light = np.array([np.bincount(ring, plane.ravel()) for plane in stack])
-    return light, np.arange(light.shape[1]) * (pixel / 4)
+    return light.astype(float), np.arange(light.shape[1]) * (pixel / 4)
