@@ -153,7 +153,7 @@ class _Tables:
         def locate(y: Integers, x: Integers) -> tuple[Integers, NDArray[np.float32]]:
             # An even count puts the centre between samples: +Nyquist is then minus -Nyquist.
             flipped = ((2 * y == height) ^ (2 * x == width)) & (count % 2 == 0)
-            return y % height * width + x % width, np.where(flipped, *np.float32([-1, 1]))
+            return y % height * width + x % width, 1 - 2 * flipped.astype(np.float32)
 
         y, x = lattice.frequencies(aliases[:, : max(kept)], count)
         self.columns = int(np.abs(x).max()) + 1
@@ -161,7 +161,8 @@ class _Tables:
         slot_y = np.rint(_half_spectrum(shape)[0] * height).astype(np.int32)[:, None, None]
         slot_x = np.arange(self.columns, dtype=np.int32)[:, None]
         sides = np.array([1, -1], np.int32)
-        slot_bins, slot_signs = (part.ravel() for part in locate(slot_y * sides, slot_x * sides))
+        slot_bins, slot_signs = locate(slot_y * sides, slot_x * sides)
+        slot_bins, slot_signs = slot_bins.ravel(), slot_signs.ravel()
         slot_of_bin = np.zeros(height * width, np.int64)
         slot_of_bin[slot_bins] = np.arange(slot_bins.size)
         slots = slot_of_bin[bins]
@@ -175,7 +176,7 @@ class _Tables:
         row, alias = np.divmod(np.maximum(sources, 0), max(kept))
         signs *= slot_signs[slots]
 
-        def joined(parts: list[NDArray[np.number]], dtype: str) -> Array:
+        def joined(parts: Sequence[NDArray[np.number]], dtype: str) -> Array:
             return device.array(np.concatenate(parts, axis=-1).ravel(), dtype)
 
         starts = np.cumsum([0, *kept])

@@ -8,20 +8,26 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from refocal import Floats, RefocalError
 from refocal_operators.light_field.rectify import Rectifier
 from refocal_operators.light_field.settings import MAX_PIXELS, LensletGrid
 
+Complexes = NDArray[np.complexfloating]
+
 SEARCH_PIXELS = 1024
+MOST_TRIALS = 12
 PROMINENCE = 5.0
 """A grid's peak over the spectrum around it. Noise stays below."""
 PLAIN_CONTRAST = 0.03
 """In an evenly lit frame, a peak of this share of the mean needs no prominence."""
 LEAST_CONTRAST = 0.002
+LEAST_MODULATION = 0.015
+"""Of the light in a patch. Discs that just touch give 0.18, and an uneven field gives some too."""
 LEAST_LIKENESS = 0.6
 """The correlation of the mean lenslet with the disc that is expected."""
-MAX_SCATTER_RADIANS = 0.6
+MAX_SCATTER_RADIANS = 0.5
 
 
 class NoGrid(RefocalError):
@@ -41,18 +47,17 @@ def find_grid(frame: Floats, source: str, *, is_white: bool, disc: float = 1.0) 
     light = np.where(finite, frame, np.median(frame[finite]) if finite.any() else 0).astype(float)
     light = np.maximum(light - np.percentile(light[::3, ::3], 1), 0)
     peaks = _peaks(light, is_white) if light.any() else np.empty(0, complex)
-    for peak in peaks:
-        turns = peaks / peak
-        if np.any(np.abs(turns - np.exp(1j * np.pi / 3)) < 0.06):
+    for peak in peaks[peaks.real >= abs(peaks.imag)][:MOST_TRIALS]:
+        if (waves := _turned(peaks, peak, 60)) is not None and _refine(light, waves, 1.0):
             raise RefocalError(
                 f"{source}: the lenslets lie on a hexagonal grid, and only square grids can be "
                 "reconstructed. Use a frame from a square array."
             )
-        partner = peaks[np.argmin(np.abs(turns - 1j))]
-        if peak.real >= abs(peak.imag) and abs(partner / peak - 1j) < 0.08:
-            fit = _refine(light, np.array([[f.imag, f.real] for f in (partner, peak)]), disc)
-            if fit and (is_white or _likeness(light, fit.lenslets, disc) > LEAST_LIKENESS):
-                return fit
+        if (waves := _turned(peaks, peak, 90)) is not None and (fit := _refine(light, waves, disc)):
+            lenslets = LensletGrid.of(*fit[:2])
+            if is_white or _likeness(light, lenslets, disc) > LEAST_LIKENESS:
+                return Fit(lenslets, fit[2])
+            break  # Any finer grid is made of this one's harmonics.
     remedy = (
         "Use a frame of an evenly lit field, recorded through the lenslets and not saturated."
         if is_white
@@ -84,7 +89,7 @@ def _likeness(light: Floats, lenslets: LensletGrid, disc: float) -> float:
     return likeness(rectifier(light / light.max()), rectifier.pixels, disc)
 
 
-def _peaks(light: Floats, is_white: bool) -> np.typing.NDArray[np.complexfloating]:
+def _peaks(light: Floats, is_white: bool) -> Complexes:
     """The sharp peaks of the spectrum, lowest first, as x + iy in cycles per pixel."""
     top, left = (max(size - SEARCH_PIXELS, 0) // 2 for size in light.shape)
     part = np.sqrt(light[top : top + SEARCH_PIXELS, left : left + SEARCH_PIXELS] / light.max())
@@ -112,8 +117,15 @@ def _peaks(light: Floats, is_white: bool) -> np.typing.NDArray[np.complexfloatin
     return np.asarray(peaks[kept][np.argsort(abs(peaks[kept]))])
 
 
-def _refine(light: Floats, waves: Floats, disc: float) -> Fit | None:
-    """`waves` holds the rough (y, x) frequency of the pattern down the columns, and along rows."""
+def _turned(peaks: Complexes, peak: complex, degrees: float) -> Floats | None:
+    """The peak that lies this far around from a given one, and that one, as rows of (y, x)."""
+    misses = np.abs(peaks / peak - np.exp(1j * np.radians(degrees)))
+    pair = np.array([peaks[misses.argmin()], peak])
+    return np.stack([pair.imag, pair.real], axis=1) if misses.min() < 0.06 else None
+
+
+def _refine(light: Floats, waves: Floats, disc: float) -> tuple[Floats, Floats, float] | None:
+    """The basis, a centre and the scatter of the pattern that these two waves roughly give."""
     pitch = float(np.mean(1 / np.hypot(*waves.T)))
     middle = (np.array(light.shape) - 1) / 2
     pixels = [np.arange(size) - centre for size, centre in zip(light.shape, middle, strict=True)]
@@ -129,14 +141,15 @@ def _refine(light: Floats, waves: Floats, disc: float) -> Fit | None:
             np.exp(-2j * np.pi * f * at) for f, at in zip(waves[axis], pixels, strict=True)
         )
         pattern = sign * (window_y * down) @ light @ (window_x * along).T / means
+        if np.percentile(np.abs(pattern), 90) < LEAST_MODULATION:
+            return None
         plane, scatters[axis] = _phase_plane(pattern.ravel(), design)
         phases[axis] = plane[0] / (2 * np.pi)
         waves[axis] += plane[1:] / (2 * np.pi)
     basis = np.linalg.inv(waves)
-    if scatters.max() > MAX_SCATTER_RADIANS or abs(np.dot(*basis.T)) > 0.08 * pitch**2:
+    if scatters.max() > MAX_SCATTER_RADIANS:
         return None
-    scatter_px = float(scatters.mean() * pitch / (2 * np.pi))
-    return Fit(LensletGrid.of(basis, middle - basis @ phases), scatter_px)
+    return basis, middle - basis @ phases, float(scatters.mean() * pitch / (2 * np.pi))
 
 
 def _patches(pixels: Floats, pitch: float) -> tuple[Floats, Floats]:

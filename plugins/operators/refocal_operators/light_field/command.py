@@ -82,8 +82,8 @@ def _draw(frame: Floats, fit: Fit, path: Path) -> None:
 
     rectifier = Rectifier(fit.lenslets, frame.shape)
     pixels, side = rectifier.pixels, min(PATCH_LENSLETS * rectifier.pixels, *frame.shape)
-    counts = np.floor_divide(rectifier.shape, pixels)
-    corners = np.array(rectifier.raw_position(*np.indices(counts + 1) * pixels - 0.5))
+    rows, columns = (size // pixels + 1 for size in rectifier.shape)
+    corners = np.array(rectifier.raw_position(*np.indices((rows, columns)) * pixels - 0.5))
     step = PATCH_PIXELS + GAP_PIXELS
     sheet = Image.new("RGB", (3 * step - GAP_PIXELS,) * 2, "white")
     for row, column in np.ndindex(3, 3):

@@ -68,7 +68,7 @@ def offset_level(frame: Floats, sheet: Floats) -> float:
 
 
 def _haze_gains(light: Floats, weights: Floats, sheet: Floats) -> Floats:
-    light = light / max(float(np.abs(light).max()), np.finfo(np.float32).tiny)
+    light = light / (float(np.abs(light).max()) or 1.0)
     light, weights = (
         np.array(by_lenslet(part, len(sheet)), order="C") for part in (light, weights)
     )

@@ -70,7 +70,7 @@ class LensletFrames(Operator[LightFieldPsf]):
         return self
 
     def settle(self, psf: LightFieldPsf, acquisition: Acquisition, frame: Floats) -> Self:
-        white = self.white and read_plane(self.white)
+        white = read_plane(self.white) if self.white else None
         if white is not None and white.shape != frame.shape[1:]:
             raise RefocalError(
                 "operator.white: it has {} x {} pixels, but the frame has {} x {}. Record both "
@@ -106,7 +106,7 @@ class LensletFrames(Operator[LightFieldPsf]):
         self, psf: LightFieldPsf, acquisition: Acquisition, recorded: Measurement
     ) -> Measurement:
         shape = acquisition.shape[1:]
-        rectifier = self.lenslets and Rectifier(self.lenslets, shape)
+        rectifier = Rectifier(self.lenslets, shape) if self.lenslets else None
         data, background = (
             _counts(rectifier, part) for part in (recorded.data, recorded.background)
         )

@@ -8,7 +8,7 @@ import scipy
 
 from refocal import Floats, LightFieldPsf, cached
 
-METHOD = 1
+METHOD = 2
 """Part of the cache's key. Raise it with any change to the numbers, in the PSF model too."""
 RANK_TOLERANCE = 2e-3
 FIRST_SKETCH = 96

@@ -16,16 +16,18 @@ from refocal import (
     Floats,
     Grid,
     LightFieldPsf,
+    Measurement,
+    Problem,
     PsfView,
     RefocalError,
     Tiling,
 )
 from refocal_operators.light_field.aliases import Lattice
+from refocal_operators.light_field.flat_depth import flat_depth_um
 from refocal_operators.light_field.frames import LensletFrames
 from refocal_operators.light_field.imaging import LightFieldImaging
 from refocal_operators.light_field.kernel import plane_kernel
 from refocal_operators.light_field.matrices import Plane
-from refocal_operators.light_field.refocus import flat_depth_um
 from refocal_operators.light_field.settings import DepthList, DepthRange
 from refocal_operators.light_field.views import psf_views
 
@@ -69,7 +71,18 @@ class LightField(LensletFrames):
         settled = super().settle(psf, acquisition, frame)
         if self.z_um != "auto":
             return settled
-        return settled.but(z_um=flat_depth_um(psf, settled.rectified(frame[0]), settled.pixels))
+        rectified, one = settled.rectified(frame[0]), np.ones((1, 1, 1, 1), np.float32)
+        counts = np.nan_to_num(frame[None].astype(np.float32), posinf=0, neginf=0)
+        recorded = Measurement(counts, settled.background(psf, acquisition, frame) * one, one)
+        measurement = settled.prepare(psf, acquisition, recorded)
+        prepared = settled.prepared(psf, acquisition)
+
+        def problem_at(z_um: float) -> Problem:
+            plane = settled.but(z_um=z_um)
+            imaging = plane.build(psf, prepared, plane.grid(psf, prepared), refocal.cpu())
+            return Problem.of(imaging, measurement)
+
+        return settled.but(z_um=flat_depth_um(psf, rectified, settled.pixels, problem_at))
 
     def grid(self, psf: LightFieldPsf, acquisition: Acquisition) -> Grid:
         depths, voxels, reach = self._depths_um, self.supersample, self._reach(psf)

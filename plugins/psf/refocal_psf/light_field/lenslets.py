@@ -67,7 +67,7 @@ class LensletArray:
         return np.asarray(light / self.samples**2)
 
     def _fresnel_step(self, frequencies: Floats) -> Complexes:
-        return np.exp(-1j * np.pi * self.gap * frequencies**2).astype(np.complex64)
+        return np.asarray(np.exp(-1j * np.pi * self.gap * frequencies**2), np.complex64)
 
     @cached_property
     def _orders(self) -> Floats:

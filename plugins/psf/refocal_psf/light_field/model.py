@@ -81,7 +81,7 @@ class LightFieldMicroscope(Optics, LightFieldPsf):
     def samples(self) -> int:
         # The intensity has twice the field's band, which is the pupil's plus the lenslet's.
         least = 4 * (self._frequency(self.na) + self._fresnel_number / 2)
-        return max(8 * math.ceil(least / 8), 24)
+        return max(8 * math.ceil(least / 8), 32)
 
     @property
     def pupil_lenslets(self) -> float:

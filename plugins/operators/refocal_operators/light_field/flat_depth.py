@@ -1,0 +1,77 @@
+"""The depth of a flat specimen: roughly by its views' parallax, then by the best fit."""
+
+from collections.abc import Callable
+from itertools import islice
+
+import numpy as np
+import scipy
+
+import refocal
+from refocal import Floats, LightFieldPsf, Problem, RefocalError
+from refocal_operators.light_field.calibration import by_lenslet
+from refocal_operators.light_field.refocus import pupil_pixels
+
+SHARP_VIEWS = 0.75
+"""Of the pupil's radius. Further out, diffraction mixes in views with less parallax."""
+UNALIASED = 0.3
+"""Cycles per lenslet, up to which a view shows the specimen rather than its aliases."""
+TRIAL_ITERATIONS = 25
+TRIAL_PARALLAX = (0.1, 0.04)
+"""In lenslets: how far apart the three trial planes lie, in each round."""
+
+
+def flat_depth_um(
+    psf: LightFieldPsf, rectified: Floats, pixels: int, problem_at: Callable[[float], Problem]
+) -> float:
+    """`problem_at` gives the frame's problem with the one plane at a depth."""
+    solver = refocal.load_recipe({"solver": "rl"}).build_solver()
+
+    def misfit(z_um: float) -> float:
+        problem = problem_at(z_um)
+        *_, last = islice(solver.steps(problem), TRIAL_ITERATIONS)
+        return float(problem.deviance(problem.imaging.project(last.estimate)).item())
+
+    best = _by_parallax(psf, rectified, pixels)
+    for step in np.multiply(TRIAL_PARALLAX, _um_per_parallax(psf)).tolist():
+        before, here, after = (misfit(best + side * step) for side in (-1, 0, 1))
+        # To the parabola's lowest point, but no farther than the trials went.
+        bend = max(before - 2 * here + after, abs(before - after) / 2)
+        best += step * (before - after) / (2 * bend) if bend else 0
+    return round(best, 2)
+
+
+def _um_per_parallax(psf: LightFieldPsf) -> float:
+    near, far = (psf.landing(z_um, np.array([SHARP_VIEWS]))[0] for z_um in (20.0, 40.0))
+    return float(20 / (far - near))
+
+
+def _by_parallax(psf: LightFieldPsf, rectified: Floats, pixels: int) -> float:
+    """The depth at which the refocused views agree best."""
+    used, radii, directions = pupil_pixels(psf, pixels, SHARP_VIEWS)
+    views = by_lenslet(rectified, pixels)[:, :, used].transpose(2, 0, 1)
+    shape = views.shape[1:]
+    window = np.outer(*(np.minimum(3 * np.hanning(size + 2)[1:-1], 1) for size in shape))
+    views = (views - np.average(views, (1, 2), window, keepdims=True)) * window
+    k = np.stack(np.meshgrid(np.fft.fftfreq(shape[0]), np.fft.rfftfreq(shape[1]), indexing="ij"))
+    is_low = (np.hypot(*k) > 0) & (np.hypot(*k) < UNALIASED)
+    spectra = scipy.fft.rfft2(views)[:, is_low] * np.hypot(*k)[is_low] ** 0.5
+    turns = (2 * np.pi * directions.T @ k[:, is_low]).astype(np.float32)
+
+    def agreement(z_um: float) -> float:
+        phases = turns * psf.landing(z_um, radii).astype(np.float32)[:, None]
+        refocused = np.sum(spectra * (np.cos(phases) + 1j * np.sin(phases)), axis=0, dtype=complex)
+        return float(np.sum(np.abs(refocused) ** 2))
+
+    farthest = min(min(shape) / 3, 20) * _um_per_parallax(psf)
+    depths = np.linspace(-farthest, farthest, 81)
+    for _ in range(3):
+        scores = np.array([agreement(z) for z in depths])
+        best, step = depths[np.argmax(scores)], depths[1] - depths[0]
+        depths = best + np.linspace(-step, step, 9)
+    total = len(spectra) * np.sum(np.abs(spectra.astype(complex)) ** 2)
+    if abs(best) >= farthest or not scores.max() > total * max(0.25, 3 / len(spectra)):
+        raise RefocalError(
+            "operator.z_um: the views of this frame agree at no one depth, so it shows no flat "
+            "specimen with detail. List the planes."
+        )
+    return float(best)
