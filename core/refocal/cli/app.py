@@ -1,5 +1,7 @@
 """Assembling the commands, and turning their failures into messages and exit codes."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -30,6 +32,10 @@ INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command line, by default this process's, and returns the exit code."""
+    if arguments is None:
+        # Imports make many objects and no garbage. Searching them costs a small run a tenth.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     words = list(map(str, sys.argv[1:] if arguments is None else arguments))
     logger, handler = logging.getLogger("refocal"), _Warnings(logging.WARNING)
     logger.addHandler(handler)

@@ -9,11 +9,12 @@ def run(recipe: RecipeArgument, overrides: SetOption = None) -> None:
     """Restore the images that a recipe names; with `compare` or `figures`, do as compare does."""
     from refocal.cli.compare import compare
     from refocal.cli.progress import TerminalReporter
-    from refocal.pipeline import runner
-    from refocal.recipe.load import load_recipe
+    from refocal.pipeline.batch import Batch
+    from refocal.pipeline.runner import load_with_file, run_batch
 
-    if load_recipe(recipe, overrides or ()).is_comparison:
+    loaded, file = load_with_file(recipe, overrides or ())
+    if loaded.is_comparison:
         compare(recipe, overrides)
         return
     with closing(TerminalReporter()) as reporter:
-        runner.run(recipe, overrides or (), reporter)
+        run_batch(Batch.of(loaded, file), reporter)

@@ -34,10 +34,11 @@ def job_bytes(
     frames: int = 1,
 ) -> float:
     """The peak of a process that solves these frames together."""
-    images = solver.images + 2  # The data and their weights.
-    values = solver.volumes * math.prod(grid.shape) + images * math.prod(acquisition.shape)
-    held = operator.memory_bytes(psf, acquisition, grid, frames)
-    return PROCESS_BYTES + 4 * frames * values + held
+    # Each frame has its data. The weights, and the sensitivity among the volumes, are shared.
+    volumes = frames * (solver.volumes - 1) + 1
+    images = frames * (solver.images + 1) + 1
+    values = volumes * math.prod(grid.shape) + images * math.prod(acquisition.shape)
+    return PROCESS_BYTES + 4 * values + operator.memory_bytes(psf, acquisition, grid, frames)
 
 
 def budget_bytes(memory_gb: float | None, device: Device | None = None, sharers: int = 1) -> float:

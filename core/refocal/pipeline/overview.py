@@ -18,7 +18,7 @@ Row = Sequence[str]
 AUTO_ITERATIONS = 100
 """Only for guessing the time."""
 TRANSFORMS_PER_ITERATION = 8
-"""An iteration takes about as long as this many 2-D FFTs of each plane of the grid."""
+"""An iteration takes about as long as this many 2-D FFTs of the grid, and one of the operator."""
 
 
 def overview(plan: Plan, target: Target) -> Iterator[tuple[str, list[Row]]]:
@@ -110,9 +110,11 @@ def _work(plan: Plan) -> Iterator[Row]:
 def _time(plan: Plan) -> str:
     counts = [channel.solver.iterations for channel in plan.setup.channels]
     iterations = sum(AUTO_ITERATIONS if count == "auto" else count for count in counts)
-    voxels = plan.voxels_per_frame * len(plan.setup.times) * iterations
-    workers = min(plan.allowance.processes, plan.job_count)
-    seconds = TRANSFORMS_PER_ITERATION * _seconds_per_voxel(plan) * voxels / workers
+    setup = plan.setup
+    held = setup.operator.memory_bytes(setup.leading_psf, plan.acquisition, plan.grid, plan.frames)
+    job = TRANSFORMS_PER_ITERATION * plan.frames * math.prod(plan.grid.shape) + held / 4
+    work = job * len(plan.tiles) * len(plan.batches) * iterations
+    seconds = work * _seconds_per_voxel(plan) / min(plan.allowance.processes, plan.job_count)
     assumed = f", if auto stops at {AUTO_ITERATIONS} iterations" if "auto" in counts else ""
     return f"roughly {duration(seconds)} of solving{assumed}"
 

@@ -16,6 +16,8 @@ from refocal.pipeline.source import Source
 from refocal.pipeline.tiles import Tiles
 from refocal.recipe.sections import Recipe
 
+HEADROOM = 1.1
+"""For the error of the prediction."""
 WRITING_PLANES = 6
 """Whole planes that are held while the result is joined, written and drawn."""
 
@@ -101,7 +103,7 @@ class Plan:
 
     @property
     def fits(self) -> bool:
-        return self.peak_bytes <= self.memory_gb * GB
+        return HEADROOM * self.peak_bytes <= self.memory_gb * GB
 
     @property
     def voxels_per_frame(self) -> int:
@@ -143,7 +145,7 @@ def _refusal(least: Plan) -> str:
         *["start fewer cluster.workers"] * (least.allowance.processes > 1),
         "or restore a part with input.crop",
     ]
-    needed_gb = math.ceil(100 * least.peak_bytes / GB) / 100
+    needed_gb = math.ceil(100 * HEADROOM * least.peak_bytes / GB) / 100
     return (
         f"memory_gb: {setup.source.path.name} needs {needed_gb} GB {cut}, "
         f"but {limit} {least.memory_gb:.3g} GB. {', '.join(remedies)}."

@@ -30,6 +30,7 @@ def outline(recipe: Recipe, source: Source) -> Setup:
     """All that follows without looking through the pixels, which is enough to plan memory."""
     actions = _actions(recipe, source.recording)
     channels = [_channel(recipe, source, c) for c, act in enumerate(actions) if act == "restore"]
+    _refuse_idle_overrides(recipe, [channel.index for channel in channels])
     psf = channels[0].psf
     recording = as_recorded_by(psf, source.recording)
     acquisition, origins = _acquisition(recipe.input, recording)
@@ -88,6 +89,20 @@ def _actions(recipe: Recipe, recording: Recording) -> list[str]:
             "only copied by default). Give one of them `action: restore`."
         )
     return actions
+
+
+def _refuse_idle_overrides(recipe: Recipe, restored: list[int]) -> None:
+    """As when `--set` meets a record in which each channel chose its own iterations."""
+    if restored[-1] >= len(recipe.channels):
+        return
+    for section in ("microscope", "solver"):
+        entries = [getattr(recipe.channels[index], section).keys for index in restored]
+        for key, place in getattr(recipe, section).keys.places.items():
+            if place.source == "--set" and all(key in entry for entry in entries):
+                raise place.error(
+                    "would change nothing, as every channel has a value of its own. "
+                    f"Set channels.{restored[0]}.{section}.{key}, and so on."
+                )
 
 
 def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:

@@ -22,7 +22,6 @@ LISTED_FAILURES = 20
 def run(
     recipe: str | Path | Mapping[str, Any] | Recipe,
     overrides: Iterable[str] = (),
-    reporter: Reporter | None = None,
 ) -> list[Output]:
     """Does what `refocal run` does, and returns what it wrote for each file and position.
 
@@ -32,9 +31,12 @@ def run(
     loaded, file = load_with_file(recipe, overrides)
     if loaded.is_comparison:
         raise RefocalError("This recipe has `compare` or `figures`. Give it to refocal.compare.")
-    batch = Batch.of(loaded, file)
+    return run_batch(Batch.of(loaded, file), Reporter())
+
+
+def run_batch(batch: Batch, reporter: Reporter) -> list[Output]:
     with workers_for(batch.recipes[0]) as workers:
-        return _BatchRun(batch, workers, reporter or Reporter()).run()
+        return _BatchRun(batch, workers, reporter).run()
 
 
 def load_with_file(
@@ -55,6 +57,7 @@ class _BatchRun:
         self.batch, self.workers, self.reporter = batch, workers, reporter
         self.has_several = batch.is_pattern
         self.is_resumed = batch.marker.exists()
+        self.is_over = False
         self.outputs: dict[int, Output] = {}
         self.failures: list[str] = []
 
@@ -76,6 +79,7 @@ class _BatchRun:
             for future in running:
                 future.result()
         finally:
+            self.is_over = True
             pool.shutdown(wait=False, cancel_futures=True)
         if self.failures:
             listed = "\n".join(self.failures[:LISTED_FAILURES])
@@ -113,7 +117,7 @@ class _BatchRun:
         try:
             yield
         except Exception as error:
-            if not self.has_several:
+            if self.is_over or not self.has_several:
                 raise
             cause = str(error) if isinstance(error, RefocalError) else repr(error)
             self.failures.append(cause if str(label) in cause else f"{label}: {cause}")

@@ -1,6 +1,9 @@
 """Where jobs run: in this process, or on a Dask cluster."""
 
+import ctypes
 import logging
+import platform
+import signal
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
@@ -17,7 +20,8 @@ Value = TypeVar("Value")
 LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 15
 POLL_SECONDS = 1
-DASK_BYTES = 70e6
+DASK_BYTES = 25e6
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 
 class Workers:
@@ -70,7 +74,7 @@ class DaskWorkers(Workers):
         return shared
 
     def submit(self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
-        future: Future[Value] = self._executor.submit(task, *arguments)
+        future: Future[Value] = self._executor.submit(_on_worker, task, *arguments)
         return future
 
     def done(self, futures: Collection[Future[Value]]) -> set[Future[Value]]:
@@ -93,6 +97,15 @@ class DaskWorkers(Workers):
             ) from error
 
 
+def _on_worker(task: Callable[..., Value], *arguments: Any) -> Value:
+    # Dask has glibc hand back every freed block, so that each scratch array is paged in anew,
+    # which doubles a solve. These are the limits that glibc would otherwise grow to.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 64 << 20)
+    return task(*arguments)
+
+
 def _itself(value: Value) -> Value:
     return value
 
@@ -103,7 +116,7 @@ def local_allowance(recipe: Recipe) -> Allowance:
     if not (cluster and cluster.workers):
         return Allowance(recipe.memory_gb, threads=cluster.threads if cluster else None)
     threads = cluster.threads or max(cpu().threads // cluster.workers, 1)
-    reserved = PROCESS_BYTES + (cluster.workers + 1) * DASK_BYTES
+    reserved = PROCESS_BYTES + cluster.workers * DASK_BYTES
     return Allowance(recipe.memory_gb, cluster.workers, threads, reserved)
 
 
@@ -142,9 +155,15 @@ def _local_cluster(workers: int) -> Any:
         host=LOOPBACK,
         dashboard_address=f"{LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
+        preload=[__name__],  # For dask_setup, and so that they all import at once.
         memory_limit=0,  # The plan keeps to the limit; Dask would pause a worker short of it.
         silence_logs=logging.CRITICAL,
     )
+
+
+def dask_setup(_worker: object) -> None:
+    """Dask calls this in each local worker. Ctrl-C is for the run, which then stops them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _connect(address: str) -> Any:

@@ -27,6 +27,8 @@ def test_each_channel_has_its_own_optics_on_one_grid(tmp_path):
     assert [entry["microscope"]["emission_nm"] for entry in keys["channels"]] == [530, 700]
     assert main(["run", tmp_path / "out/cell.run.yaml"]) == 0
     assert_same(result(tmp_path), both)
+    with pytest.raises(refocal.RefocalError, match=r"Set channels\.0\.solver\.iterations"):
+        refocal.run(tmp_path / "out/cell.run.yaml", ["solver.iterations=5"])
 
 
 def test_channels_may_differ_in_modality(tmp_path):

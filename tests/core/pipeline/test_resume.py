@@ -26,6 +26,7 @@ SOLVED, FAULTS = [], []
 
 @pytest.fixture
 def keys(tmp_path):
+    FAULTS.clear()
     SOLVED.clear()
     return {
         "input": {"path": save(tmp_path / "cell.tif", IMAGE), **GEOMETRY},
@@ -83,8 +84,7 @@ def test_a_damaged_part_is_made_again(keys):
 
 def test_more_free_memory_does_not_change_the_jobs_of_a_resumed_run(keys, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("refocal.pipeline.memory.SAFE_SHARE", 0.14e9 / 1e10)
-        patch.setattr("refocal.pipeline.memory.free_bytes", lambda: 1e10)
+        patch.setattr("refocal.pipeline.plan.budget_bytes", lambda *_: 0.155e9)
         interrupt(keys)
     (output,) = refocal.run(keys)
     assert (output.record["jobs_resumed"], output.record["jobs"]) == (2, 6)

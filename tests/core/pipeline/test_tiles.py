@@ -66,7 +66,7 @@ def test_a_tiled_stack_is_within_three_percent_of_the_whole(tmp_path):
     keys["input"] |= {"voxel_um": [0.3, 0.1, 0.1], "background": 10}
     (first,) = refocal.run(keys)
     whole, _ = refocal.read_volume(first.path)
-    (second,) = refocal.run(keys | {"memory_gb": first.record["predicted_memory_gb"] - 0.002})
+    (second,) = refocal.run(keys | {"memory_gb": 1.08 * first.record["predicted_memory_gb"]})
     tiled, _ = refocal.read_volume(second.path)
     assert second.record["tiles"] == [1, 2]
     assert refocal.relative_error(tiled, whole) < 0.03
