@@ -11,7 +11,7 @@ from harness import DEVICE, main, run
 import refocal
 
 STREAMS = 21
-"""Volumes that an iteration reads or writes: 8 to transform, 4 to mix, 3 to compare, 6 to update."""
+"""Volumes moved in an iteration: 8 to transform, 4 to mix, 3 to compare and 6 to update."""
 
 
 def recipe(folder, image, iterations, **keys):

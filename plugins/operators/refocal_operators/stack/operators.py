@@ -74,7 +74,7 @@ class StackOperator(Operator[StackPsf]):
         band = min(psf.band_limit_per_um, math.hypot(*(0.5 / size for size in grid.pixel_um)))
         passed = min(math.pi * band**2 * math.prod(grid.pixel_um), 1)
         rings = 1.5 * RINGS_PER_CYCLE * HAZE_MARGINS * margin_um(psf, acquisition) * band
-        matrices = rings * acquisition.shape[0] * grid.shape[0]
+        matrices = 2 * rings * acquisition.shape[0] * grid.shape[0]  # K, and K equalised
         return int(4 * (frames * passed * math.prod(grid.shape) + matrices))
 
 
@@ -138,4 +138,4 @@ class Convolution(StackOperator):
 def _one_psf(psf: RadialPsf, focus_um: Floats, depth_um: float, radii_um: Floats) -> Floats:
     """One depth's profiles for a table of foci, in which most values recur."""
     distinct, where = np.unique(focus_um.round(6), return_inverse=True)
-    return psf.intensity(distinct, np.array([depth_um]), radii_um)[where, 0]
+    return np.take(psf.intensity(distinct, np.array([depth_um]), radii_um)[:, 0], where, axis=0)

@@ -15,7 +15,7 @@ def pixel_transfer(grid: Grid, band_limit: float, sharpest: Callable[[Floats], F
 
     For an adequately sampled stack it is the pixel's sinc. Otherwise the frequencies that fold
     onto each one are added, in the proportions of `sharpest`, the in-focus transfer function.
-    Without them the kernel would ring, and the error on such stacks is a third larger.
+    Without them the kernel rings, and the model misses light that the pixels do record.
     """
     (height, width), (dy, dx) = grid.plane_shape, grid.pixel_um
     nodes = np.linspace(0, 0.5, NODES)  # cycles per pixel
@@ -28,7 +28,8 @@ def pixel_transfer(grid: Grid, band_limit: float, sharpest: Callable[[Floats], F
         envelope = np.maximum.accumulate(sharpest(frequency)[::-1])[::-1]
 
         def passed(y: Floats, x: Floats) -> Floats:
-            return np.interp(np.hypot(y[:, None] / dy, x / dx), frequency, envelope, right=0)
+            distance = np.hypot(y[:, None] / dy, x / dx)
+            return np.asarray(np.interp(distance, frequency, envelope, right=0))
 
         direct = np.maximum(passed(nodes, nodes), 1e-6 * envelope[0])
         for m, n in product(*(range(-fold, fold + 1) for fold in folds)):

@@ -63,7 +63,7 @@ class RadialImaging(Imaging):
         return self._mix(self._product, image, out, transpose=True)
 
     def sharp_adjoint(self) -> Callable[[Array, Array], Array] | None:
-        return self._sharp and partial(self._mix, self._sharp, transpose=True)
+        return partial(self._mix, self._sharp, transpose=True) if self._sharp else None
 
     @cached_property
     def _sharp(self) -> FrequencyProduct | None:
@@ -100,5 +100,5 @@ def transfer(profiles: Profiles, band_limit: float, haze_um: float, frequency: F
     areas = 4 * np.pi / (scale * j0(zeros)) ** 2 * fade(radii, haze_um)
     hankel = (areas * j0(2 * np.pi * frequency[:, None] * radii)).astype(np.float32)
     light = profiles(radii).astype(np.float32, copy=False)
-    matrices = hankel @ light.reshape(-1, len(radii)).T
+    matrices: Floats = hankel @ light.reshape(-1, len(radii)).T
     return matrices.reshape(-1, *light.shape[:2])

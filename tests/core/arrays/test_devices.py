@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+import refocal
+from refocal.arrays import select
+
+
+def weighted_square(xp, values, weights):
+    return values * values, xp.maximum(values, weights), weights
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (2, 2, 800, 700), (1, 300, 50, 50)])
+def test_map_writes_in_place_and_sums_each_frame(device, shape):
+    values = np.random.default_rng(0).random(shape, np.float32)
+    weights = np.arange(1, shape[0] + 1, dtype=np.float32).reshape(-1, 1, 1, 1) / 4
+    array = device.array(values.copy())
+    sums = device.map(weighted_square, array, device.array(weights), out=[array])
+    np.testing.assert_allclose(device.host(array), values**2, rtol=1e-6)
+    expected = np.maximum(values, weights), np.broadcast_to(weights, shape)
+    for found, terms in zip(sums, expected, strict=True):
+        total = terms.sum(axis=(1, 2, 3), keepdims=True, dtype=float)
+        np.testing.assert_allclose(device.host(found), total, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(9, 12), (1, 7), (540, 512)])  # The last is FFTW's on a CPU.
+def test_a_transform_and_a_product_mix_the_planes(device, shape):
+    random = np.random.default_rng(0)
+    planes, matrix = random.random((2, 3, *shape)), random.random((2, 3))
+    count = shape[0] * (shape[1] // 2 + 1)
+    order, gains = np.r_[random.permutation(count), 0], np.r_[np.ones(count), 0]
+    transform = refocal.PlaneTransform(device, shape, order, gains)
+    packed = device.empty((2, 3, 2 * transform.slots))
+    out = device.empty((2, 2, shape[0], shape[1] - 4))
+    transform.forward(device.array(planes), packed)
+    refocal.FrequencyProduct(device, [(np.stack([matrix] * 2), count)]).apply(packed)
+    transform.inverse(packed, out)
+    expected = np.einsum("ij,fjyx->fiyx", matrix, planes)[..., 2:-2]
+    np.testing.assert_allclose(device.host(out), expected, atol=1e-5)
+
+
+def test_an_error_in_any_thread_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        refocal.cpu(2).each(lambda number: 1 / (number - 70), range(100))
+    assert refocal.cpu(2).each(abs, [-1, -2, -3]) == [1, 2, 3]
+
+
+def test_a_device_is_trusted_only_if_it_agrees_with_the_cpu(device):
+    class Faulty(refocal.Device):
+        def grouped_product(self, matrices, columns):
+            return super().grouped_product(matrices.mT, columns)
+
+    assert select.agrees_with_cpu(device)
+    assert not select.agrees_with_cpu(Faulty("faulty", np))
+
+
+def test_without_a_gpu_auto_is_the_cpu_and_gpu_is_refused(monkeypatch):
+    monkeypatch.setattr(select, "find_spec", lambda name: None)
+    monkeypatch.setattr(select, "_proven_gpu", select._proven_gpu.__wrapped__)
+    assert refocal.select_device("auto").name == "cpu"
+    with pytest.raises(refocal.RefocalError, match="pip install cupy"):
+        refocal.select_device("gpu")
