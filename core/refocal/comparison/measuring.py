@@ -48,7 +48,7 @@ class Judge:
         solution = solve(problem, solver, measure)
         volume = self._on_grid(solution.volumes[0], problem.grid)
         history = {column: np.array([row[column] for row in rows]) for column in rows[0]}
-        final = rows[-1] | {"seconds": solution.seconds}
+        final = rows[solution.iterations - 1] | {"seconds": solution.seconds}
         if self.truth is not None:
             final["smoothed_error"] = smoothed_error(volume, self.truth, self.grid.voxel_um)
         return Outcome(label, operator, solution.solver, volume, history, final)

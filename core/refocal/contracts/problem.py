@@ -91,6 +91,10 @@ class Problem:
         device.map(_product, light / seen, thickness, out=[estimate])
         return estimate
 
+    def written(self, estimate: Array) -> Array:
+        """The part of an estimate that users get. It may be a view."""
+        return self.imaging.specimen(estimate)[:, *self.grid.crop]
+
     def deviance(self, prediction: Array) -> Array:
         """Each frame's Poisson deviance per weighted pixel, given an image without background."""
         parts = prediction, self.data, self.background, self.weights, self.floor

@@ -24,6 +24,8 @@ class Step:
 
     It may belong to an earlier or an extrapolated point, so it steers but is never reported.
     """
+    provisional: bool = False
+    """True during a warm-up whose fit may worsen on the way, where `auto` must not stop."""
 
 
 class Solver(Component):
@@ -36,6 +38,11 @@ class Solver(Component):
 
     iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] | Auto = Field(
         "auto", description="How many iterations to run; auto stops before noise is fitted."
+    )
+    held_out_seed: Annotated[int, Field(ge=0)] | None = Field(
+        None,
+        description="Picks the few pixels that are left out of the fit, by which iterations: auto "
+        "judges it. A run record has it, so that the run can be repeated. null holds none out.",
     )
 
     def settle(self, problem: Problem) -> Self:

@@ -5,6 +5,7 @@ the log-likelihood.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
@@ -85,7 +86,7 @@ class EmState:
         device, xp, sensitivity = self.device, self.device.xp, self.problem.sensitivity
         edge = EDGE_SHARE * xp.max(sensitivity, axis=(2, 3), keepdims=True)
         arrays = self.point, self.estimate, self.slope, sensitivity, edge
-        yield self.step(accelerate=False)  # This forgets the start's level, which differs by tile.
+        yield replace(self.step(accelerate=False), provisional=True)  # This forgets the start's level, which differs by tile.
         for done in range(1, SHARP_ITERATIONS + 1):
             (explained,) = self._compare(_residual_and_light)
             sharp_adjoint(self.residual, self.slope)
@@ -95,9 +96,9 @@ class EmState:
             # These steps do not conserve light as EM does, so the estimate is shown scaled.
             scale = explained / xp.where(held > 0, held, 1.0)
             device.map(_scaled, self.estimate, scale, out=[self.slope])
-            yield Step(self.slope, self.prediction)
+            yield Step(self.slope, self.prediction, provisional=True)
         for _ in range(SETTLING_ITERATIONS):
-            yield self.step(accelerate=False)
+            yield replace(self.step(accelerate=False), provisional=True)
         self.age, self.friction = self.age + SHARP_WORTH, 2  # Only slow modes are left.
 
     def _compare(self, kernel: Any) -> list[Array]:

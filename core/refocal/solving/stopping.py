@@ -1,0 +1,83 @@
+"""When to stop: after a given count, or once held-out pixels are predicted no better."""
+
+import math
+
+from refocal.arrays.device import Array
+from refocal.contracts.problem import Problem
+from refocal.contracts.solver import Step
+from refocal.solving.held_out import HeldOut
+
+MOST_ITERATIONS = 1000
+USUAL_ITERATIONS = 30
+"""What progress is first measured against, and the count where there are no pixels to judge by."""
+SPACING = 1.08
+"""From one judged iteration to the next."""
+PATIENCE = 1.33
+"""A run ends once this many times the iterations have gained less than `LEAST_GAIN`."""
+LEAST_GAIN = 0.01
+"""As a share of the loss."""
+
+
+class Count:
+    """Stops where it was told to, and chooses the last estimate."""
+
+    def __init__(self, problem: Problem, total: int) -> None:
+        self.problem = problem
+        self.total = total
+
+    def is_done(self, iteration: int, step: Step) -> bool:
+        return iteration >= self.total
+
+    def choice(self, iteration: int, step: Step) -> tuple[int, Array]:
+        """Given the last step, the iteration to keep and the written part of its specimen."""
+        return iteration, self.problem.written(step.estimate)
+
+
+class Plateau(Count):
+    """Stops once the held-out loss has levelled off or risen, and chooses where it was least."""
+
+    def __init__(self, held_out: HeldOut) -> None:
+        super().__init__(held_out.rest, USUAL_ITERATIONS)
+        self._held_out = held_out
+        self._losses: dict[int, float] = {}
+        self._due = self._best = 0
+        self._kept: Array = None
+
+    def is_done(self, iteration: int, step: Step) -> bool:
+        if step.provisional or iteration < self._due:
+            self.total = max(self.total, iteration + 1)
+            return iteration >= MOST_ITERATIONS
+        self._due = math.ceil(SPACING * iteration)
+        is_best = self._judge(iteration, step)
+        before = [loss for k, loss in self._losses.items() if max(PATIENCE * k, k + 2) <= iteration]
+        gain = 1 - self._losses[self._best] / min(before, default=math.inf)
+        if not gain > LEAST_GAIN or iteration >= MOST_ITERATIONS:
+            self.total = iteration
+            return True
+        self.total = max(self.total, math.ceil(PATIENCE * self._best), self._due)
+        if is_best:
+            self._keep(step)
+        return False
+
+    def choice(self, iteration: int, step: Step) -> tuple[int, Array]:
+        if iteration not in self._losses:
+            self._judge(iteration, step)
+        if self._best == iteration:
+            self._kept = None
+            return super().choice(iteration, step)
+        return self._best, self._kept
+
+    def _judge(self, iteration: int, step: Step) -> bool:
+        prediction = step.prediction
+        if prediction is None:
+            prediction = self.problem.imaging.project(step.estimate)
+        loss = self._losses[iteration] = self._held_out.loss(prediction)
+        if not self._best or loss < self._losses[self._best]:
+            self._best = iteration
+        return self._best == iteration
+
+    def _keep(self, step: Step) -> None:
+        written = self.problem.written(step.estimate)
+        if self._kept is None:
+            self._kept = self.problem.device.empty(written.shape)
+        self._kept[...] = written
