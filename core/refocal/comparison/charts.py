@@ -59,7 +59,8 @@ def convergence(outcomes: tuple[Outcome, ...], column: str) -> bytes:
         for index, outcome in enumerate(outcomes):
             colour, dashes = line_style(index)
             curve = outcome.history[across], outcome.history[column]
-            axes.plot(*curve, color=colour, linestyle=dashes, marker="o", ms=4, markevery=[-1])
+            kept = [int(outcome.final["iteration"]) - 1]
+            axes.plot(*curve, color=colour, linestyle=dashes, marker="o", ms=5, markevery=kept)
         axes.set(xlabel=title(across), xscale="log")
         axes.grid(alpha=0.3)
         _plain_ticks(axes.xaxis)

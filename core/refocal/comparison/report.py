@@ -70,7 +70,7 @@ def _table(outcomes: Sequence[Outcome]) -> Iterator[str]:
 def _convergence(outcomes: tuple[Outcome, ...]) -> Iterator[str]:
     yield "<h2>Convergence</h2><p>"
     yield from (f"<span class=key>{_named(*pair)}</span>" for pair in enumerate(outcomes))
-    yield "</p>"
+    yield "</p><p class=note>A dot marks the iteration that was kept.</p>"
     for column in list(outcomes[0].history)[2:]:
         about = f"{charts.title(column)} against iterations and seconds"
         yield _image(charts.convergence(outcomes, column), about)

@@ -6,7 +6,7 @@ from pydantic import Field
 from refocal import Comparison, Figure, Floats, Grid, Page, Position
 from refocal_recipes.figures.common import centred, literal, show, truth_of
 
-PEAK_PROMINENCE = 0.05
+PEAK_PROMINENCE = 0.1
 """Of the highest value on the axis. Smaller bumps are not counted as peaks."""
 
 
@@ -49,8 +49,8 @@ class Restorations(Figure):
         middle, half = np.average(depths, weights=truth.sum(axis=(1, 2))), self.width_um / 2
         shown = [("truth", truth), ("image", comparison.image)]
         shown += [(outcome.label, outcome.volume) for outcome in outcomes]
-        page.set_size_inches(12, 6.6)
-        top, bottom = page.subfigures(2, height_ratios=(2, 3))
+        page.set_size_inches(12, 7)
+        top, bottom = page.subfigures(2, height_ratios=(3.2, 3.8))
         for axes, (title, volume) in zip(top.subplots(1, len(shown)), shown, strict=True):
             show(axes, _section(volume), depths, x, title)
             axes.set(xlim=(-half, half), ylim=(middle + half, middle - half), xlabel="x (um)")
