@@ -84,8 +84,12 @@ class Draft(Generic[Kind]):
         keys = Keys(self.place)
         changed = self.component if self.component is not other.component else None
         keys.take(other.keys, changed.model_fields if changed else None)
-        keys.take(self.keys)
-        return Draft(self.base, self.component or other.component, keys)._checked()
+        # A null is a blank, except where it is the key's default and so has a meaning.
+        component = self.component or other.component
+        fields = component.model_fields if component else {}
+        blanks = {key for key in keys if key not in fields or fields[key].default is not None}
+        keys.take(self.keys, [k for k, v in self.keys.items() if v is not None or k not in blanks])
+        return Draft(self.base, component, keys)._checked()
 
     def build(self, defaults: Mapping[str, Any] | None = None, source: str = "") -> Kind:
         """The validated component.

@@ -238,6 +238,13 @@ def test_channels_override_the_recipe():
     assert "line 16: channels.0.microscope.emission_nm" in refusal(text.replace("700", "0.7"))
 
 
+def test_null_falls_back_unless_it_means_something():
+    overrides = "channels.0.microscope.emission_nm=null", "compare.0.operator.spacing_um=null"
+    recipe = load(STACK, "operator.spacing_um=0.3", *overrides)
+    _, psf, operator, *_ = built(recipe.with_entry(recipe.compare[0]))
+    assert (psf.emission_nm, operator.spacing_um) == (530, None)
+
+
 def test_an_entry_replaces_a_component_or_changes_its_keys():
     recipe = load(STACK + "compare: [{solver: rl}, {solver: {accelerate: false}}]")
     named, changed = (recipe.with_entry(entry).build_solver() for entry in recipe.compare)
