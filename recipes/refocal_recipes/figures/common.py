@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from refocal import Comparison, Floats, Recipe, RefocalError, Simulated, simulate
+from refocal import Comparison, Floats, Grid, Recipe, RefocalError, Simulated, simulate
 
 Axes = Any
 """A `matplotlib.axes.Axes`."""
@@ -27,6 +27,20 @@ def truth_of(comparison: Comparison) -> Floats:
 def literal(label: str) -> str:
     """A label that Matplotlib neither reads as mathematics nor leaves out of a legend."""
     return " " * label.startswith("_") + label.replace("$", r"\$")
+
+
+def depths_of(grid: Grid) -> Floats:
+    """Those of the written planes."""
+    return np.array(grid.depths_um[grid.crop[0]])
+
+
+def xz(volume: Floats) -> Floats:
+    """The section through the middle of the field."""
+    return volume[:, volume.shape[1] // 2]
+
+
+def on_axis(volume: Floats) -> Floats:
+    return xz(volume)[:, volume.shape[2] // 2]
 
 
 def centred(count: int, step: float) -> Floats:

@@ -4,7 +4,16 @@ import numpy as np
 from pydantic import Field
 
 from refocal import Comparison, Figure, Floats, Length, Page, RefocalError, relative_error
-from refocal_recipes.figures.common import centred, literal, show, simulated, truth_of
+from refocal_recipes.figures.common import (
+    centred,
+    depths_of,
+    literal,
+    on_axis,
+    show,
+    simulated,
+    truth_of,
+    xz,
+)
 from refocal_recipes.specimens.solids import Spheres
 
 NOISELESS = {"noise": False, "peak_counts": None, "background_counts": 0, "offset_counts": 0}
@@ -19,14 +28,6 @@ def asymmetry(profile: Floats) -> float:
     offsets = np.arange(0, min(middle, index[-1] - middle), 0.25)
     before, after = (np.interp(middle + side * offsets, index, profile) for side in (-1, 1))
     return float(np.abs(after - before).sum() / (after + before).sum())
-
-
-def _section(volume: Floats) -> Floats:
-    return volume[:, volume.shape[1] // 2]
-
-
-def _axial(volume: Floats) -> Floats:
-    return _section(volume)[:, volume.shape[2] // 2]
 
 
 class Superposition(Figure):
@@ -52,17 +53,17 @@ class Superposition(Figure):
         page.set_size_inches(2 * len(alone) + 4, 3.8)
         first, *rest = page.subplots(1, len(alone) + 2)
         grid, x = whole.grid, centred(whole.image.shape[2], whole.grid.pixel_um[1])
-        show(first, _section(whole.truth()), np.array(grid.depths_um[grid.crop[0]]), x, "specimen")
+        show(first, xz(whole.truth()), depths_of(grid), x, "specimen")
         for axes, (title, volume) in zip(
             rest, {"strata": whole.image, **alone}.items(), strict=True
         ):
-            show(axes, np.sqrt(_section(volume)), whole.acquisition.focus_um, x, title)
+            show(axes, np.sqrt(xz(volume)), whole.acquisition.focus_um, x, title)
         for axes in first, *rest:
             axes.set(xlim=(-2, 2), ylim=(5.5, -2.5), xlabel="x (um)", ylabel="focus (um)")
         first.set_ylabel("depth (um)")
         apart = relative_error(np.sum([*alone.values()], axis=0), whole.image)
         return {"Relative difference of the summed convolutions from the strata": apart} | {
-            f"Axial asymmetry, {title}": asymmetry(_axial(image)) for title, image in alone.items()
+            f"Axial asymmetry, {title}": asymmetry(on_axis(image)) for title, image in alone.items()
         }
 
 
@@ -86,12 +87,12 @@ class AxialAsymmetry(Figure):
         page.set_size_inches(11, 3.8)
         *sections, profiles = page.subplots(1, 3)
         for axes, (title, image) in zip(sections, images.items(), strict=True):
-            show(axes, _section(image), focus, x, title)
+            show(axes, xz(image), focus, x, title)
             axes.set(xlabel="x (um)", ylabel="focus (um)")
-            profiles.plot(focus, _axial(image) / _axial(image).max(), label=title)
+            profiles.plot(focus, on_axis(image) / on_axis(image).max(), label=title)
         profiles.set(xlabel="focus (um)", ylabel="light on the axis")
         profiles.legend()
-        return {f"Axial asymmetry, {key}": asymmetry(_axial(each)) for key, each in images.items()}
+        return {f"Axial asymmetry, {key}": asymmetry(on_axis(each)) for key, each in images.items()}
 
 
 class StrataCount(Figure):

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from refocal import Comparison, Figure, Floats, Grid, Page, Position
-from refocal_recipes.figures.common import centred, literal, show, truth_of
+from refocal_recipes.figures.common import centred, depths_of, literal, on_axis, show, truth_of, xz
 
 PEAK_PROMINENCE = 0.1
 """Of the highest value on the axis. Smaller bumps are not counted as peaks."""
@@ -21,14 +21,6 @@ def visibility(section: Floats, depths_um: Floats, centres_um: tuple[float, floa
     return float((bright - gap) / (bright + gap)) if bright + gap else 0.0
 
 
-def _depths(grid: Grid) -> Floats:
-    return np.array(grid.depths_um[grid.crop[0]])
-
-
-def _section(volume: Floats) -> Floats:
-    return volume[:, volume.shape[1] // 2]
-
-
 class Restorations(Figure):
     """Restorations in xz, their profiles along the axis, and their I-divergence.
 
@@ -40,11 +32,8 @@ class Restorations(Figure):
     width_um: float = Field(5.8, gt=0, description="The side of the square that is shown.")
 
     def draw(self, page: Page, comparison: Comparison) -> dict[str, float]:
-        truth, outcomes, depths = (
-            truth_of(comparison),
-            comparison.outcomes,
-            _depths(comparison.grid),
-        )
+        truth, outcomes = truth_of(comparison), comparison.outcomes
+        depths = depths_of(comparison.grid)
         x = centred(truth.shape[2], comparison.grid.pixel_um[1])
         middle, half = np.average(depths, weights=truth.sum(axis=(1, 2))), self.width_um / 2
         shown = [("truth", truth), ("image", comparison.image)]
@@ -52,20 +41,19 @@ class Restorations(Figure):
         page.set_size_inches(12, 7)
         top, bottom = page.subfigures(2, height_ratios=(3.2, 3.8))
         for axes, (title, volume) in zip(top.subplots(1, len(shown)), shown, strict=True):
-            show(axes, _section(volume), depths, x, title)
+            show(axes, xz(volume), depths, x, title)
             axes.set(xlim=(-half, half), ylim=(middle + half, middle - half), xlabel="x (um)")
             axes.set_ylabel("depth (um)")
             axes.label_outer()
         profiles, curves = bottom.subplots(1, 2)
-        on_axis = np.s_[:, truth.shape[1] // 2, truth.shape[2] // 2]
-        profiles.fill_between(depths, truth[on_axis] / truth.max(), color="0.85")
+        profiles.fill_between(depths, on_axis(truth) / truth.max(), color="0.85")
         profiles.set(xlim=(middle - half, middle + half), xlabel="depth (um)", ylabel="dye on axis")
         curves.set(xlabel="iterations", ylabel="I-divergence / total light")
         measures: dict[str, float] = {}
         light, goal = float(truth.sum()), outcomes[0].final["i_divergence"]
         for outcome in outcomes:
             iterations, divergence = (outcome.history[key] for key in ("iteration", "i_divergence"))
-            profiles.plot(depths, outcome.volume[on_axis] / truth.max())
+            profiles.plot(depths, on_axis(outcome.volume) / truth.max())
             curves.loglog(iterations, divergence / light, label=literal(outcome.label))
             measures |= {
                 f"{outcome.label}: last I-divergence": divergence[-1] / light,
@@ -88,7 +76,7 @@ class Visibility(Figure):
     depths_um: tuple[Position, Position] = Field(description="The two objects' true depths.")
 
     def track(self, volume: Floats, grid: Grid) -> dict[str, float]:
-        return {"visibility": visibility(_section(volume), _depths(grid), self.depths_um)}
+        return {"visibility": visibility(xz(volume), depths_of(grid), self.depths_um)}
 
     def draw(self, page: Page, comparison: Comparison) -> dict[str, float]:
         from scipy.signal import find_peaks
@@ -99,9 +87,9 @@ class Visibility(Figure):
         for outcome in comparison.outcomes:
             curve = outcome.history["iteration"], outcome.history["visibility"]
             axes.semilogx(*curve, label=literal(outcome.label))
-            profile = _section(outcome.volume)[:, outcome.volume.shape[2] // 2]
+            profile = on_axis(outcome.volume)
             peaks, _ = find_peaks(profile, prominence=PEAK_PROMINENCE * profile.max())
-            for order, depth in enumerate(_depths(comparison.grid)[peaks], 1):
+            for order, depth in enumerate(depths_of(comparison.grid)[peaks], 1):
                 measures[f"{outcome.label}: depth of peak {order} (um)"] = depth
         axes.set(xlabel="iterations", ylabel="visibility")
         axes.legend()
