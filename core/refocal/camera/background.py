@@ -8,6 +8,8 @@ from refocal.camera.padding import grown, padding
 BLOCK = 8
 MOST_PIXELS = 2**20
 DARKEST = 0.01
+HAZE_FALLS = 4
+"""Haze may lie this many times deeper than the darkest quarter of the blocks falls."""
 SIGMAS_TO_DARKEST, SIGMAS_TO_QUARTILE = 2.33, 0.67
 """How far below the mean those quantiles of a normal distribution lie."""
 
@@ -16,7 +18,8 @@ def estimate_background(frame: Raw, blank: float | None = None) -> float:
     """The counts per pixel under the darkest part of a frame (z, y, x).
 
     A true background is a floor on which many blocks of pixels rest. Where the blocks keep
-    getting darker, even the darkest is haze, and the estimate continues their fall.
+    getting darker, even the darkest is haze, and the estimate continues their fall, down to the
+    level at which there would be no shot noise.
     """
     blocks = _blocks(frame, blank)
     if not len(blocks):
@@ -29,9 +32,28 @@ def estimate_background(frame: Raw, blank: float | None = None) -> float:
     block_noise = noise / blocks[0].size ** 0.5
     fall = quartile - darkest - (SIGMAS_TO_DARKEST - SIGMAS_TO_QUARTILE) * block_noise
     floor = darkest + SIGMAS_TO_QUARTILE * block_noise - max(fall, 0.0)
+    if fall > SIGMAS_TO_DARKEST * block_noise:
+        under_haze = floor - HAZE_FALLS * (fall - SIGMAS_TO_DARKEST * block_noise)
+        floor = min(floor, max(under_haze, _noiseless_level(blocks, means)))
     # Blocks average over dark gaps that are finer than they are, as between lenslets.
     gaps = np.quantile(dark, DARKEST) + SIGMAS_TO_DARKEST * noise
     return max(float(min(floor, gaps)), 0.0)
+
+
+def _noiseless_level(blocks: Raw, means: Raw) -> float:
+    """Where the line of variance against mean meets 0: shot noise shows the camera's offset."""
+    if min(blocks.shape[1:]) < BLOCK or len(blocks) < 100:
+        return 0.0
+    finest = np.diff(np.diff(blocks, 3, axis=1), 3, axis=2)
+    darker = np.array_split(np.argsort(means)[: 2 * len(means) // 3], 6)
+    levels, variances = (
+        np.array([np.median(values[group]) for group in darker])
+        for values in (means, np.mean(finest**2, axis=(1, 2)))
+    )
+    if not variances[-1] > 1.1 * variances[0] > 0:
+        return 0.0
+    slope, intercept = np.polyfit(levels / levels[-1], variances / variances[-1], 1)
+    return float(-intercept / slope * levels[-1]) if slope > 0 else 0.0
 
 
 def _blocks(frame: Raw, blank: float | None) -> Raw:

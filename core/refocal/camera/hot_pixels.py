@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.camera.noise import MAD_TO_SIGMA, Raw, evenly, pixel_noise, quantum, sample_rows
+from refocal.camera.noise import Raw, evenly, pixel_noise, quantum, sample_rows
 from refocal.contracts.geometry import Acquisition
 from refocal.contracts.psf import Floats, PsfModel, StackPsf
 
@@ -71,9 +71,9 @@ def _stand_out(frame: Raw, pixels: NDArray[np.intp], least_noise: float) -> NDAr
     near, far = _middle(*neighbours), _middle(*(column(2 * offset) for offset in EDGES))
     excess = column(np.zeros(2, np.intp)) - near
     weak, usual = np.quantile(excess, [0.25, 0.5], axis=0)
-    # Opposite neighbours share the specimen's slope, so this difference is mostly noise.
-    jitter = np.abs(neighbours[:2].sum(axis=0) - neighbours[2:].sum(axis=0)) / 2
-    noise = np.maximum(MAD_TO_SIGMA * np.median(jitter, axis=0), least_noise)
+    # The middle two of four noisy values lie about half a deviation apart, even if one is hot.
+    gaps = np.ptp(np.sort(neighbours, axis=0)[1:3], axis=0)
+    noise = np.maximum(2 * np.median(gaps, axis=0), least_noise)
     significant = usual > noise * max(3, 10 / len(planes) ** 0.5)
     alone = np.median(near - far, axis=0) < SHOULDER * usual
     hot: NDArray[np.bool_] = significant & alone & (weak > usual / 2)

@@ -9,6 +9,8 @@ from refocal.pupil import Complexes
 
 NEIGHBOUR_UNLIKENESS = 0.03
 """Depths are spaced so that adjacent filters differ by about this much."""
+LEAST_CONTRAST = 0.28
+"""Finer patterns are mostly noise. A widefield microscope has it at 0.6 of its band limit."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Filters:
             unlike = 1 - likeness(np.array(filters[-2:]), power)[0, 1]
             step *= float(np.clip(np.sqrt(NEIGHBOUR_UNLIKENESS / max(unlike, 1e-9)), 1.1, 2))
         return np.array(depths), np.array(filters)
+
+    def passband_per_um(self, depth_um: float) -> float:
+        """The lateral frequency at which an in-focus pattern is left with `LEAST_CONTRAST`."""
+        contrast = np.minimum.accumulate(np.abs(self._transfer(depth_um).sum(axis=0)))
+        return float(np.interp(-LEAST_CONTRAST * contrast[0], -contrast, self.lateral))
 
     def _transfer(self, depth_um: float) -> Complexes:
         """About the best focus. The PSF fades out within the reach that the frequencies resolve."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,8 +19,6 @@ from refocal.placement.patches import best_patches
 from refocal.placement.peaks import Peaks
 from refocal.placement.scores import Ranking, rank
 
-BAND_SHARE = 0.6
-"""Of the lateral band limit. Beyond it there is little but noise."""
 PATCH_CYCLES = 18
 PATCHES = 4, 16
 """The least, and the most for a large field."""
@@ -106,9 +105,11 @@ class _Search:
     def sample_um(self) -> float:
         return max(self.nyquist_um[0], self.acquisition.spacing_um[0])
 
-    @property
+    @cached_property
     def top_per_um(self) -> float:
-        return 0.5 / max(self.nyquist_um[1] / BAND_SHARE, *self.acquisition.spacing_um[1:])
+        """The highest lateral frequency that is looked at."""
+        filters = self._coarse_filters(0.5 / self.nyquist_um[1])
+        return min(filters.passband_per_um(0.0), 0.5 / max(self.acquisition.spacing_um[1:]))
 
     @property
     def travel_um(self) -> Floats:
@@ -134,12 +135,11 @@ class _Search:
 
     def is_moot(self) -> bool:
         """Whether the PSF is much the same at any usual depth, and from either side."""
-        axial = np.linspace(-0.5, 0.5, 33) / self.nyquist_um[0]
-        filters = Filters(self.psf, self.nyquist_um, axial, np.linspace(0, self.top_per_um, 17))
+        filters = self._coarse_filters(self.top_per_um)
         ends = np.array([filters.at(depth) for depth in self.depth_range_um(USUAL_DEPTH_UM)])
         if not self.acquisition.z_direction and self.acquisition.shape[0] > 1:
             ends = np.concatenate([ends, ends.conj()])
-        return bool(likeness(ends, np.tile(filters.lateral, (len(axial), 1))).min() > SAME)
+        return bool(likeness(ends, filters.lateral).min() > SAME)
 
     def patches(self, frame: Raw, sensor: Sensor, origin: Shape) -> Floats:
         pixel = self.acquisition.spacing_um[1:]
@@ -165,6 +165,10 @@ class _Search:
         filters = Filters(self.psf, self.nyquist_um, peaks.axial, peaks.lateral)
         depths = self.depth_range_um(DEEPEST_UM)
         return rank(peaks, filters, depths, self._firsts_um(depths[1]), self.signs, device)
+
+    def _coarse_filters(self, top_per_um: float) -> Filters:
+        axial = np.linspace(-0.5, 0.5, 33) / self.nyquist_um[0]
+        return Filters(self.psf, self.nyquist_um, axial, np.linspace(0, top_per_um, 17))
 
     def _firsts_um(self, deepest_um: float) -> Floats:
         """The candidates: close together where the coverslip is in view, and sparser below."""

@@ -1,0 +1,178 @@
+"""What is found in the first frame, and what must never be taken for a fault."""
+
+import numpy as np
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from scipy.ndimage import gaussian_filter, rotate, shift
+
+from emitters import PSF, point
+from refocal import Acquisition
+from refocal.camera.sensor import LeftOut, Sensor
+from refocal.camera.settings import Camera
+from refocal.camera.settle import settle_camera
+from refocal_psf import Widefield
+from runs import spots
+
+SHAPE = (16, 48, 48)
+
+
+def settled(frame, voxel_um=(0.3, 0.1, 0.1), psf=PSF, **keys):
+    acquisition = Acquisition(frame.shape, voxel_um)
+    return settle_camera(Camera(**keys), "auto", frame, psf=psf, acquisition=acquisition)
+
+
+def measured(frame, **keys):
+    return Sensor.of(*settled(frame, **keys), frame.shape).measure(frame[None])
+
+
+def poisson(mean, shape=SHAPE):
+    return np.random.default_rng(0).poisson(np.broadcast_to(mean, shape))
+
+
+def ball(radius):
+    return 1.0 * (np.linalg.norm(np.indices(SHAPE).T - np.array(SHAPE) // 2, axis=-1).T <= radius)
+
+
+def clipped_noise(mean):
+    return np.maximum(np.random.default_rng(0).normal(mean, 20, SHAPE), 0).round()
+
+
+INNOCENT = {
+    "zeros": lambda: np.zeros(SHAPE, "u2"),
+    "a constant": lambda: np.full(SHAPE, 7.5),
+    "a constant at full scale": lambda: np.full(SHAPE, 255, "u1"),
+    "one lit voxel": lambda: 1000 * ball(0),
+    "a mask": lambda: 255 * ball(6),
+    "a noise-free plateau": lambda: (1000 * gaussian_filter(ball(14), 1) + 10).round(),
+    "a noise-free point": lambda: point(SHAPE).round(),
+    "a point that peaks at 255": lambda: (point(SHAPE, peak=245) + 10).round().astype("u1"),
+    "spots": lambda: spots(SHAPE),
+    "tiled spots": lambda: np.tile(spots((16, 16, 16)), (1, 3, 3)),
+    "sparse photons": lambda: poisson(0.02),
+    "dim photons": lambda: poisson(0.7),
+    "a confocal cell on black": lambda: poisson(300 * gaussian_filter(ball(20), 2)),
+    "an offset set too low": lambda: clipped_noise(np.linspace(-15, 90, 16)[:, None, None]),
+    "a line along z": lambda: poisson(10 + point(SHAPE, peak=3000)[8]),
+}
+
+
+@pytest.mark.parametrize("name", INNOCENT)
+def test_true_data_are_all_fitted(name):
+    measurement, left_out = measured(INNOCENT[name]())
+    assert not left_out
+    assert measurement.weights.shape == measurement.background.shape == (1, 1, 1, 1)
+
+
+@pytest.mark.parametrize(("planes", "step_um"), [(1, 1), (4, 0.5), (16, 0.3), (16, 8)])
+def test_an_undersampled_point_is_not_a_hot_pixel(planes, step_um):
+    psf = Widefield(na=0.3, immersion_index=1, sample_index=1, emission_nm=520)
+    fine = point((planes, 120, 120), (step_um, 0.6, 0.6), 500, psf)
+    frame = poisson(
+        np.roll(fine, 2, (1, 2)).reshape(-1, 24, 5, 24, 5).sum((2, 4)) + 10, (planes, 24, 24)
+    )
+    assert settled(frame, (step_um, 3, 3), psf)[0].hot_pixels == ()
+
+
+def test_real_recordings_have_no_faults(data):
+    for path in sorted(data.glob("stacks/*.tif")):
+        image = tifffile.imread(path)
+        for frame in image.swapaxes(0, 1) if image.ndim == 4 else [image]:
+            assert not measured(frame, psf=None)[1], path.name
+
+
+@pytest.mark.parametrize("planes", [3, 16])
+def test_hot_pixels_are_found_anywhere(planes):
+    frame = spots((planes, 48, 48))
+    hot = ((0, 47), (10, 10), (10, 11), (30, 0), (41, 17))
+    for (y, x), counts in zip(hot, (400, 3000, 2000, 60_000, 300), strict=True):
+        frame[:, y, x] += counts
+    camera, _ = settled(frame)
+    assert (camera.hot_pixels, camera.saturation) == (hot, None)
+
+
+def test_a_stuck_pixel_sets_no_saturation_level():
+    frame = spots(SHAPE)
+    frame[:, 5, 6] = 5000
+    camera, _ = settled(frame)
+    assert (camera.hot_pixels, camera.saturation) == (((5, 6),), None)
+
+
+def test_a_dark_frame_shows_the_hot_pixels_of_a_single_plane(tmp_path):
+    dark = poisson(100, (48, 48)).astype("u2")
+    dark[7, 9] = 900
+    tifffile.imwrite(tmp_path / "dark.tif", dark)
+    camera, background = settled(poisson(300, (1, 48, 48)), dark=tmp_path / "dark.tif")
+    assert camera.hot_pixels == ((7, 9),)
+    assert background == pytest.approx(dark.mean())
+
+
+@pytest.mark.parametrize("level", [255, 4095, 16_383, 65_520, 3995])
+@pytest.mark.parametrize("scale", [1, 1e-15, 1e6])
+def test_clipping_is_found_at_any_level_and_scale(level, scale):
+    true = poisson(point(SHAPE, peak=4 * level) + 10)
+    frame = np.minimum(true, level).astype("u2" if scale == 1 else "f4") * scale
+    assert measured(frame)[1] == LeftOut(saturated=np.count_nonzero(true >= level))
+
+
+def test_later_frames_may_saturate_or_be_padded_where_the_first_is_not():
+    first = poisson(point(SHAPE, peak=1000) + 30)
+    later = np.minimum(8 * first, 4095)
+    later[:, :2] = 0
+    sensor = Sensor.of(*settled(first), SHAPE)
+    _, left_out = sensor.measure(np.stack([first, later]))
+    assert left_out == LeftOut(saturated=np.count_nonzero(later == 4095), blank=16 * 2 * 48)
+
+
+PADDED = {
+    "shifted": lambda frame, fill: shift(frame, (2, 3.5, -5.25), order=1, cval=fill),
+    "rotated": lambda frame, fill: rotate(frame, 12, (1, 2), reshape=False, order=1, cval=fill),
+    "in z": lambda frame, fill: shift(frame, (-3, 0, 0), order=0, cval=fill),
+    "a missing tile": lambda frame, fill: np.where(
+        ball(40)[:1] * np.pad(np.ones((12, 12)), 18), fill, frame
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PADDED)
+@pytest.mark.parametrize("fill", [0, -32_768])
+def test_padding_gets_no_weight_and_does_not_lower_the_background(name, fill):
+    frame = PADDED[name](poisson(point(SHAPE) + 100.0).astype(float), fill)
+    measurement, left_out = measured(frame)
+    weights = measurement.weights[0]
+    assert np.mean(weights[frame == fill]) < 0.01
+    assert left_out.blank == pytest.approx(np.count_nonzero(frame == fill), rel=0.01)
+    assert measurement.background.item() == pytest.approx(100, abs=10)
+
+
+@pytest.mark.parametrize(("true", "peak"), [(0, 30), (2, 30), (10, 200), (1000, 50)])
+def test_the_background_is_found_under_a_point(true, peak):
+    _, background = settled(poisson(point(SHAPE, peak=peak) + true))
+    assert true - 0.4 * true**0.5 <= background <= true + 0.1 * true**0.5 + 0.01
+
+
+def test_haze_is_not_taken_for_background(data):
+    for name, darkest in ("simulated/cell.tif", 15), ("stacks/nucleus-widefield.tif", 1758):
+        assert settled(tifffile.imread(data / name))[1] < darkest
+
+
+def test_a_known_offset_is_the_background():
+    assert settled(poisson(300), offset=100)[1] == 100
+
+
+@given(
+    arrays(
+        np.float32,
+        array_shapes(min_dims=3, max_dims=3, max_side=13),
+        elements=st.sampled_from([0, 1, -3, 255, 65_535, 2**-50, 2**40, np.nan, np.inf, -np.inf]),
+    )
+)
+@pytest.mark.filterwarnings("error")
+def test_any_frame_gives_a_finite_measurement_and_stays_as_it_was(frame):
+    before = frame.copy()
+    measurement, _ = measured(frame)
+    assert all(np.isfinite(part).all() for part in vars(measurement).values())
+    assert not np.broadcast_to(measurement.weights[0], frame.shape)[~np.isfinite(frame)].any()
+    np.testing.assert_array_equal(frame, before)
