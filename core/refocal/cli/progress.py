@@ -32,20 +32,20 @@ class TerminalReporter(Reporter):
             say(note)
         if resumed:
             say(f"Resuming: {resumed} of the {plan.job_count} jobs are already finished.")
-        self.start(name, resumed / plan.job_count)
+        self.start(name)
 
-    def start(self, name: str, share: float = 0) -> None:
+    def start(self, name: str) -> None:
         """Shows the progress of a piece of work from here on."""
         self.close()
         sys.stdout.flush()
-        self._name, self._first = name, share
+        self._name = name
         self._started = self._logged = time.perf_counter()
         if self._has_bar:
-            self._bar = _started_bar(self._first)
+            self._bar = _started_bar()
 
     def advance(self, share: float) -> None:
         now = time.perf_counter()
-        left = duration((now - self._started) * (1 - share) / max(share - self._first, 1e-9))
+        left = duration((now - self._started) * (1 - share) / max(share, 1e-9))
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=share, description=f"{left} left")
         elif now - self._logged > LOG_SECONDS and share < 1:
@@ -72,7 +72,7 @@ class TerminalReporter(Reporter):
         self._bar = None
 
 
-def _started_bar(share: float) -> Any:
+def _started_bar() -> Any:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -84,7 +84,7 @@ def _started_bar(share: float) -> Any:
         refresh_per_second=5,
         redirect_stdout=False,
     )
-    bar.update(bar.add_task("", total=1), completed=share)
+    bar.add_task("", total=1)
     bar.start()
     return bar
 

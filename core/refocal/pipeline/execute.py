@@ -1,5 +1,6 @@
 """Running a plan's jobs, with one choice of the solver's automatic keys for each channel."""
 
+import math
 from collections import Counter, deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from typing import Any
 
 from refocal.contracts.solver import Solver
 from refocal.pipeline.job import run_job
-from refocal.pipeline.parts import Outcome, Parts
+from refocal.pipeline.parts import Outcome, Parts, PartsInMemory
 from refocal.pipeline.plan import Job, Plan
 from refocal.pipeline.reporter import Reporter
 from refocal.pipeline.workers import Workers
@@ -35,51 +36,85 @@ class Tally:
         self.peak_bytes = max(self.peak_bytes, outcome.peak_bytes)
         self.jobs += 1
 
+    def add_trial(self, job: Job, outcome: Outcome) -> None:
+        # With the choice made, the jobs have no need to hold any pixels out.
+        self.settled[job.channel] = {
+            k: v for k, v in outcome.settled.items() if k != "held_out_seed"
+        }
+        self.seconds.update({"trial": sum(outcome.seconds.values())})
+
     def solvers(self, plan: Plan) -> list[Solver]:
         channels = enumerate(plan.setup.channels)
         return [channel.solver.but(**self.settled[number]) for number, channel in channels]
 
 
+@dataclass(frozen=True)
+class _Task:
+    job: Job
+    trial: Plan | None = None
+    """If so, the job is the trial's, and only what it settles is kept."""
+    weight: float = 1
+    """Its work, in ordinary jobs."""
+
+
 def execute(plan: Plan, parts: Parts, workers: Workers, reporter: Reporter) -> Tally:
     """Leaves every job's result in `parts`. Those that are there already are not run again."""
-    tally, total = Tally(), plan.job_count
-    queues = [_unfinished(plan, number, parts, tally) for number in range(len(plan.setup.channels))]
+    tally = Tally()
+    queues = [_tasks(plan, channel, parts, tally) for channel in range(len(plan.setup.channels))]
     tally.resumed = tally.jobs
+    done, total = 0.0, sum(task.weight for queue in queues for task in queue)
     reporter.solving(plan, tally.resumed)
+    shared, running = workers.share(plan), dict[Future[Outcome], _Task]()
 
-    def watch(progress: Progress) -> None:
-        reporter.advance((tally.jobs + min(progress.iteration / progress.total, 1)) / total)
+    def start(task: _Task) -> Future[Outcome]:
+        def watch(progress: Progress) -> None:
+            share = min(progress.iteration / progress.total, 1)
+            reporter.advance((done + share * task.weight) / total)
 
-    shared, running = workers.share(plan), dict[Future[Outcome], Job]()
-    watcher = None if workers.is_remote else watch
+        watcher = None if workers.is_remote else watch
+        if task.trial:
+            return workers.submit(run_job, task.trial, task.job, {}, PartsInMemory(), watcher)
+        settled = tally.settled.get(task.job.channel, {})
+        return workers.submit(run_job, shared, task.job, settled, parts, watcher)
+
+    def is_choosing(channel: int) -> bool:
+        is_busy = any(task.job.channel == channel for task in running.values())
+        return is_busy and _is_open(plan, channel, tally)
+
     try:
-        while tally.jobs < total:
-            for number, queue in enumerate(queues):
-                is_open = number not in tally.settled and _has_auto(
-                    plan.setup.channels[number].solver
-                )
-                while queue and len(running) < workers.capacity():
-                    if is_open and any(job.channel == number for job in running.values()):
-                        break  # The others wait for what the first one chooses.
-                    job, settled = queue.popleft(), tally.settled.get(number, {})
-                    running[workers.submit(run_job, shared, job, settled, parts, watcher)] = job
+        while running or any(queues):
+            capacity = workers.capacity()
+            for channel, queue in enumerate(queues):
+                while queue and len(running) < capacity and not is_choosing(channel):
+                    task = queue.popleft()
+                    running[start(task)] = task
             for future in workers.done(running):
-                tally.add(running.pop(future), workers.result(future))
-                reporter.advance(tally.jobs / total)
+                task = running.pop(future)
+                (tally.add_trial if task.trial else tally.add)(task.job, workers.result(future))
+                done += task.weight
+                reporter.advance(done / total)
     finally:
         for future in running:
             future.cancel()
     return tally
 
 
-def _unfinished(plan: Plan, channel: int, parts: Parts, tally: Tally) -> deque[Job]:
-    queue: deque[Job] = deque()
+def _tasks(plan: Plan, channel: int, parts: Parts, tally: Tally) -> deque[_Task]:
+    """What is left to do for a channel. What is finished goes into the tally."""
+    queue: deque[_Task] = deque()
     for job in plan.jobs(channel):
         if outcome := parts.finished(plan, job):
             tally.add(job, outcome)
         else:
-            queue.append(job)
+            queue.append(_Task(job))
+    if _is_open(plan, channel, tally) and (trial := plan.trial(channel)):
+        weight = trial.voxels_per_frame / (plan.frames * math.prod(plan.grid.shape))
+        queue.appendleft(_Task(trial.jobs(channel)[0], trial, weight))
     return queue
+
+
+def _is_open(plan: Plan, channel: int, tally: Tally) -> bool:
+    return channel not in tally.settled and _has_auto(plan.setup.channels[channel].solver)
 
 
 def _has_auto(value: object) -> bool:

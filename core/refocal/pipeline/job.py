@@ -2,8 +2,6 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,7 +9,7 @@ from refocal.arrays.select import select_device
 from refocal.contracts.imaging import Imaging
 from refocal.contracts.problem import Problem
 from refocal.contracts.psf import PsfModel
-from refocal.errors import RefocalError
+from refocal.pipeline.failures import naming_failure
 from refocal.pipeline.memory import peak_bytes
 from refocal.pipeline.parts import Outcome, Parts
 from refocal.pipeline.plan import Job, Plan
@@ -55,13 +53,13 @@ def run_job(
     solver = channel.solver.but(**settled) if settled else channel.solver
     with _ONE_AT_A_TIME:
         started = time.perf_counter()
-        with naming_failure(plan, f"The operator {plan.setup.operator.name}"):
+        with naming_failure(f"The operator {plan.setup.operator.name}", plan.device):
             imaging = imaging_for(plan, channel.psf)
         built = time.perf_counter()
         tile = plan.tiles.data(job.tile), plan.tiles.owned(job.tile)
         measurement, left_out = plan.setup.measure(channel, job.times, *tile)
         read = time.perf_counter()
-        with naming_failure(plan, f"The solver {solver.name}"):
+        with naming_failure(f"The solver {solver.name}", plan.device):
             solution = solve(Problem.of(imaging, measurement), solver, watch)
         del measurement
         given = plain(channel.solver)
@@ -74,23 +72,3 @@ def run_job(
         )
         parts.keep(plan, job, solution.volumes, outcome)
     return outcome
-
-
-@contextmanager
-def naming_failure(plan: Plan, culprit: str) -> Iterator[None]:
-    """Drivers, array libraries and plugins each raise their own kinds of error."""
-    try:
-        yield
-    except RefocalError:
-        raise
-    except Exception as error:
-        if isinstance(error, MemoryError):
-            remedy = "Lower memory_gb, so that the work is cut into smaller jobs."
-        elif plan.device == "gpu":
-            remedy = "Check the GPU with `nvidia-smi` and run again, or set device: cpu."
-        else:
-            remedy = "Called from Python, refocal.run shows the traceback."
-        raise RefocalError(
-            f"{culprit} failed on the device ({plan.device}), restoring "
-            f"{plan.setup.source.path.name}: {type(error).__name__}: {error}\n{remedy}"
-        ) from error

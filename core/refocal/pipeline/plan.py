@@ -8,14 +8,19 @@ from functools import cached_property
 from refocal.arrays.select import select_device
 from refocal.contracts.geometry import Acquisition, Grid
 from refocal.errors import RefocalError
+from refocal.pipeline.failures import naming_failure
 from refocal.pipeline.memory import GB, PROCESS_BYTES, budget_bytes, job_bytes
 from refocal.pipeline.resolve import outline
 from refocal.pipeline.settle import brightness, settle, survey_bytes
 from refocal.pipeline.setups import ChannelSetup, Setup
 from refocal.pipeline.source import Source
-from refocal.pipeline.tiles import Tiles
+from refocal.pipeline.tiles import Tiles, brightest_window, within
 from refocal.recipe.sections import Recipe
 
+TRIAL_OVERLAPS = 4
+"""The side of the crop on which a solver is settled."""
+TRIAL_SHARE = 0.25
+"""Of the field's work. Such a trial costs no more than running the field past its best."""
 HEADROOM = 1.1
 """For the error of the prediction."""
 WRITING_PLANES = 6
@@ -81,12 +86,22 @@ class Plan:
         return len(self.setup.channels) * len(self.batches) * len(self.tiles)
 
     def jobs(self, channel: int) -> list[Job]:
-        """First the one with the most light in the first frame, which settles the solver."""
-        tiles = list(range(len(self.tiles)))
-        if len(tiles) > 1:
-            own = self.setup.channels[channel]
-            tiles.sort(key=lambda tile: -brightness(own, self.tiles.data(tile)).sum())
+        tiles = range(len(self.tiles))
         return [Job(channel, times, tile) for times in self.batches for tile in tiles]
+
+    def trial(self, channel: int) -> "Plan | None":
+        """A bright crop on which to settle a channel's solver, or None if its first job does so.
+
+        A large field takes one even when it is not tiled, so that memory does not sway the choice.
+        """
+        setup, axes = self.setup, (self.tiles.y, self.tiles.x)
+        rows, columns = (min(TRIAL_OVERLAPS * max(a.overlap, 1), a.size) * a.pixels for a in axes)
+        light = brightness(setup.channels[channel])
+        window = brightest_window(light, (rows, columns), (axes[0].pixels, axes[1].pixels))
+        crop = replace(setup, times=setup.times[:1], window=within(setup.window, window))
+        trial = replace(self, setup=crop, tiles=Tiles.whole((rows, columns)), frames=1)
+        is_cheap = trial.voxels_per_frame <= TRIAL_SHARE * math.prod(setup.grid.shape)
+        return trial if is_cheap or len(self.tiles) > 1 else None
 
     @cached_property
     def peak_bytes(self) -> float:
@@ -117,9 +132,10 @@ def make_plan(recipe: Recipe, source: Source, allowance: Allowance) -> Plan:
     setup = outline(recipe, source)
     limit = budget_bytes(allowance.memory_gb, device, allowance.processes) / GB
     tiles = Tiles.whole(setup.prepared.shape[1:], setup.tiling)
-    frames = min(setup.operator.batch_frames(), math.ceil(len(setup.times) / allowance.processes))
+    frames = min(setup.operator.batch_frames(), len(setup.times))
     plan = _fitted(Plan(setup, tiles, frames, allowance, limit, device.name))
-    return replace(plan, setup=settle(setup, device))
+    with naming_failure("Finding the background and the geometry", device.name):
+        return replace(plan, setup=settle(setup, device))
 
 
 def _fitted(plan: Plan) -> Plan:

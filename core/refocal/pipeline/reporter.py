@@ -25,7 +25,7 @@ class Reporter:
         """The jobs start; so many of them an earlier run has finished."""
 
     def advance(self, share: float) -> None:
-        """This much of the plan is done."""
+        """This much of what was left is done."""
 
     def finished(self, output: Output) -> None: ...
 

@@ -13,7 +13,7 @@ from refocal.camera.settle import settle_camera
 from refocal.contracts.geometry import Shape
 from refocal.picture import Projections
 from refocal.pipeline.setups import ChannelSetup, Setup, overrides
-from refocal.pipeline.tiles import Window
+from refocal.pipeline.tiles import brightest_window, within
 
 FROM_DATA = "the data"
 SURVEY_PIXELS = 1 << 25
@@ -118,28 +118,25 @@ def _gained(setup: Setup, channel: ChannelSetup, device: Device) -> ChannelSetup
 def _trial(setup: Setup, channel: ChannelSetup) -> tuple[NDArray[Any], Sensor, Shape]:
     """All planes of a bright window of the first frame, the sensor, and where the window starts."""
     light = brightness(channel)
-    rows, columns = (
-        _brightest(light.sum(axis=1 - axis), setup.window[axis].start, size)
-        for axis, size in enumerate(setup.acquisition.shape[1:])
-    )
+    height, width = (min(TRIAL_SIDE, size) for size in light.shape)
+    bright = within(setup.window, brightest_window(light, (height, width)))
+    rows, columns = map(_widened, bright, setup.acquisition.shape[1:])
     frame = setup.recording.read(setup.times.start, channel.index, (slice(None), rows, columns))
     return frame, channel.sensor(setup.acquisition.shape), (0, rows.start, columns.start)
 
 
-def _brightest(profile: NDArray[np.floating], offset: int, size: int) -> slice:
-    """A span of the frame around the brightest run of a profile, which starts at `offset`."""
-    run, side = min(TRIAL_SIDE, len(profile)), min(TRIAL_SIDE, size)
-    middle = offset + int(np.convolve(profile, np.ones(run), "valid").argmax()) + run // 2
-    start = min(max(middle - side // 2, 0), size - side)
+def _widened(span: slice, size: int) -> slice:
+    """A small crop has the geometry of its file, which more of the file shows better."""
+    side = min(TRIAL_SIDE, size)
+    start = min(max((span.start + span.stop - side) // 2, 0), size - side)
     return slice(start, start + side)
 
 
-def brightness(channel: ChannelSetup, window: Window | None = None) -> NDArray[np.float64]:
+def brightness(channel: ChannelSetup) -> NDArray[np.float32]:
     """The brightest count along z at each pixel of the first frame."""
     assert channel.before
-    light = channel.before.xy[window or ...]
-    return np.where(np.isfinite(light), light, 0).astype(np.float64)
+    return np.nan_to_num(channel.before.xy, posinf=0, neginf=0)
 
 
 def _contrast(channel: ChannelSetup) -> float:
-    return float(brightness(channel).std())
+    return float(brightness(channel).std(dtype=np.float64))

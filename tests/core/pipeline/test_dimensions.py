@@ -71,6 +71,15 @@ def test_a_series_takes_one_automatic_choice_for_each_channel():
     assert_same(restored, (image - 10.0) * np.reshape(factors, (2, 1, 1, 1)))
 
 
+def test_a_record_repeats_a_run_in_which_everything_was_automatic(tmp_path):
+    save(tmp_path / "cell.tif", spots((2, 2, 6, 24, 28)))
+    assert main(["run", recipe(tmp_path, input={"background": "auto"}, solver="dv-em")]) == 0
+    first, text = result(tmp_path), (tmp_path / "out/cell.run.yaml").read_text()
+    assert ": auto" not in text
+    assert main(["run", tmp_path / "out/cell.run.yaml"]) == 0
+    assert_same(result(tmp_path), first)
+
+
 def test_without_a_focal_stack_the_leading_axis_is_time():
     class Snapshot(refocal.PsfModel):
         name = "snapshot"

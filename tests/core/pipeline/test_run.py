@@ -153,6 +153,15 @@ def test_a_mistake_is_named_and_leaves_no_file(tmp_path, cell, capsys, keys, nam
     assert not list(tmp_path.glob("out/*"))
 
 
+@pytest.mark.parametrize("name", ["cell.tif", "cell.ome.zarr"])
+def test_other_formats_are_written_and_replaced(tmp_path, cell, name):
+    for iterations in (1, 3):
+        path = recipe(tmp_path, output=f"out/{name}", solver={"iterations": iterations})
+        (output,) = refocal.run(path)
+    assert_same(refocal.read_volume(output.path)[0], refocal.restore(spots(), **KEYS))
+    assert len(names(tmp_path / "out")) == 3
+
+
 def test_without_an_output_the_result_goes_beside_the_recipe(tmp_path, cell):
     (output,) = refocal.run(recipe(tmp_path, output=None))
     assert output.path == tmp_path / "restored/cell.ome.tif"

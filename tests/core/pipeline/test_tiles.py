@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import refocal
 from refocal.pipeline import memory, settle
 from refocal.pipeline.resolve import resolve
-from refocal.pipeline.tiles import Cuts, Tiles
+from refocal.pipeline.tiles import Cuts, Tiles, brightest_window
 from runs import KEYS, OPTICS, Echo, Identity, save, spots
 
 ECHO = KEYS | {"operator": Identity(), "solver": Echo()}
@@ -49,11 +49,21 @@ def test_tiles_share_one_operator_and_join_where_they_were_cut(caplog):
     assert "64 NaN" in caplog.text
 
 
-def test_tiles_take_the_choice_of_the_brightest():
+@pytest.mark.parametrize("memory_gb", [0.22, 4])
+def test_a_large_field_takes_the_choice_of_its_brightest_crop_tiled_or_not(memory_gb):
     image = spots((2, 50, 64))
     image[:, 40:46, 2:8] += np.arange(2000, 2036, dtype=np.uint16).reshape(6, 6)
-    restored = refocal.restore(image, memory_gb=0.22, **ECHO | {"solver": Echo(factor="auto")})
+    Identity.builds.clear()
+    restored = refocal.restore(image, memory_gb=memory_gb, **ECHO | {"solver": Echo(factor="auto")})
+    trial, job = Identity.builds
+    assert (trial, job == image.shape) == ((2, 24, 16), memory_gb == 4)
     np.testing.assert_allclose(restored, (image - 10.0) * image.max(), rtol=1e-5)
+
+
+def test_the_brightest_window_is_the_best_of_all():
+    light = np.random.default_rng(0).random((21, 30))
+    windows = [np.s_[y : y + 6, x : x + 9] for y in range(0, 16, 3) for x in range(22)]
+    assert brightest_window(light, (6, 9), (3, 1)) == max(windows, key=lambda w: light[w].sum())
 
 
 def test_a_tiled_stack_is_within_three_percent_of_the_whole(tmp_path):
