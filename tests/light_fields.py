@@ -65,11 +65,14 @@ def binned(image, factor):
     return image.reshape(len(image) // factor, factor, -1, factor).sum(axis=(1, 3))
 
 
-def fine_sheet(optics, samples):
+def fine_sheet(optics, samples, places=8):
     """One lenslet under an even sheet: emitters all over a lenslet, with their images folded."""
-    lenslet, places = optics["lenslet_pitch_um"] / optics["magnification"], (np.arange(8) + 0.5) / 8
-    emitters = [(0.0, (2 + y) * lenslet, (2 + x) * lenslet, 1 / 64) for y in places for x in places]
-    return fine_image(optics, emitters, (5, 5), samples, 1).reshape(5, samples, 5, -1).sum((0, 2))
+    lenslet = optics["lenslet_pitch_um"] / optics["magnification"]
+    half = (2 + (np.arange(places // 2) + 0.5) / places) * lenslet
+    emitters = [(0.0, y, x, 1 / places**2) for y in half for x in half]
+    image = fine_image(optics, emitters, (5, 5), samples, 1)
+    quarter = image.reshape(5, samples, 5, samples).sum(axis=(0, 2))
+    return quarter + quarter[::-1] + quarter[:, ::-1] + quarter[::-1, ::-1]
 
 
 def recorded(fine, samples, pitch_px, rotation_deg, shape):

@@ -27,6 +27,8 @@ LEAST_MODULATION = 0.015
 """Of the light in a patch. Discs that just touch give 0.18, and an uneven field gives some too."""
 LEAST_LIKENESS = 0.6
 """The correlation of the mean lenslet with the disc that is expected."""
+OUTLINE_LEVEL = 0.8
+"""Of a lenslet's mean light."""
 MAX_SCATTER_RADIANS = 0.5
 
 
@@ -41,8 +43,8 @@ class Fit:
     """The median distance of a patch's lenslets from the grid, along one axis."""
 
 
-def find_grid(frame: Floats, source: str, *, is_white: bool, disc: float = 1.0) -> Fit:
-    """The square grid in a frame. `disc` is the diameter of the pupil's image, in lenslets."""
+def find_grid(frame: Floats, source: str, *, is_white: bool, disc: float | None) -> Fit:
+    """The square grid in a frame. `disc` is the pupil's image across, in lenslets, if known."""
     finite = np.isfinite(frame)
     light = np.where(finite, frame, np.median(frame[finite]) if finite.any() else 0).astype(float)
     light = np.maximum(light - np.percentile(light[::3, ::3], 1), 0)
@@ -53,10 +55,12 @@ def find_grid(frame: Floats, source: str, *, is_white: bool, disc: float = 1.0) 
                 f"{source}: the lenslets lie on a hexagonal grid, and only square grids can be "
                 "reconstructed. Use a frame from a square array."
             )
-        if (waves := _turned(peaks, peak, 90)) is not None and (fit := _refine(light, waves, disc)):
+        if (waves := _turned(peaks, peak, 90)) is not None and (
+            fit := _refine(light, waves, disc or 1)
+        ):
             lenslets = LensletGrid.of(*fit[:2])
-            if is_white or _likeness(light, lenslets, disc) > LEAST_LIKENESS:
-                return Fit(lenslets, fit[2])
+            if is_white or not disc or _likeness(light, lenslets, disc) > LEAST_LIKENESS:
+                return _by_outlines(light, Fit(lenslets, fit[2]), disc or 1)
             break  # Any finer grid is made of this one's harmonics.
     remedy = (
         "Use a frame of an evenly lit field, recorded through the lenslets and not saturated."
@@ -81,6 +85,15 @@ def likeness(rectified: Floats, pixels: int, disc: float) -> float:
     if not np.ptp(mean) > 0:
         return 0.0
     return float(np.corrcoef(mean.ravel(), expected.ravel())[0, 1])
+
+
+def _by_outlines(light: Floats, fit: Fit, disc: float) -> Fit:
+    """Refined on the discs' outlines. A specimen out of focus lights their insides unevenly."""
+    if disc > 1.1:  # They have merged.
+        return fit
+    level = OUTLINE_LEVEL * scipy.ndimage.uniform_filter(light, fit.lenslets.pixels)
+    better = _refine(np.minimum(light, level), np.linalg.inv(fit.lenslets.basis), disc)
+    return Fit(LensletGrid.of(*better[:2]), better[2]) if better else fit
 
 
 def _likeness(light: Floats, lenslets: LensletGrid, disc: float) -> float:
@@ -167,6 +180,6 @@ def _phase_plane(pattern: Floats, design: Floats) -> tuple[Floats, float]:
     for _ in range(12):
         errors = np.angle(pattern * np.exp(-1j * design @ plane))
         scatter = np.quantile(np.abs(errors), 0.5, weights=strength, method="inverted_cdf")
-        weights = np.sqrt(strength / (1 + (errors / (2 * scatter + 1e-6)) ** 2))
+        weights = np.sqrt(strength / (1 + (errors / (3 * scatter + 1e-6)) ** 2))
         plane += np.linalg.lstsq(design * weights[:, None], errors * weights)[0]
     return plane, float(scatter)

@@ -32,7 +32,7 @@ def calibrate(
     ] = None,
 ) -> None:
     """Find the lenslet grid in a light-field frame, and draw the fit."""
-    path, is_white, disc = Path(source), False, 1.0
+    path, is_white, disc = Path(source), False, None
     if path.suffix.lower() in (".yaml", ".yml"):
         path, is_white, disc = _named_by(refocal.load_recipe(source, overrides or ()))
     frame = read_plane(path, first_only=not is_white)

@@ -58,7 +58,8 @@ class LightFieldImaging(Imaging):
         if all(len(taps) == 1 for taps in self._smoothers):
             return estimate
         xp = self.device.xp
-        smoothed = xp.asarray(estimate, copy=True)
+        smoothed = self.device.empty(estimate.shape)
+        smoothed[...] = estimate
 
         def smooth(z: int) -> None:
             taps, plane = self._smoothers[z], estimate[:, z, ...]

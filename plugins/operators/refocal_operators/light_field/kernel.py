@@ -43,13 +43,24 @@ def _positions(count: int) -> Floats:
     return (np.arange(count) + 0.5) / (2 * count)
 
 
+def scratch_bytes(psf: LightFieldPsf, z_um: float, depth_um: float) -> int:
+    """What computing a plane's kernel holds at its peak: its images, and one in the making."""
+    positions, lenslets, _ = _sampling(psf, z_um, depth_um)
+    return 4 * (positions * (positions + 1) // 2 + 8) * (lenslets * psf.samples) ** 2
+
+
+def _sampling(psf: LightFieldPsf, z_um: float, depth_um: float) -> tuple[int, int, int]:
+    """Emitters across half a lenslet, lenslets across their images, and steps to a voxel's end."""
+    band = psf.band(math.copysign(max(abs(z_um) - depth_um, 0), z_um))
+    reach = max(psf.reach(z_um - depth_um), psf.reach(z_um + depth_um))
+    steps = 1 + math.ceil(2 * band * max(reach - psf.reach(z_um), 0))
+    return math.ceil(band), scipy.fft.next_fast_len(math.ceil(2 * reach)), steps
+
+
 def _images(psf: LightFieldPsf, z_um: float, depth_um: float) -> Blocks:
     """The images from an eighth of a lenslet, whose transposes are those from the next eighth."""
-    band = psf.band(math.copysign(max(abs(z_um) - depth_um, 0), z_um))
-    positions = _positions(math.ceil(band))
-    reach = max(psf.reach(z_um - depth_um), psf.reach(z_um + depth_um))
-    lenslets = scipy.fft.next_fast_len(math.ceil(2 * reach))
-    steps = 1 if depth_um == 0 else math.ceil(2 * band * (reach - psf.reach(z_um))) + 1
+    count, lenslets, steps = _sampling(psf, z_um, depth_um)
+    positions = _positions(count)
     pairs = [(i, j) for i in range(len(positions)) for j in range(i + 1)]
     offsets = [(positions[i], positions[j]) for i, j in pairs]
     blocks: Blocks = {}

@@ -26,15 +26,21 @@ from refocal_operators.light_field.aliases import Lattice
 from refocal_operators.light_field.flat_depth import flat_depth_um
 from refocal_operators.light_field.frames import LensletFrames
 from refocal_operators.light_field.imaging import LightFieldImaging
-from refocal_operators.light_field.kernel import plane_kernel
+from refocal_operators.light_field.kernel import plane_kernel, scratch_bytes
 from refocal_operators.light_field.matrices import Plane
 from refocal_operators.light_field.settings import DepthList, DepthRange
 from refocal_operators.light_field.views import psf_views
 
 MAX_REACH = 64
 """In lenslets. A plane whose PSF is wider lies far outside any useful range."""
+MAX_SCRATCH_BYTES = 4e9
+OVERLAP = 0.6
+"""Of the reach. A tile's free margin takes up the light from beyond."""
 SQUARED_ASPECT = 1.25
 """A field up to this oblong is padded to a square, whose symmetry halves the matrices."""
+REDUNDANT = (0.5, 0.9)
+"""Parallax, in lenslets. Below the first the views miss part of each lenslet; at the second, they
+sample all of it nearly twice."""
 USUAL_PIXELS = 15
 """Per lenslet, for showing a PSF where there is no camera."""
 PLANES_PROBED = 16
@@ -114,7 +120,7 @@ class LightField(LensletFrames):
         return LightFieldImaging(psf, planes, kept, smoothers, grid, acquisition.shape, device)
 
     def tiling(self, psf: LightFieldPsf, acquisition: Acquisition) -> Tiling:
-        overlap = self._reach(psf) * self.pixels
+        overlap = math.ceil(OVERLAP * self._reach(psf)) * self.pixels
         return Tiling((overlap, overlap), (self.pixels,) * 2, (self.supersample,) * 2)
 
     def memory_bytes(
@@ -122,12 +128,13 @@ class LightField(LensletFrames):
     ) -> int:
         rows, columns = (size // self.supersample for size in grid.plane_shape)
         aliases, pixels = _aliases_expected(self, psf, grid.depths_um), self.pixels**2
-        voxels = len(grid.depths_um) * self.supersample**2
+        planes = len(grid.depths_um)
         matrices = Lattice((rows, columns)).size * aliases * pixels
         # For each lenslet: the transforms' tables and scratch, then spectra and the smoothed copy.
         shared = 5 * aliases + 12 * pixels
-        by_frame = 3 * pixels + max(aliases + pixels, voxels)
-        return int(4 * (matrices + rows * columns * (shared + frames * by_frame)))
+        by_frame = 3 * pixels + max(aliases + pixels, planes * self.supersample**2)
+        built = 4 * (matrices + rows * columns * (shared + frames * by_frame))
+        return int(max(built, self._scratch_bytes(psf) * min(refocal.cpu().threads, planes)))
 
     def batch_frames(self) -> int:
         return 8
@@ -138,6 +145,9 @@ class LightField(LensletFrames):
         if self.lenslets:
             facts["lenslet grid"] = str(self.lenslets)
         facts["widest PSF"] = f"{2 * self._reach(psf)} lenslets"
+        if (farthest := max(map(abs, grid.depths_um))) >= psf.peak_depth_um:
+            limit = 1000 * psf.band_limit_per_um(farthest)
+            facts["band limit of the outermost plane"] = f"{limit:.0f} cycles/mm"
         smoothed = [z for z in grid.depths_um if len(self._smoother(psf, z)) > 1]
         if smoothed:
             facts["antialiased planes"] = f"{min(smoothed):g} to {max(smoothed):g} um"
@@ -169,16 +179,27 @@ class LightField(LensletFrames):
                 f"operator.z_um: an emitter at {z_um:g} um would light {2 * reach:.0f} lenslets "
                 f"across, and the limit is {2 * MAX_REACH}. Choose planes nearer to the native one."
             )
+        if (scratch := self._scratch_bytes(psf)) > MAX_SCRATCH_BYTES:
+            raise RefocalError(
+                f"operator.z_um: one plane's PSF would take {scratch / 1e9:.1f} GB "
+                "to compute. Choose planes nearer to the native one, or a shallower native plane."
+            )
         return math.ceil(reach)
+
+    def _scratch_bytes(self, psf: LightFieldPsf) -> int:
+        ends = min(self._depths_um), max(self._depths_um)
+        return max(scratch_bytes(psf, z_um, self.voxel_depth_um) for z_um in ends)
 
     def _plane(self, psf: LightFieldPsf, z_um: float) -> Plane:
         kernel = plane_kernel(psf, z_um, self.voxel_depth_um)
         return Plane(kernel, self.pixels, self.supersample)
 
     def _smoother(self, psf: LightFieldPsf, z_um: float) -> list[float]:
-        """A box of one lenslet, until the views cover a lenslet; none once they cover two."""
+        """Taps of a box that is one lenslet wide where the views are redundant."""
         parallax = abs(psf.landing(z_um, np.array([0.2]))[0]) / 0.2
-        width = max(self.antialias * self.supersample * min(2 - 2 * parallax, 1), 1)
+        width = max(
+            self.antialias * self.supersample * float(np.interp(parallax, REDUNDANT, (1, 0))), 1
+        )
         half = math.ceil((width - 1) / 2 - 1e-6)
         taps = np.clip((width + 1) / 2 - np.abs(np.arange(-half, half + 1)), 0, 1)
         return [float(tap) for tap in taps / taps.sum()]
