@@ -4,6 +4,8 @@ import ctypes
 import logging
 import platform
 import signal
+import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
@@ -63,7 +65,8 @@ class DaskWorkers(Workers):
     def __init__(self, allowance: Allowance, client: Any) -> None:
         super().__init__(allowance)
         self._client = client
-        self._executor = client.get_executor(pure=False)
+        self._placed: dict[Future[Any], str | None] = {}
+        self._placing = threading.Lock()
 
     def capacity(self) -> int:
         return max(len(self._client.nthreads()), self.allowance.processes)
@@ -74,7 +77,15 @@ class DaskWorkers(Workers):
         return shared
 
     def submit(self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
-        future: Future[Value] = self._executor.submit(_on_worker, task, *arguments)
+        # Left to itself, Dask queues jobs where their plan is, while other workers stand idle.
+        with self._placing:
+            self._placed = {job: place for job, place in self._placed.items() if not job.done()}
+            load = Counter(self._placed.values())
+            idlest = min(self._client.nthreads(), key=load.__getitem__, default=None)
+            wish = {"workers": [idlest], "allow_other_workers": True} if idlest else {}
+            executor = self._client.get_executor(pure=False, **wish)
+            future: Future[Value] = executor.submit(_on_worker, task, *arguments)
+            self._placed[future] = idlest
         return future
 
     def done(self, futures: Collection[Future[Value]]) -> set[Future[Value]]:
