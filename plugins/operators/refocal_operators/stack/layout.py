@@ -10,7 +10,9 @@ from refocal import Acquisition, Floats, Grid, StackPsf
 MARGIN_PLANES = (1.0, 2.4, 5.0, 10.0, 20.0)
 """Distances of the free planes beyond each end of the stack, in axial resolutions."""
 MARGIN_RESOLUTIONS = 24
-"""Width of the free margin on each side, in lateral resolutions."""
+"""Least width of the free margin on each side, in lateral resolutions."""
+WIDENING = (8, 11, 22, 50), (1, 4 / 3, 4 / 3, 2)
+"""For fields of so many margins, how much wider one is made. It costs little, and less wraps."""
 HAZE_MARGINS = 4.5
 """Radius at which the PSF is cut, in margins."""
 
@@ -64,8 +66,7 @@ def stack_grid(psf: StackPsf, acquisition: Acquisition) -> Grid:
     thickness = np.abs(np.gradient(depths)) if planes > 1 else np.array([step / line.slope])
     margin = margin_um(psf, acquisition)
     height, width = (
-        fast_size(size + 2 * math.ceil(margin / spacing - 1e-6)) if size > 1 else 1
-        for size, spacing in zip(sizes, pixel, strict=True)
+        _with_margins(size, margin / spacing) for size, spacing in zip(sizes, pixel, strict=True)
     )
     return Grid(
         depths_um=tuple(depths.tolist()),
@@ -77,8 +78,11 @@ def stack_grid(psf: StackPsf, acquisition: Acquisition) -> Grid:
     )
 
 
-def fast_size(size: int) -> int:
-    """The next even size that has no prime factor above 5."""
+def _with_margins(size: int, margin: float) -> int:
+    """An even size that has no prime factor above 5."""
     from scipy.fft import next_fast_len
 
-    return 2 * int(next_fast_len(-(-size // 2), real=True))
+    if size == 1:
+        return 1
+    widened = margin * np.interp(size / margin, *WIDENING)
+    return 2 * int(next_fast_len(math.ceil(size / 2 + widened - 1e-6), real=True))
