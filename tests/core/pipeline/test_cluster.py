@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -65,6 +66,16 @@ def test_a_killed_run_leaves_nothing_finished_and_resumes(tmp_path, expected):
     assert main(["run", path]) == 0
     assert record(tmp_path)["record"]["jobs_resumed"] > 0
     assert_same(result(tmp_path), expected)
+
+
+def test_a_tiled_run_keeps_to_its_memory_and_predicts_it(tmp_path):
+    save(tmp_path / "cell.tif", np.tile(spots((24, 64, 64)), (1, 8, 8)))
+    with start(recipe(tmp_path, solver={"iterations": 2}, memory_gb=0.33)) as run:
+        assert run.wait() == 0
+    section = record(tmp_path)["record"]
+    assert section["jobs"] > 1
+    assert section["peak_memory_gb"] < 0.33
+    assert section["predicted_memory_gb"] == pytest.approx(section["peak_memory_gb"], rel=0.25)
 
 
 def test_a_running_scheduler_takes_a_batch_with_a_bad_file(tmp_path, capsys):
