@@ -34,8 +34,6 @@ from refocal_operators.light_field.views import psf_views
 MAX_REACH = 64
 """In lenslets. A plane whose PSF is wider lies far outside any useful range."""
 MAX_SCRATCH_BYTES = 4e9
-OVERLAP = 0.6
-"""Of the reach. A tile's free margin takes up the light from beyond."""
 SQUARED_ASPECT = 1.25
 """A field up to this oblong is padded to a square, whose symmetry halves the matrices."""
 REDUNDANT = (0.5, 0.9)
@@ -93,8 +91,8 @@ class LightField(LensletFrames):
     def grid(self, psf: LightFieldPsf, acquisition: Acquisition) -> Grid:
         depths, voxels, reach = self._depths_um, self.supersample, self._reach(psf)
         lenslets = [size // self.pixels for size in acquisition.shape[1:]]
-        # Nothing inside the frame wraps around, nor do the nearest emitters outside it.
-        periods = [scipy.fft.next_fast_len(n + reach + min(reach, 4), real=True) for n in lenslets]
+        # Nothing inside the frame wraps around. A wider margin moved real volumes by under 1%.
+        periods = [scipy.fft.next_fast_len(n + max(reach, 4), real=True) for n in lenslets]
         if max(periods) <= SQUARED_ASPECT * min(periods):
             periods = [max(periods)] * 2
         top, left = ((whole - n) // 2 * voxels for whole, n in zip(periods, lenslets, strict=True))
@@ -120,7 +118,7 @@ class LightField(LensletFrames):
         return LightFieldImaging(psf, planes, kept, smoothers, grid, acquisition.shape, device)
 
     def tiling(self, psf: LightFieldPsf, acquisition: Acquisition) -> Tiling:
-        overlap = math.ceil(OVERLAP * self._reach(psf)) * self.pixels
+        overlap = self._reach(psf) * self.pixels
         return Tiling((overlap, overlap), (self.pixels,) * 2, (self.supersample,) * 2)
 
     def memory_bytes(
@@ -184,7 +182,7 @@ class LightField(LensletFrames):
                 f"operator.z_um: one plane's PSF would take {scratch / 1e9:.1f} GB "
                 "to compute. Choose planes nearer to the native one, or a shallower native plane."
             )
-        return math.ceil(reach)
+        return round(reach)
 
     def _scratch_bytes(self, psf: LightFieldPsf) -> int:
         ends = min(self._depths_um), max(self._depths_um)
