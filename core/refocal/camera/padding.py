@@ -30,15 +30,21 @@ def padding_value(frame: Raw) -> float | None:
 
 
 def padding(planes: Raw, value: float) -> Mask:
-    """Runs of the value along the last two axes, with the corners that they cut off."""
+    """Runs of the value in planes (z, y, x), unless they are as ragged as true zeros."""
     blank: Mask = planes == value
-    if np.count_nonzero(blank) < RUN:
-        return np.zeros_like(blank)
-    runs = _runs(blank) | _runs(blank.swapaxes(-1, -2)).swapaxes(-1, -2)
-    if runs.any():
-        for _ in range(3):
-            runs = grown(runs) & blank
-    return runs
+    runs = np.zeros_like(blank)
+    touched = np.flatnonzero([np.count_nonzero(plane) >= RUN for plane in blank])
+    for z in touched:
+        runs[z] = _runs(blank[z]) | _runs(blank[z].T).T
+    if not runs.any():
+        return runs
+    for _ in range(3):  # The corners of a rotated frame taper to less than a run.
+        runs = grown(runs) & blank
+    padded = np.count_nonzero(runs)
+    outline, strays = np.count_nonzero(grown(runs)) - padded, np.count_nonzero(blank) - padded
+    rest = runs.size - padded
+    is_ragged = outline > min(LONGEST_OUTLINE * sum(runs.shape[1:]) * len(touched), rest / 2)
+    return np.zeros_like(runs) if is_ragged or strays > MOST_STRAYS * rest else runs
 
 
 def grown(mask: Mask) -> Mask:
@@ -70,17 +76,11 @@ def _is_padding(planes: Raw, value: float, or_absent: bool) -> bool:
     strays = (blank - padded) / (mask.size - padded)
     if not padded:  # The reference frame of a registered series has none, but the others do.
         return or_absent and bool(strays < RARE_STRAYS)
-    if strays > MOST_STRAYS:
-        return False
     rim = grown(mask)  # Interpolation blends this pixel with the padding.
     beside = grown(rim) & ~rim
     if not beside.any():  # Only whole planes are blank.
         return bool(strays < RARE_STRAYS)
-    outline = (np.count_nonzero(rim) - padded) / np.count_nonzero(mask.any(axis=(1, 2)))
-    if (
-        outline > LONGEST_OUTLINE * sum(mask.shape[1:])
-        or np.mean(planes[beside] == value) > MOST_STRAYS
-    ):
+    if np.mean(planes[beside] == value) > MOST_STRAYS:
         return False
     with np.errstate(invalid="ignore"):
         edge = np.nanmedian(np.abs(planes[beside].astype(np.float32) - value))

@@ -133,7 +133,7 @@ class Sensor:
         if not clean:
             faults["not_finite"] = ~np.isfinite(raw)
         if self.blank is not None and not low > self.blank:
-            faults["blank"] = padding(raw, self.blank)
+            faults["blank"] = np.stack([padding(frame, self.blank) for frame in raw])
         if self.saturation is not None:
             if not high < self.saturation:
                 faults["saturated"] = raw >= self.saturation

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.fft
+from scipy.special import j0
 
 from refocal.contracts.psf import Floats, RadialPsf, SampledPsf
 from refocal.pupil import Complexes
 
-NEIGHBOUR_UNLIKENESS = 0.03
+NEIGHBOUR_UNLIKENESS = 0.05
 """Depths are spaced so that adjacent filters differ by about this much."""
 LEAST_CONTRAST = 0.28
 """Finer patterns are mostly noise. A widefield microscope has it at 0.6 of its band limit."""
@@ -50,8 +52,6 @@ class Filters:
 
     def _transfer(self, depth_um: float) -> Complexes:
         """About the best focus. The PSF fades out within the reach that the frequencies resolve."""
-        from scipy.special import j0
-
         step, pixel = self.nyquist_um
         length, reach = 0.5 / np.ptp(self.axial[:2]), 1 / np.ptp(self.lateral[:2])
         if isinstance(self.psf, RadialPsf):
@@ -72,7 +72,7 @@ def likeness(filters: Complexes, power: Floats) -> Floats:
     weighted = (filters * np.sqrt(power)).astype(np.complex64).swapaxes(0, 1)
     weighted /= np.sqrt(np.sum(np.abs(weighted) ** 2, axis=(0, 2), keepdims=True))
     products = weighted @ weighted.conj().swapaxes(1, 2)
-    return np.asarray(np.abs(np.fft.fft(products, 8 * len(products), axis=0)).max(axis=0))
+    return np.asarray(np.abs(scipy.fft.fft(products, 8 * len(products), axis=0)).max(axis=0))
 
 
 def taper(share: Floats) -> Floats:

@@ -1,10 +1,13 @@
 """The few small columns of a stack that hold the most fine structure."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from refocal.camera.noise import Raw, evenly
 from refocal.camera.sensor import Sensor
 from refocal.contracts.geometry import Shape
+from refocal.contracts.operator import Measurement
 from refocal.contracts.psf import Floats
 
 CELLS = 4
@@ -12,31 +15,44 @@ CELLS = 4
 SURVEYED_PLANES = 12
 
 
-def best_patches(
-    frame: Raw, sensor: Sensor, origin: Shape, size: tuple[int, int], count: int, grain: int
-) -> Floats:
-    """Up to `count` patches (patch, z, y, x), corrected for the camera, with their gaps filled.
+class Field:
+    """A raw frame (z, y, x) that starts at `origin` on the sensor, and where its structure lies."""
 
-    `grain` is the width, in pixels, of the structure that is sought.
-    """
-    energy = sum(
-        _structure(_clean(frame[z : z + 1], sensor, (origin[0] + z, *origin[1:]))[0], grain)
-        for z in evenly(len(frame), SURVEYED_PLANES)
-    )
-    corners = _corners(np.asarray(energy), (size[0] // grain, size[1] // grain), count)
-    patches = []
-    for corner in corners:
-        y, x = np.minimum(np.multiply(corner, grain), np.subtract(frame.shape[1:], size))
-        raw = frame[:, y : y + size[0], x : x + size[1]]
-        patches.append(_clean(raw, sensor, (origin[0], origin[1] + y, origin[2] + x)))
-    return np.array(patches)
+    def __init__(self, frame: Raw, sensor: Sensor, origin: Shape, grain: int) -> None:
+        """`grain` is the width, in pixels, of the structure that is sought."""
+        self.frame, self._sensor, self._origin = frame, sensor, origin
+        self._grain = min(grain, *frame.shape[1:])
+        planes = (
+            self._measured((z, 0, 0), (1, *frame.shape[1:]))
+            for z in evenly(len(frame), SURVEYED_PLANES)
+        )
+        self._energy = np.sum([_structure(_light(plane)[0], self._grain) for plane in planes], 0)
+
+    def column(self, size: tuple[int, int]) -> Measurement:
+        """All planes of the best window."""
+        return self._columns(size, 1)[0]
+
+    def patches(self, size: tuple[int, int], count: int) -> Floats:
+        """The light in up to `count` windows, with axes (patch, z, y, x)."""
+        return np.array([_light(column) for column in self._columns(size, count)])
+
+    def _columns(self, size: tuple[int, int], count: int) -> list[Measurement]:
+        whole = self.frame.shape[1:]
+        height, width = fitted = np.minimum(size, whole)
+        corners = _corners(self._energy, (height // self._grain, width // self._grain), count)
+        starts = np.minimum(np.multiply(corners, self._grain), whole - fitted)
+        return [self._measured((0, y, x), (len(self.frame), height, width)) for y, x in starts]
+
+    def _measured(self, start: Shape, shape: Sequence[int]) -> Measurement:
+        raw = self.frame[None, *(slice(at, at + n) for at, n in zip(start, shape, strict=True))]
+        z, y, x = np.add(self._origin, start)
+        return self._sensor.measure(raw, (z, y, x))[0]
 
 
-def _clean(raw: Raw, sensor: Sensor, origin: Shape) -> Floats:
-    """Light above the background. A pixel that is not data takes after those beside it."""
-    measurement, left_out = sensor.measure(raw[None], origin)
+def _light(measurement: Measurement) -> Floats:
+    """What lies above the background. A pixel that is not data takes after those beside it."""
     light: Floats = (measurement.data - measurement.background)[0]
-    if not left_out:
+    if measurement.weights.all():
         return light
     known = np.broadcast_to(measurement.weights[0] > 0, light.shape)
     return _filled(np.where(known, light, 0), known.astype(np.float32))

@@ -19,6 +19,8 @@ WHITENING = 0.75
 """The power of the data's spectrum that is divided out; it suits the root in `Filters.at`."""
 DYNAMIC_RANGE = 0.002
 """Power below this share of a ring's greatest is not whitened further."""
+DAMPING, LEAST_SIGNAL = 0.25, 0.05
+"""Undamped noise favours the smooth filters of great depths; damped fully, the shallow ones."""
 CHANCE_SIGMAS = 25
 """About five standard deviations, as padding and fading leave few coefficients independent."""
 
@@ -60,21 +62,23 @@ class Peaks:
         self.lateral = np.arange(self._ring.max() + 1) / (2 * extent.max())
 
         spectra = forth.astype(np.complex64) @ _plane_spectra(patches)[:, :, rows, columns]
+        self.count = len(patches)
         self.show_structure = _is_correlated(spectra, self.axial)
         members = np.equal.outer(self._ring, np.arange(len(self.lateral))).astype(float)
-        energy = np.mean(np.abs(spectra) ** 2, axis=0) @ members
-        power = _smoothed(energy) / (_smoothed(np.ones(spectra.shape[1:]) @ members) + 1e-9)
-        power += DYNAMIC_RANGE * power.max(axis=0) + 1e-9 * power.max()
-        weights = taper(self.lateral / (LOWEST * top_per_um) - 1) * power**-WHITENING
-        weights /= np.sqrt(np.sum(energy * weights**2))
-        self.power = energy * weights**2
+        counts = np.ones(spectra.shape[1:]) @ members
+        weights, power = _whitening(np.mean(np.abs(spectra) ** 2, axis=0) @ members, counts)
+        weights *= taper(self.lateral / (LOWEST * top_per_um) - 1)
+        weights /= np.sqrt(np.sum(counts * power * weights**2))
+        self.power = counts * power * weights**2
         """Of the whitened spectra, with axes (axial, lateral). It sums to 1."""
         self._spectra = spectra * weights.astype(np.float32)[:, self._ring]
 
-    def heights(self, matched: Complexes) -> Floats:
+    def heights(self, patches: slice, matched: Complexes) -> Floats:
         """The fifth moment of each plane at `travel_um`. Noise adds nothing to an odd one."""
         matched = matched / np.sqrt(np.sum(np.abs(matched) ** 2 * self.power))
-        spectra = self._back @ (self._spectra * matched.astype(np.complex64)[:, self._ring])
+        spectra = self._back @ (
+            self._spectra[patches] * matched.astype(np.complex64)[:, self._ring]
+        )
         stack, (height, width) = spectra.shape[:2], self._plane
         half = np.zeros((*stack, height * (width // 2 + 1)), np.complex64)
         half[..., self._slots] = spectra
@@ -101,8 +105,17 @@ def _plane_spectra(patches: Floats) -> Complexes:
     return np.asarray(scipy.fft.rfft2(scaled * window))
 
 
-def _smoothed(table: Floats) -> Floats:
-    for _ in range(4):  # Twice along each axis.
+def _whitening(energy: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """Weights (axial, lateral) that even out these sums of squares, and the power they assume."""
+    power, broad = (_smoothed(energy, n) / (_smoothed(counts, n) + 1e-9) for n in (2, 4))
+    power += DYNAMIC_RANGE * power.max(axis=0) + 1e-9 * power.max()
+    noise = np.median(broad[[0, -1]][:, counts[0] > 0])
+    signal_share = np.clip(1 - noise / (broad + 1e-30), LEAST_SIGNAL, 1)
+    return power**-WHITENING * signal_share**DAMPING, power
+
+
+def _smoothed(table: Floats, passes: int) -> Floats:
+    for _ in range(2 * passes):  # Along each axis in turn.
         padded = np.pad(table, ((1, 1), (0, 0)), mode="edge")
         table = ((padded[:-2] + padded[2:]) / 4 + table / 2).T
     return table

@@ -1,6 +1,7 @@
 """The score of every placement of a stack, from one pass of each depth's filter."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,11 +10,14 @@ from refocal.contracts.psf import Floats
 from refocal.placement.filters import Filters, likeness
 from refocal.placement.peaks import Peaks
 
+SCREENING_PATCHES = 2
+HOPEFUL = 0.6
+"""Only placements with this share of the best score in the first patches are tried on the rest."""
 GLASS_SHARE = 0.5
 """What a peak counts for if it would lie inside the coverslip, where nothing shines."""
 GLASS_SAMPLES = 2.0, 5.0
 """Between these distances from the coverslip, in axial Nyquist spacings, it falls to that."""
-DEPTH_TOLL = 0.12
+DEPTH_TOLL = 0.08
 """Share of its score that a peak loses for each e-fold of depth: near ties go to the shallower."""
 TOLL_FREE_UM = 10.0
 
@@ -24,6 +28,8 @@ class Ranking:
 
     first_focus_um: float
     z_sign: int
+    lit_um: tuple[float, float]
+    """The foci at which its peaks begin, from the coverslip's side, and have their middle."""
     shares: Floats
     """Each placement's score as a share of the best, with axes (sign, first focus)."""
     likeness: Floats
@@ -41,31 +47,41 @@ def rank(
     """A placement gives each plane a depth, and scores the sum of their peaks at those depths."""
     depths, forward = filters.through(*depth_range_um, peaks.power)
     matched = np.concatenate([forward if sign > 0 else forward.conj() for sign in signs])
-    heights = np.reshape(device.each(peaks.heights, matched), (len(signs), len(depths), -1))
-    foci = filters.psf.best_focus_um(depths)
-    coverslip = float(filters.psf.best_focus_um(np.zeros(1))[0])
+    focus = firsts_um[:, None] + np.reshape(signs, (-1, 1, 1)) * peaks.travel_um
+    position = np.interp(focus, filters.psf.best_focus_um(depths), np.arange(len(depths)))
+    nearest = position.round().astype(np.intp) + len(depths) * np.arange(len(signs))[:, None, None]
+    prior = _prior(focus, filters)
 
-    terms, nearest = [], []
-    for index, sign in enumerate(signs):
-        focus = firsts_um[:, None] + sign * peaks.travel_um
-        position = np.interp(focus, foci, np.arange(len(depths)))
-        terms.append(_cubic(heights[index], position))
-        if filters.psf.varies_with_depth:
-            terms[-1] *= _prior(focus - coverslip, filters.nyquist_um[0])
-        nearest.append(position.round().astype(np.intp) + index * len(depths))
-    scores = np.sum(terms, axis=-1)
+    heights = np.zeros((len(matched), len(peaks.travel_um)))
+    wanted = np.ones(len(matched), bool)
+    for patches in slice(SCREENING_PATCHES), slice(SCREENING_PATCHES, None):
+        if (patches.start or 0) < peaks.count:
+            heights[wanted] += device.each(partial(peaks.heights, patches), matched[wanted])
+        terms = prior * np.array([*map(_cubic, np.split(heights, len(signs)), position)])
+        scores = terms.sum(axis=-1)
+        hopeful = nearest[scores >= scores.max() - (1 - HOPEFUL) * abs(scores.max())]
+        # The spline also reads the depths on either side.
+        wanted = np.abs(np.arange(len(matched))[:, None] - np.unique(hopeful)).min(axis=1) <= 2
+
     side, first = divmod(int(scores.argmax()), len(firsts_um))
     weights, chosen = np.maximum(terms[side][first], 0) + 1e-30, nearest[side][first]
+    order = np.argsort(focus[side, first])
+    passed = weights[order].cumsum() / weights.sum()
+    top, middle = np.interp([0.05, 0.5], passed, focus[side, first, order])
     return Ranking(
         first_focus_um=float(firsts_um[first]),
         z_sign=signs[side],
+        lit_um=(float(top), float(middle)),
         shares=scores / scores[side, first],
         likeness=likeness(matched, peaks.power)[chosen, nearest] @ (weights / weights.sum()),
     )
 
 
-def _prior(beyond_um: Floats, axial_um: float) -> Floats:
-    glass = np.interp(-beyond_um / axial_um, GLASS_SAMPLES, (1, GLASS_SHARE))
+def _prior(focus_um: Floats, filters: Filters) -> Floats:
+    if not filters.psf.varies_with_depth:
+        return np.ones(1)
+    beyond_um = focus_um - filters.psf.best_focus_um(np.zeros(1))
+    glass = np.interp(-beyond_um / filters.nyquist_um[0], GLASS_SAMPLES, (1, GLASS_SHARE))
     return np.asarray(glass * (1 + np.maximum(beyond_um, 0) / TOLL_FREE_UM) ** -DEPTH_TOLL)
 
 

@@ -126,6 +126,12 @@ def test_later_frames_may_saturate_or_be_padded_where_the_first_is_not():
     assert left_out == LeftOut(saturated=np.count_nonzero(later == 4095), blank=16 * 2 * 48)
 
 
+@pytest.mark.parametrize("mean", [0.02, 0.3, 1])
+def test_a_series_that_fades_to_true_zeros_is_not_taken_for_padded(mean):
+    sensor = Sensor.of(*settled(poisson(30)), SHAPE)
+    assert not sensor.measure(poisson(mean)[None])[1]
+
+
 PADDED = {
     "shifted": lambda frame, fill: shift(frame, (2, 3.5, -5.25), order=1, cval=fill),
     "rotated": lambda frame, fill: rotate(frame, 12, (1, 2), reshape=False, order=1, cval=fill),
