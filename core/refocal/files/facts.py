@@ -38,12 +38,14 @@ _PLAUSIBLE = {
     "microscope.emission_nm": (300.0, 1100.0),
     "microscope.excitation_nm": (250.0, 1800.0),
     "microscope.pinhole_au": (0.05, 50.0),
+    "microscope.physical_pinhole_um": (1.0, 5000.0),  # No model takes it; `init` mentions it.
     "input.time_step_s": (1e-6, 1e7),
     "camera.offset": (1.0, 65535.0),
 }
 _KEYS = {key.partition(".")[2]: key for key in _PLAUSIBLE}
 _PIXEL_UM = (1e-3, 80.0)  # Print resolutions start just above: 300 dpi is 85 um.
 _STEP_UM = (1e-3, 1e3)
+_USUAL_STEP_UM = (0.02, 20.0)  # Positions in millimetres or nanometres fall outside.
 _EVEN_WITHIN = 0.02  # of a step
 
 _MICROMETRES = {
@@ -133,11 +135,13 @@ def sampling(origin: str, voxel_um: Sequence[object], z_um: Sequence[float | Non
     if travel := _travel(z_um):
         mean = travel[-1] / (len(travel) - 1)
         # Positions that contradict the stated step belong to another drive, or another unit.
-        if step is None or math.isclose(mean, step, rel_tol=0.25):
+        is_placeholder = step == 1 and _within(mean, _USUAL_STEP_UM)
+        if not step or is_placeholder or np.isclose([mean, *np.diff(travel)], step, 0.25).any():
             if np.abs(travel - mean * np.arange(len(travel))).max() > _EVEN_WITHIN * mean:
                 facts["input.travel_um"] = Fact(travel, f"the planes' positions in {origin}")
                 step = None
-            step = step or _within(mean, _STEP_UM)
+            if not step or not math.isclose(mean, step, rel_tol=_EVEN_WITHIN):
+                step = _within(mean, _STEP_UM)
     if step or height or width:
         facts["input.voxel_um"] = Fact((step, height, width), origin)
     return facts
@@ -193,11 +197,3 @@ def scanned(origin: str, lasers_nm: Sequence[float | None], band_nm: Sequence[ob
 def channel(name: object = "", facts: Facts | None = None, transmitted: bool = False) -> Channel:
     text = str(name or "")
     return Channel(text, facts or {}, transmitted or bool(_TRANSMITTED.fullmatch(text.strip())))
-
-
-def physical_pinhole(diameter_um: object) -> list[str]:
-    """A note, since Airy units follow only with the scan head's own magnification."""
-    size = number(diameter_um)
-    if not size or size < 0:
-        return []
-    return [f"The file gives the pinhole as {size:.3g} um, which does not fix it in Airy units."]

@@ -85,13 +85,19 @@ def check_size(axes: str, shape: Sequence[int]) -> None:
 
 
 def without_thumbnails(images: Sequence[Stored]) -> list[Stored]:
-    """Drops single planes that are at most half as wide as the widest image."""
-    widest = max((image.size("X") for image in images), default=0)
-    return [
-        image
-        for image in images
-        if 2 * image.size("X") > widest or math.prod(map(image.size, "TZPQ")) > 1
-    ]
+    """Drops single planes that are named so, half as wide as another image, or alone in colour."""
+
+    def is_thumbnail(image: Stored, other: Stored) -> bool:
+        return math.prod(map(image.size, "TZPQ")) == 1 and (
+            2 * image.size("X") <= other.size("X")
+            or image.size("S") > other.size("S")
+            or (image is not other and "thumb" in image.name.lower())
+        )
+
+    if not images:
+        return []
+    main = max(images, key=lambda image: (image.size("S") == 1, math.prod(image.shape)))
+    return [image for image in images if not is_thumbnail(image, main)]
 
 
 def recordings(path: Path, image: Stored, axes: str | None) -> Iterator[Recording]:
@@ -160,48 +166,49 @@ def _renamed(path: Path, image: Stored, axes: str) -> Stored:
 
 def _doubting_channels(image: Stored) -> Stored:
     """Scripts that save a stack without naming its axes get their planes labelled as channels."""
-    count = image.size("C")
-    if (
-        count <= _USUAL_CHANNELS
-        or math.prod(map(image.size, "TZQ")) > 1
-        or any(channel.name or channel.facts for channel in image.channels)
-    ):
+    count, is_flat = image.size("C"), math.prod(map(image.size, "TZQ")) == 1
+    if count < 3 or any(channel.name or channel.facts for channel in image.channels):
         return image
-    note = (
-        f"The file calls its {count} planes channels, but they look like a stack and are taken "
-        "for one. If they are channels, set input.axes to CYX."
-    )
-    return _relabelled(image, {image.axes.index("C"): "Q"}, note)
+    if is_flat and count > _USUAL_CHANNELS:
+        note = (
+            f"The file calls its {count} planes channels, but they look like a stack and are "
+            "taken for one. If they are channels, set input.axes to CYX."
+        )
+        return _relabelled(image, {image.axes.index("C"): "Q"}, note)
+    voxel = image.facts.get("input.voxel_um")
+    if count > _USUAL_CHANNELS or (is_flat and voxel and voxel.value[0] not in (None, 1)):
+        note = f"The file says that it has {count} channels. If those are planes, set input.axes."
+        return _relabelled(image, {}, note)
+    return image
 
 
 def _without_samples(path: Path, image: Stored) -> Stored:
-    """Grey saved as colour is one channel, and true colour is three. Opacity is dropped."""
+    """Grey saved as colour is one channel, and other samples are one each. Opacity is dropped."""
     if image.size("S") == 1:
         return image
     axis = image.axes.index("S")
-    colours = {2: 1, 4: 3}.get(image.shape[axis], image.shape[axis])
+    middle = [
+        slice(0, n) if a in "YXS" else slice(n // 2, n // 2 + 1)
+        for a, n in zip(image.axes, image.shape, strict=True)
+    ]
+    samples = np.moveaxis(image.fetch(tuple(middle)), axis, 0)
+    is_opaque = len(samples) in (2, 4) and samples[-1].min() == samples.max() > 0
+    colours = len(samples) - int(is_opaque)
 
     def resized(count: int) -> tuple[int, ...]:
         return (*image.shape[:axis], count, *image.shape[axis + 1 :])
 
-    def is_grey(block: Pixels) -> bool:
-        return bool((block == block.take([0], axis)).all())
-
     def grey(region: Region) -> Pixels:
         block = image.fetch((*region[:axis], slice(0, colours), *region[axis + 1 :]))
-        if not is_grey(block):
+        if (block != block.take([0], axis)).any():
             raise RefocalError(f"{path}: only some planes are grey. Save them all as greyscale.")
         return block.take([0], axis)
 
-    middle = [
-        slice(0, n) if a in "YXS" else slice(n // 2, n // 2 + 1)
-        for a, n in zip(image.axes, resized(colours), strict=True)
-    ]
-    if is_grey(image.fetch(tuple(middle))):
+    if (samples[:colours] == samples[0]).all():
         return replace(image, shape=resized(1), fetch=grey)
     if image.size("C") > 1:
         raise RefocalError(f"{path}: its channels are in colour. Save them as greyscale.")
-    names = [Channel(name) for name in ("red", "green", "blue")]
+    names = [Channel(name) for name in ("red", "green", "blue")]  # Unused unless there are three.
     return _relabelled(replace(image, shape=resized(colours), channels=names), {axis: "C"})
 
 
@@ -219,6 +226,7 @@ def _with_named_axes(path: Path, image: Stored) -> Stored:
         any(image.axes[i] != "Q" for i in unknown)
         or len(names) < len(unknown)
         or (len(sizes) > 1 and sizes[-1] <= min(sizes[-2], _USUAL_CHANNELS))
+        or (len(sizes) > 1 and image.size("X") <= _USUAL_CHANNELS)
     ):
         raise RefocalError(
             f"{path}: is {shape}, along axes that are not all known to be time, channel, z or "

@@ -16,6 +16,7 @@ from refocal.files.recording import Pixels, as_tczyx
 from refocal.files.whole import whole
 
 _SUFFIX = re.compile(r"(\.ome)?\.(tiff?|zarr)$", re.IGNORECASE)
+_ANY_SUFFIX = re.compile(r"(?<=.)(\.ome)?\.[a-z][a-z\d]{1,3}$", re.IGNORECASE)  # not dose_0.5uM
 _CLASSIC_TIFF_BYTES = 2**32 - 2**25
 _DIRECTORY_BYTES = 256  # What a TIFF spends on each page besides its pixels, at most.
 _CHUNK_SIDE = 1024
@@ -60,8 +61,7 @@ class Layout:
 
 def output_stem(path: Path | str) -> str:
     """The name without its format: `cell` for `cell.ome.tif`, and for `cell.nd2`."""
-    name = Path(path).name
-    return _SUFFIX.sub("", name) if _SUFFIX.search(name) else Path(name).stem
+    return _ANY_SUFFIX.sub("", Path(path).name)
 
 
 def check_output(path: Path | str) -> None:

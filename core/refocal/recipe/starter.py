@@ -155,6 +155,8 @@ def _optics(facts: Sequence[dict[str, Fact]]) -> Iterator[tuple[str, _Line]]:
         found = [each.get(f"microscope.{key}") for each in facts]
         if key == "sample_index":
             description = f"The mounting medium: its refractive index, or {', '.join(MEDIA)}."
+        if key == "pinhole_au" and (size := facts[0].get("microscope.physical_pinhole_um")):
+            description += f" The file's {size.value:.3g} um at the pinhole itself does not fix it."
         if not all(found) or not found[0]:
             yield key, _Line(f"{key}:", description, f"microscope.{key}")
         elif len({fact.value for fact in found if fact}) > 1:

@@ -23,6 +23,8 @@ def contents(recording):
     "names",
     [
         [f"plane{z}.tif" for z in range(8, 12)],
+        [f"plane{z}.ome.tif" for z in range(8, 12)],
+        [f"ZStep_{z}/cell.tif" for z in range(12)],
         [f"cell-{z}.TIF" for z in (1, 2, 10)],
         [f"cell3_z_{z}um.tif" for z in (-1.0, -0.5, 0.0, 0.5)],
         [f"scan_{90 - 7 * z * z}_z{z}.tif" for z in range(4)],
@@ -30,7 +32,7 @@ def contents(recording):
 )
 def test_natural_order(tmp_path, names):
     fill(tmp_path, names)
-    (tmp_path / f"._{names[0]}").write_text("left by macOS")
+    (tmp_path / f"._{names[0][-8:]}").write_text("left by macOS")
     (tmp_path / "notes.txt").touch()
     (stack,) = open_positions(tmp_path)
     assert stack.shape == (1, 1, len(names), 5, 6)
@@ -88,6 +90,15 @@ def test_an_ambiguous_folder_is_refused(tmp_path, names, message):
     fill(tmp_path, [f"{name}.tif" for name in names])
     with pytest.raises(RefocalError, match=message):
         open_positions(tmp_path)
+
+
+def test_metaxpress_projections_are_no_plane(data, tmp_path):
+    for file in (data / "formats/metamorph/metaxpress").glob("ZStep_*/*.tif"):
+        for step in {file.parent.name, file.parent.name.replace("8", "0")}:
+            (tmp_path / step).mkdir()
+            (tmp_path / step / file.name).symlink_to(file)
+    assert (tmp_path / "ZStep_0").exists()
+    assert open_positions(tmp_path)[0].shape[2] == 3
 
 
 def test_a_bad_plane_is_named(tmp_path):

@@ -92,7 +92,8 @@ def test_optics(formats, manifest, name):
         assert set(values(first, "microscope.name")) == {expected}
     if "pinhole_um" in row:
         assert not any(values(first, "microscope.pinhole_au"))
-        assert f"{row['pinhole_um']:.1f} um" in " ".join(first.notes)
+        size = values(first, "microscope.physical_pinhole_um")[0]
+        assert size == pytest.approx(row["pinhole_um"], abs=0.001)
     if "time_increment_s" in row:
         assert values(first, "input.time_step_s") == [row["time_increment_s"]]
     assert "microscope.sample_index" not in first.facts_for(0)

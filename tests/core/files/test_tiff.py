@@ -102,6 +102,22 @@ def test_true_colour_is_three_channels(path):
     np.testing.assert_array_equal(recording.read(c=2), STACK[2:3])
 
 
+@pytest.mark.parametrize("count", [2, 4, 5])
+@pytest.mark.parametrize("last", [0, STACK[5:]], ids=["empty", "lit"])
+def test_no_interleaved_channel_is_dropped_as_opacity(path, count, last):
+    channels = np.stack([STACK[c : c + 11] for c in range(count)])
+    channels[-1] = last
+    pixels = np.moveaxis(channels, 0, -1)
+    recording = saved(path, pixels, photometric="minisblack", planarconfig="contig")
+    np.testing.assert_array_equal([recording.read(c=c) for c in range(count)], channels)
+
+
+def test_an_unnamed_last_axis_is_not_taken_for_columns(path):
+    with pytest.raises(RefocalError, match=r"input\.axes"):
+        saved(path, np.stack([STACK, STACK[::-1]], -1))
+    np.testing.assert_array_equal(open_positions(path, "ZYXC")[0].read(c=1), STACK[::-1])
+
+
 def test_plain_pages_are_depth_or_time(path):
     recording = saved(path, STACK)
     series = recording.as_series()
@@ -118,6 +134,9 @@ def test_planes_mislabelled_as_channels(path, dialect):
     assert open_positions(path, "CYX")[0].shape[:3] == (1, 16, 1)
     metadata = {"spacing": 0.3, "unit": "um", "PhysicalSizeZ": 0.3}
     assert saved(path, STACK[:2], metadata=metadata, **{dialect: True}).shape[:3] == (1, 2, 1)
+    for doubtful in STACK[:5], np.stack([STACK, STACK]):
+        options = {"metadata": dict(metadata), dialect: True}
+        assert "input.axes" in saved(path, doubtful, **options).notes[0]
 
 
 @pytest.mark.parametrize("planes", [3, 8])
@@ -160,6 +179,41 @@ def test_units_and_placeholders(path, unit, pixel, spacing, voxel):
     metadata = {"axes": "ZYX", "unit": unit, "spacing": spacing}
     recording = saved(path, STACK, imagej=True, resolution=(1 / pixel,) * 2, metadata=metadata)
     assert recording.voxel_um == voxel
+
+
+@pytest.mark.parametrize(("unit", "per_unit"), [("CENTIMETER", 1e5), ("MICROMETER", 10)])
+def test_metric_resolution_tags(path, unit, per_unit):
+    recording = saved(path, STACK, resolution=(per_unit,) * 2, resolutionunit=unit)
+    assert recording.voxel_um == (None, 0.1, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("stated", "z_um", "step", "is_uneven"),
+    [
+        (0.3, [0, 0.3, 0.6, 1.5, 2.4], 0.6, True),
+        (0.3, [0, 0.33, 0.66, 0.99, 1.32], 0.33, False),
+        (1, [7, 6.7, 6.4, 6.1, 5.8], 0.3, False),
+        (1, [0, 1e3, 2e3, 3e3, 4e3], 1, False),
+        (0.3, [0, 0.01, 0.02, 0.04, 0.05], 0.3, False),
+    ],
+    ids=["two steps", "true step", "placeholder", "another unit", "another drive"],
+)
+def test_the_planes_positions_win_if_they_can_be_the_focus(path, stated, z_um, step, is_uneven):
+    sizes = {"PhysicalSizeZ": stated, "PhysicalSizeY": 0.1, "PhysicalSizeX": 0.1}
+    metadata = {"axes": "ZYX", "Plane": {"PositionZ": z_um}, **sizes}
+    recording = saved(path, STACK[:5], ome=True, metadata=metadata)
+    assert recording.voxel_um[0] == step
+    assert ("input.travel_um" in recording.facts) == is_uneven
+
+
+@pytest.mark.parametrize(
+    ("shape", "name"), [((24, 24, 3), "a"), ((128, 128, 3), "b"), ((24, 24), "Thumbnail")]
+)
+def test_a_thumbnail_of_any_size_is_ignored(path, shape, name):
+    with tifffile.TiffWriter(path, ome=True) as tiff:
+        tiff.write(STACK, metadata={"axes": "ZYX"})
+        tiff.write(np.zeros(shape, np.uint8), metadata={"Name": name})
+    np.testing.assert_array_equal(read_volume(path)[0], STACK)
 
 
 def test_ome_channels_have_their_own_optics(path):

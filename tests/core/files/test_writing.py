@@ -8,7 +8,15 @@ import pytest
 import tifffile
 from PIL import Image
 
-from refocal import Layout, RefocalError, open_positions, whole, write_image, write_volume
+from refocal import (
+    Layout,
+    RefocalError,
+    open_positions,
+    output_stem,
+    whole,
+    write_image,
+    write_volume,
+)
 from refocal.files import check_output, writing
 
 NAMES = ['<b>"GFP" &amp; µ', "far\x00 red"]
@@ -144,3 +152,9 @@ def test_only_an_image_is_replaced(tmp_path):
     for name, message in [("a.zarr", "exists"), ("b.tif", "exists"), ("c.png", "format")]:
         with pytest.raises(RefocalError, match=message):
             check_output(tmp_path / name)
+
+
+@pytest.mark.parametrize("stem", ["cell", "dose_0.5uM", "v3.0_test", "2027.01.02"])
+@pytest.mark.parametrize("suffix", ["", ".nd2", ".OME.TIFF", ".ome.zarr", ".dv"])
+def test_a_stem_loses_only_the_format(stem, suffix):
+    assert output_stem(f"a.b/{stem}{suffix}") == stem

@@ -17,7 +17,7 @@ from refocal.files.readers.folder_names import Arrangement, arrange
 from refocal.files.recording import Pixels, Region
 from refocal.files.stored import Stored
 
-_STEP_FOLDER = re.compile(r"(ZStep|TimePoint)_[1-9]\d*")  # ZStep_0 holds projections.
+_STEP_FOLDER = re.compile(r"(ZStep|TimePoint)_\d+")
 
 
 def images(path: Path, handles: ExitStack) -> list[Stored]:
@@ -30,6 +30,8 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
     members = {file.resolve() for image in described for file in (files[0], *image.files)}
     if members >= {file.resolve() for file in files}:
         return [replace(image, files=[files[0], *image.files]) for image in described]
+    if described[0].stage_z_um is not None:  # MetaXpress keeps its projections in ZStep_0.
+        files = [file for file in files if file.parent.name != "ZStep_0"] or files
     layout = arrange(path, files)
     count = layout.shape[0] if layout.axes.startswith("P") else 1
     if layout.axes.startswith("P"):

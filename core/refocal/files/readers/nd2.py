@@ -35,7 +35,6 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
             return frames(region)
 
     points = loops["XYPosLoop"].points if "XYPosLoop" in loops else []
-    pinhole_um = channels[0].microscope.pinholeDiameterUm if channels else None
     image = Stored(
         axes.replace("U", "Q"),
         shape,
@@ -43,7 +42,6 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
         fetch,
         facts=known,
         channels=[_channel(channel) for channel in channels],
-        notes=facts.physical_pinhole(pinhole_um),
         position_names=[point.name for point in points if point.name],
     )
     return [image]
@@ -69,6 +67,7 @@ def _channel(channel: Any) -> Channel:
         na=lens.objectiveNumericalAperture,
         immersion_index=lens.immersionRefractiveIndex,
         magnification=lens.objectiveMagnification,
+        physical_pinhole_um=lens.pinholeDiameterUm,
         emission_nm=light.emissionLambdaNm,
         excitation_nm=light.excitationLambdaNm,
     )

@@ -138,13 +138,10 @@ def _image(
         first.dtype,
         by_plane(plane, shape, first.dtype, first.ndim),
         name=image.get("Name", ""),
-        files=[path, *dict.fromkeys(run.file for run in runs)],
+        files=list(dict.fromkeys([path, *(run.file for run in runs)])),
         facts=_sampling(pixels, sizes["Z"]) | _objective(root, image),
         channels=[_channel(element) for element in pixels.iterfind("Channel")],
-        notes=[
-            *([facts.DECONVOLVED] if root.get("Creator", "").startswith("Huygens") else []),
-            *facts.physical_pinhole(_length(xml.attributes(pixels, "Channel"), "PinholeSize")),
-        ],
+        notes=[facts.DECONVOLVED] if root.get("Creator", "").startswith("Huygens") else [],
     )
 
 
@@ -202,5 +199,6 @@ def _channel(element: Element) -> Channel:
         ORIGIN,
         emission_nm=facts.scaled(_length(values, "EmissionWavelength", "nm"), 1e3),
         excitation_nm=facts.scaled(_length(values, "ExcitationWavelength", "nm"), 1e3),
+        physical_pinhole_um=_length(values, "PinholeSize"),
     )
     return facts.channel(values.get("Name"), known, bool(modes & _TRANSMITTED))

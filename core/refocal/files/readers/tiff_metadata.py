@@ -10,7 +10,7 @@ from refocal.files.facts import Channel, Fact, Facts
 from refocal.files.readers import xml
 from refocal.files.stored import Stored
 
-_CENTIMETRE = 3
+_RESOLUTION_UNITS = {3: "cm", 4: "mm", 5: "um"}  # Inches are what software writes for unknown.
 
 
 def described(image: Stored, tiff: Any) -> Stored:
@@ -27,9 +27,9 @@ def described(image: Stored, tiff: Any) -> Stored:
         return _imagej(image, tiff.pages.first, tiff.imagej_metadata, "the ImageJ calibration")
     page = tiff.pages.first
     values = (tiff.shaped_metadata or [{}])[0]
-    # Inches are what image software writes when it knows nothing.
-    unit = {"unit": "cm", "zunit": values.get("unit")} if page.resolutionunit == _CENTIMETRE else {}
-    return _imagej(image, page, values | unit, "the TIFF resolution tags")
+    if unit := _RESOLUTION_UNITS.get(page.resolutionunit):
+        values = values | {"unit": unit, "zunit": values.get("unit")}
+    return _imagej(image, page, values, "the TIFF resolution tags")
 
 
 def _imagej(image: Stored, page: Any, values: dict[str, Any], origin: str) -> Stored:
@@ -93,7 +93,6 @@ def _lsm(image: Stored, values: dict[str, Any]) -> Stored:
         | facts.objective(origin, scan.get("Objective", ""))
         | facts.stated(origin, time_step_s=values.get("TimeIntervall")),
         channels=[_lsm_channel(origin, track, detector) for track, detector in detectors],
-        notes=facts.physical_pinhole(detectors[0][1].get("PinholeDiameter") if detectors else 0),
     )
 
 
@@ -103,6 +102,7 @@ def _lsm_channel(origin: str, track: dict[str, Any], detector: dict[str, Any]) -
         band = list(passband.groups())
     lasers = [one["Wavelength"] for one in track.get("IlluminationChannels", []) if one["Aquire"]]
     known = facts.scanned(origin, lasers, band)
+    known |= facts.stated(origin, physical_pinhole_um=detector.get("PinholeDiameter"))
     return facts.channel(detector.get("DyeName") or detector.get("ChannelName"), known)
 
 
@@ -128,13 +128,13 @@ def _metaseries(image: Stored, tiff: Any) -> Stored:
     )
     if name := {"IN": "spinning-disk", "OUT": "widefield"}.get(disk):
         known["microscope.name"] = Fact(name, origin)
-    size = re.search(r"(\d+) um pinhole", values.get("IXConfocal Module Disk", ""))
+    if size := re.search(r"(\d+) um pinhole", values.get("IXConfocal Module Disk", "")):
+        known |= facts.stated(origin, physical_pinhole_um=size[1])
     return replace(
         image,
         name=values.get("stage-label", ""),
         facts=known,
         channels=[facts.channel(values.get("_IllumSetting_") or values.get("image-name"))],
-        notes=facts.physical_pinhole(size and size[1]),
         stage_z_um=z_um[0],
     )
 
