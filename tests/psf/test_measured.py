@@ -60,6 +60,28 @@ def test_any_sampling_gives_the_centred_psf(measured, shape, centre, voxel, scal
     assert error(stack) < 0.03
 
 
+@pytest.mark.parametrize("shape", [(17, 21, 21), (16, 20, 21)])
+def test_a_psf_saved_for_an_fft_is_unwrapped(measured, shape):
+    wrapped = np.fft.ifftshift(blob(shape, np.array(shape) // 2))
+    assert error(measured(wrapped).stacks(VOXEL)[0]) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("stated", "settled"),
+    [
+        ((None, None, None), VOXEL),
+        ((1, 1, 1), VOXEL),
+        ((None, 0.1, 0.1), VOXEL),
+        ((None, 0.05, 0.05), None),
+        ((0.1, 0.05, 0.05), None),
+    ],
+)
+def test_no_calibration_means_the_inputs_voxels_unless_a_size_differs(measured, stated, settled):
+    acquisition = refocal.Acquisition((16, 32, 32), VOXEL)
+    assert measured(BEAD, stated).settle(acquisition).voxel_um == settled
+    assert measured(BEAD, stated, voxel_um=(3, 2, 2)).settle(acquisition).voxel_um == (3, 2, 2)
+
+
 def test_a_single_bright_voxel_stays_one(measured):
     stack = np.zeros((5, 6, 7))
     stack[2, 3, 3] = 1000
@@ -135,7 +157,7 @@ BEAD = 1000 * blob((15, 21, 21), (7, 10, 10))
         (np.full((9, 16, 16), 100), {}, "no bead above its noise"),
         (np.random.default_rng(0).poisson(100, (9, 64, 64)), {}, "no bead above its noise"),
         (np.minimum(np.rint(10 * BEAD), 255), {}, "1 saturated"),
-        (np.fft.ifftshift(BEAD), {}, "at an edge"),
+        (BEAD[7:], {}, "at an edge"),
         (np.where(BEAD > 70, np.nan, BEAD), {}, "not numbers"),
         (BEAD, {"bead_um": 1}, "look only 0.38 um wide"),
         (BEAD, {"background": 500}, "Lower microscope.background"),

@@ -6,11 +6,15 @@ below the coverslip; a negative one lies on the glass side.
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refocal.contracts.component import Component
+
+if TYPE_CHECKING:
+    from refocal.contracts.geometry import Acquisition
 
 Floats = NDArray[np.floating]
 
@@ -34,6 +38,10 @@ class PsfModel(Component):
     def describe(self) -> dict[str, str]:
         """Derived facts for `refocal check`, by label."""
         return {}
+
+    def settle(self, acquisition: "Acquisition") -> Self:
+        """With any keys that were left to follow from the input's sampling."""
+        return self
 
 
 class StackPsf(PsfModel):

@@ -60,6 +60,8 @@ def distil(stack: Floats, background: float | None) -> Distilled:
         raise RefocalError("has pixels that are not numbers. Crop them off, or use the raw stack.")
     is_counts = bool((stack == np.rint(stack)).all())
     stack = without_hot_pixels(stack)
+    if stack.argmax() == 0:  # Saved for an FFT, with its centre in the corner.
+        stack = np.fft.fftshift(stack)
     beads, width = _find(stack, is_counts)
     tree = KDTree([bead.centre[1:] for bead in beads])
     room = tree.query(tree.data, k=2)[0][:, 1] / 2

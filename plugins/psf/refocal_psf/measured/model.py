@@ -10,14 +10,14 @@ import numpy as np
 from pydantic import Field, model_validator
 
 import refocal
-from refocal import Auto, Floats, RecipePath, RefocalError, SampledPsf
+from refocal import Acquisition, Auto, Floats, RecipePath, RefocalError, SampledPsf
 from refocal_psf.measured.resampling import edges_around, resampled
 
 if TYPE_CHECKING:
     from refocal_psf.measured.beads import Distilled
 
 Voxel = tuple[float, float, float]
-Length = Annotated[float, Field(ge=0.001, le=20)]
+Length = Annotated[float, Field(ge=0.001, le=100)]
 MOST_VOXELS = 1 << 29
 
 
@@ -33,7 +33,8 @@ class Measured(SampledPsf):
         None, description="For a list: the stage travel from the coverslip to each one's beads."
     )
     voxel_um: tuple[Length, Length, Length] | None = Field(
-        None, description="The PSF stack's own focus step, y and x. Default: from its file."
+        None,
+        description="The PSF stack's own focus step, y and x. Default: its file's, or the input's.",
     )
     z_direction: Literal["as-input", "into-sample", "toward-coverslip"] = Field(
         "as-input", description="Which way the PSF stack's planes run."
@@ -74,6 +75,16 @@ class Measured(SampledPsf):
     def reach_um(self) -> float:
         sides = [np.multiply(psf.stack.shape, voxel)[1:] for psf, voxel in self._sources()]
         return float(np.max(sides) / 2)
+
+    def settle(self, acquisition: Acquisition) -> Self:
+        """A PSF with no calibration is on the input's voxels, unless a size that it has differs."""
+        if self.voxel_um:
+            return self
+        stated = np.array([refocal.open_positions(p)[0].voxel_um for p in self._paths], float)
+        unknown = np.isnan(stated)
+        if unknown.any() and (unknown | np.isclose(stated, acquisition.spacing_um, 0.01)).all():
+            return self.but(voxel_um=acquisition.spacing_um)
+        return self
 
     def stacks(self, voxel_um: Voxel) -> Floats:
         sources = [(psf, np.divide(voxel_um, own)) for psf, own in self._sources()]
