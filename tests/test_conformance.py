@@ -102,6 +102,30 @@ class TestMeasuredStrata(OnEveryDevice, testing.OperatorConformance):
 
 
 class TestSolvers(OnEveryDevice, testing.SolverConformance):
-    @pytest.fixture(params=[{"name": "dv-em"}, {"name": "rl", "accelerate": False}], ids=label)
+    @pytest.fixture(
+        params=[{"name": "dv-em"}, {"name": "rl", "accelerate": False}, {"name": "map"}], ids=label
+    )
     def solver(self, request):
         return make(refocal.Solver, **request.param)
+
+
+class TestLeastSquares(OnEveryDevice, testing.SolverConformance):
+    non_negative = False
+
+    @pytest.fixture
+    def solver(self):
+        return make(refocal.Solver, "least-squares", damping=0.03)
+
+
+class TestBackProjection(OnEveryDevice, testing.SolverConformance):
+    non_negative = fits_the_data = False
+
+    @pytest.fixture
+    def solver(self):
+        return make(refocal.Solver, "back-projection")
+
+
+class TestPriors(OnEveryDevice, testing.PriorConformance):
+    @pytest.fixture(params=["goods-roughness", "total-variation", "hessian", "sparsity"])
+    def prior(self, request):
+        return make(refocal.Prior, request.param)

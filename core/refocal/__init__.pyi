@@ -26,6 +26,7 @@ from .contracts.imaging import LinearOperator as LinearOperator
 from .contracts.light_field import LightFieldPsf as LightFieldPsf
 from .contracts.operator import Measurement as Measurement
 from .contracts.operator import Operator as Operator
+from .contracts.prior import Prior as Prior
 from .contracts.problem import LARGEST_RATIO as LARGEST_RATIO
 from .contracts.problem import Problem as Problem
 from .contracts.psf import Floats as Floats
@@ -36,6 +37,7 @@ from .contracts.psf import SampledPsf as SampledPsf
 from .contracts.psf import StackPsf as StackPsf
 from .contracts.solver import Solver as Solver
 from .contracts.solver import Step as Step
+from .contracts.space import Space as Space
 from .errors import RefocalError as RefocalError
 from .files.opening import open_positions as open_positions
 from .files.opening import read_volume as read_volume
@@ -75,8 +77,10 @@ from .simulation.specimen import Position as Position
 from .simulation.specimen import Specimen as Specimen
 from .simulation.specimen import View as View
 from .simulation.volume import Volume as Volume
+from .solving.held_out import HeldOut as HeldOut
 from .solving.loop import Progress as Progress
 from .solving.loop import Solution as Solution
 from .solving.loop import solve as solve
+from .solving.sample import sample as sample
 from .widths import half_width as half_width
 from .widths import widths_um as widths_um

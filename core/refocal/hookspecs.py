@@ -8,6 +8,7 @@ import pluggy
 
 from refocal.comparison.figure import Figure
 from refocal.contracts.operator import Operator
+from refocal.contracts.prior import Prior
 from refocal.contracts.psf import PsfModel
 from refocal.contracts.solver import Solver
 from refocal.simulation.specimen import Specimen
@@ -29,6 +30,11 @@ def refocal_operators() -> Sequence[type[Operator[Any]]]:  # type: ignore[empty-
 @hookspec
 def refocal_solvers() -> Sequence[type[Solver]]:  # type: ignore[empty-body]
     """Classes for a recipe's `solver`."""
+
+
+@hookspec
+def refocal_priors() -> Sequence[type[Prior]]:  # type: ignore[empty-body]
+    """Classes for a recipe's `solver.prior`."""
 
 
 @hookspec

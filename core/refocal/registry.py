@@ -16,6 +16,7 @@ from refocal import hookspecs
 from refocal.comparison.figure import Figure
 from refocal.contracts.component import Component
 from refocal.contracts.operator import Operator
+from refocal.contracts.prior import Prior
 from refocal.contracts.psf import PsfModel
 from refocal.contracts.solver import Solver
 from refocal.errors import RefocalError
@@ -29,6 +30,7 @@ KINDS: dict[str, tuple[type[Component], str]] = {
     "microscope": (PsfModel, "refocal_psf_models"),
     "operator": (Operator, "refocal_operators"),
     "solver": (Solver, "refocal_solvers"),
+    "prior": (Prior, "refocal_priors"),
     "specimen": (Specimen, "refocal_specimens"),
     "figure": (Figure, "refocal_figures"),
 }

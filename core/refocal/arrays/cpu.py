@@ -85,6 +85,15 @@ class Cpu(ViewingDevice):
     def take(self, array: Array, indices: Array) -> Array:
         return array.take(indices, axis=-1, mode="wrap")
 
+    def difference(self, values: Array, axis: int, backward: bool = False) -> Array:
+        # As one long row, which is several times faster. The ends are then put right.
+        result, shift = np.empty(values.shape, values.dtype), math.prod(values.shape[axis + 1 :])
+        row, out = values.ravel(), result.ravel()
+        np.subtract(row[shift:], row[:-shift], out=out[shift:] if backward else out[:-shift])
+        end = (*[_ALL] * axis, 0 if backward else -1)
+        result[end] = values[end] if backward else 0
+        return result
+
     def grouped_product(self, matrices: Array, columns: Array) -> Array:
         mixed = self.empty((matrices.shape[1], *columns.shape[1:]))
         np.matmul(matrices, columns.swapaxes(0, 1), out=mixed.swapaxes(0, 1))

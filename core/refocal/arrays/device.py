@@ -93,6 +93,14 @@ class Device:
         """Along the last axis. The indices are trusted."""
         return self.xp.take(array, indices, axis=-1)
 
+    def difference(self, values: Array, axis: int, backward: bool = False) -> Array:
+        """Each value's next less itself, and 0 at the end; or itself less the last, or less 0."""
+        before = [slice(None)] * axis
+        earlier, later = (*before, slice(0, -1), ...), (*before, slice(1, None), ...)
+        result = self.xp.asarray(values, copy=True) if backward else self.xp.zeros_like(values)
+        result[later if backward else earlier] = values[later] - values[earlier]
+        return result
+
     def as_pairs(self, values: Array) -> Array:
         """Complex values as real and imaginary parts, in turn along the last axis."""
         pairs = self.xp.stack([self.xp.real(values), self.xp.imag(values)], axis=-1)

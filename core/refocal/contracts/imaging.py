@@ -19,6 +19,9 @@ class Imaging(ABC):
     Both directions write all of `out`, return it, and leave their input as it was.
     """
 
+    window: Callable[[], "Window | None"] = staticmethod(lambda: None)
+    """Builds the same map for a small part of the image, if the operator allows tiles."""
+
     def __init__(self, grid: Grid, image_shape: Shape, device: Device) -> None:
         self.grid = grid
         self.image_shape = image_shape
@@ -55,6 +58,10 @@ class Imaging(ABC):
         from refocal.contracts.linear_operator import ImagingOperator
 
         return ImagingOperator(self)
+
+
+Window = tuple[Imaging, tuple[int, int]]
+"""A smaller map, and the period in y and x at whose multiples it may lie."""
 
 
 class PylopsImaging(Imaging):

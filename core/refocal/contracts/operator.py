@@ -2,16 +2,20 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from refocal.arrays.device import Device
 from refocal.contracts.component import Component
 from refocal.contracts.geometry import Acquisition, Grid, Tiling
-from refocal.contracts.imaging import Imaging, LinearOperator, PylopsImaging
+from refocal.contracts.imaging import Imaging, LinearOperator, PylopsImaging, Window
 from refocal.contracts.psf import Floats, PsfModel, PsfView
 
 Psf = TypeVar("Psf", bound=PsfModel)
+
+WINDOW_PIXELS = 1 << 17
+"""Enough for a solver to try its settings on."""
 
 
 @dataclass(frozen=True)
@@ -74,9 +78,24 @@ class Operator(Component, Generic[Psf]):
     def imaging(self, psf: Psf, acquisition: Acquisition, grid: Grid, device: Device) -> Imaging:
         """What `build` gives, in the form that solvers use."""
         built = self.build(psf, acquisition, grid, device)
-        if isinstance(built, Imaging):
-            return built
-        return PylopsImaging(built, grid, acquisition.shape, device)
+        if not isinstance(built, Imaging):
+            built = PylopsImaging(built, grid, acquisition.shape, device)
+        built.window = partial(self._window, psf, acquisition, device)
+        return built
+
+    def _window(self, psf: Psf, acquisition: Acquisition, device: Device) -> Window | None:
+        tiling, (planes, *whole) = self.tiling(psf, acquisition), acquisition.shape
+        if tiling is None:
+            return None
+        side = max(math.sqrt(WINDOW_PIXELS / planes), WINDOW_PIXELS / planes / min(whole))
+        rows, columns = (
+            min(period * math.ceil(max(side, overlap) / period), size)
+            for size, overlap, period in zip(whole, tiling.overlap, tiling.period, strict=True)
+        )
+        if 2 * rows * columns > math.prod(whole):
+            return None
+        small = replace(acquisition, shape=(planes, rows, columns))
+        return self.imaging(psf, small, self.grid(psf, small), device), tiling.period
 
     def tiling(self, psf: Psf, acquisition: Acquisition) -> Tiling | None:
         """How the data may be cut when they do not fit in memory. None forbids it."""

@@ -35,6 +35,8 @@ class Solver(Component):
     """How many arrays of the estimate's size it holds, for predicting memory."""
     images: ClassVar[float] = 2
     """The same, for arrays of the data's size."""
+    converges: ClassVar[bool] = False
+    """True if more iterations do no harm. `auto` then waits for the estimate to come to rest."""
 
     iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] | Auto = Field(
         "auto", description="How many iterations to run; auto stops before noise is fitted."

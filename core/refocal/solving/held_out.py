@@ -1,6 +1,7 @@
 """Pixels that are kept out of a fit, so that they can judge it."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from refocal.arrays.device import Array
 from refocal.contracts.problem import Problem
 
 STRIDE = 50
-"""One pixel in so many is held out."""
+"""One pixel in so many is held out, unless another number is given."""
 MOST_PIXELS = 1 << 17
 """Of a frame. More would tell little more, and be missed in the fit."""
 LEAST_PIXELS = 8
@@ -23,11 +24,11 @@ LEAST_LOSS = 5e-5
 class HeldOut:
     """One pixel from each run of pixels, the same in every frame, and the problem without them."""
 
-    def __init__(self, problem: Problem, seed: int) -> None:
+    def __init__(self, problem: Problem, seed: int, stride: int = STRIDE) -> None:
         self._device = device = problem.device
         shape = problem.imaging.image_shape
         size = math.prod(shape)
-        stride = max(STRIDE, size // MOST_PIXELS)
+        stride = max(stride, size // MOST_PIXELS)
         runs = size // stride if size >= LEAST_PIXELS * stride else 0
         chosen = stride * np.arange(runs) + np.random.default_rng(seed).integers(stride, size=runs)
         self._places = np.unravel_index(chosen, shape)
@@ -36,6 +37,7 @@ class HeldOut:
         self._weights = np.broadcast_to(self._gather(problem.weights), self._counts.shape)
         self._pedestal = PEDESTAL * device.host(problem.mean_count).reshape(-1, 1).astype(float)
 
+        self._all_weights = problem.weights
         kept = np.ones((1, *shape), np.float32)
         kept[0][self._places] = 0
         self.rest = problem.weighted(device.array(kept) * problem.weights)
@@ -43,20 +45,18 @@ class HeldOut:
     def __bool__(self) -> bool:
         return bool(self._weights.any())
 
-    def loss(self, prediction: Array) -> float:
-        """The held-out pixels' deviance, once each frame's prediction has its best gain.
+    def hole_depth(self) -> float:
+        """The share of its light that a voxel near a held-out pixel loses, on average."""
+        whole = self.rest.weighted(self._all_weights).sensitivity
+        sums = self._device.sums(_lost, whole, self.rest.sensitivity)
+        deep, lost = (float(self._device.host(each).sum()) for each in sums)
+        return deep / lost if lost > 0 else 0.0
 
-        A step that steers by a prediction that is too bright is then not blamed for it.
-        """
+    def loss(self, prediction: Array) -> float:
+        """Half the held-out pixels' deviance, given an image without background."""
         light = np.maximum(self._gather(prediction), 0)
-        level = np.maximum(self._background, 0) + self._pedestal
+        expected = light + np.maximum(self._background, 0) + self._pedestal
         counts = np.maximum(self._counts + self._pedestal, 1e-3 * self._pedestal)
-        gain = np.ones_like(self._pedestal)
-        for _ in range(3):
-            scoring = self._weights * light / (gain * light + level)
-            explained, predicted = ((scoring * each).sum(1) for each in (counts - level, light))
-            gain = np.clip(explained / np.maximum(predicted, 1e-300), 0.5, 2)[:, None]
-        expected = gain * light + level
         deviance = counts * np.log(counts / expected) + expected - counts
         return float((self._weights * (deviance + LEAST_LOSS / PEDESTAL * self._pedestal)).sum())
 
@@ -66,3 +66,8 @@ class HeldOut:
         indices = np.ravel_multi_index(self._places, array.shape[1:], mode="clip")
         rows = device.xp.reshape(array, (array.shape[0], -1))
         return device.host(device.take(rows, device.array(indices, "int64"))).astype(float)
+
+
+def _lost(xp: Any, whole: Array, rest: Array) -> tuple[Array, Array]:
+    lost = whole - rest
+    return lost * lost / whole, lost

@@ -1,6 +1,7 @@
-"""When to stop: after a given count, or once held-out pixels are predicted no better."""
+"""When to stop: at a given count, at rest, or once held-out pixels are predicted no better."""
 
 import math
+from typing import Any
 
 from refocal.arrays.device import Array
 from refocal.contracts.problem import Problem
@@ -16,6 +17,9 @@ PATIENCE = 1.33
 """A run ends once this many times the iterations have gained less than `LEAST_GAIN`."""
 LEAST_GAIN = 0.01
 """As a share of the loss."""
+REST_ITERATIONS = 15
+REST_CHANGE = 0.05
+"""An estimate is at rest once it changes by less than this share in those."""
 
 
 class Count:
@@ -24,6 +28,7 @@ class Count:
     def __init__(self, problem: Problem, total: int) -> None:
         self.problem = problem
         self.total = total
+        self._kept: Array = None
 
     def is_done(self, iteration: int, step: Step) -> bool:
         return iteration >= self.total
@@ -31,6 +36,34 @@ class Count:
     def choice(self, iteration: int, step: Step) -> tuple[int, Array]:
         """Given the last step, the iteration to keep and the written part of its specimen."""
         return iteration, self.problem.written(step.estimate)
+
+    def _keep(self, step: Step) -> None:
+        written = self.problem.written(step.estimate)
+        if self._kept is None:
+            self._kept = self.problem.device.empty(written.shape)
+        self._kept[...] = written
+
+
+class Rest(Count):
+    """Stops once the estimate hardly changes."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, 3 * USUAL_ITERATIONS)
+
+    def is_done(self, iteration: int, step: Step) -> bool:
+        if iteration % REST_ITERATIONS == 0 and not step.provisional:
+            if self._kept is not None and self._is_at_rest(step):
+                self.total, self._kept = iteration, None
+                return True
+            self._keep(step)
+            self.total = max(self.total, iteration + REST_ITERATIONS)
+        return iteration >= MOST_ITERATIONS
+
+    def _is_at_rest(self, step: Step) -> bool:
+        problem = self.problem
+        arrays = problem.written(step.estimate), self._kept, 1 / problem.mean_count
+        change, size = map(problem.device.host, problem.device.sums(_squares, *arrays))
+        return bool((change <= REST_CHANGE**2 * size).all())
 
 
 class Plateau(Count):
@@ -41,7 +74,6 @@ class Plateau(Count):
         self._held_out = held_out
         self._losses: dict[int, float] = {}
         self._due = self._best = 0
-        self._kept: Array = None
 
     def is_done(self, iteration: int, step: Step) -> bool:
         if step.provisional or iteration < self._due:
@@ -76,8 +108,7 @@ class Plateau(Count):
             self._best = iteration
         return self._best == iteration
 
-    def _keep(self, step: Step) -> None:
-        written = self.problem.written(step.estimate)
-        if self._kept is None:
-            self._kept = self.problem.device.empty(written.shape)
-        self._kept[...] = written
+
+def _squares(xp: Any, now: Array, before: Array, scale: Array) -> tuple[Array, Array]:
+    change, size = scale * (now - before), scale * now
+    return change * change, size * size

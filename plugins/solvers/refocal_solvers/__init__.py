@@ -1,11 +1,29 @@
-"""The built-in solvers."""
+"""The built-in solvers and priors."""
 
-from refocal import Solver, hookimpl
+from refocal import Prior, Solver, hookimpl
 from refocal_solvers.em import DepthVariantEm, RichardsonLucy
+from refocal_solvers.linear import BackProjection, LeastSquares
+from refocal_solvers.map import MaximumAPosteriori
+from refocal_solvers.priors import GoodsRoughness, Hessian, Sparsity, TotalVariation
 
-__all__ = ["DepthVariantEm", "RichardsonLucy"]
+__all__ = [
+    "BackProjection",
+    "DepthVariantEm",
+    "GoodsRoughness",
+    "Hessian",
+    "LeastSquares",
+    "MaximumAPosteriori",
+    "RichardsonLucy",
+    "Sparsity",
+    "TotalVariation",
+]
 
 
 @hookimpl
 def refocal_solvers() -> list[type[Solver]]:
-    return [DepthVariantEm, RichardsonLucy]
+    return [DepthVariantEm, RichardsonLucy, MaximumAPosteriori, LeastSquares, BackProjection]
+
+
+@hookimpl
+def refocal_priors() -> list[type[Prior]]:
+    return [GoodsRoughness, TotalVariation, Hessian, Sparsity]

@@ -66,15 +66,13 @@ class EmState:
     def step(self, accelerate: bool) -> Step:
         """One iteration. A frame whose likelihood has fallen loses momentum."""
         if accelerate:
-            (misfit,) = self._compare(_residual_and_misfit)
+            (misfit,) = self.compare(_residual_and_misfit)
             self.age = self.device.xp.where(misfit > self.misfit, BRAKE * self.age, self.age)
             self.misfit = misfit
         else:
-            self._compare(_residual)
+            self.compare(pixel_slope)
         self.problem.imaging.adjoint(self.residual, self.slope)
-        momentum = self.age / (self.age + self.friction)  # Nesterov's
-        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
-        self.device.map(_update, *arrays, momentum, out=[self.point, self.estimate])
+        self.advance(update)
         self.age += int(accelerate)
         return Step(self.estimate, self.prediction)
 
@@ -86,9 +84,10 @@ class EmState:
         device, xp, sensitivity = self.device, self.device.xp, self.problem.sensitivity
         edge = EDGE_SHARE * xp.max(sensitivity, axis=(2, 3), keepdims=True)
         arrays = self.point, self.estimate, self.slope, sensitivity, edge
-        yield replace(self.step(accelerate=False), provisional=True)  # This forgets the start's level, which differs by tile.
+        # This forgets the start's level, which differs by tile.
+        yield replace(self.step(accelerate=False), provisional=True)
         for done in range(1, SHARP_ITERATIONS + 1):
-            (explained,) = self._compare(_residual_and_light)
+            (explained,) = self.compare(_residual_and_light)
             sharp_adjoint(self.residual, self.slope)
             # The last one stops dead: the true adjoint is too weak to steer at this speed.
             momentum = device.array([[[[(done + 1) / (done + 3) * (done < SHARP_ITERATIONS)]]]])
@@ -101,7 +100,14 @@ class EmState:
             yield replace(self.step(accelerate=False), provisional=True)
         self.age, self.friction = self.age + SHARP_WORTH, 2  # Only slow modes are left.
 
-    def _compare(self, kernel: Any) -> list[Array]:
+    def advance(self, kernel: Any, *extra: Array) -> list[Array]:
+        """Moves the estimate along the slope, and the point beyond it."""
+        momentum = self.age / (self.age + self.friction)  # Nesterov's
+        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
+        return self.device.map(kernel, *arrays, momentum, *extra, out=[self.point, self.estimate])
+
+    def compare(self, kernel: Any) -> list[Array]:
+        """Projects the point, and finds the residual."""
         problem = self.problem
         problem.imaging.forward(self.point, self.prediction)
         counts = problem.data, problem.background, problem.weights, problem.floor
@@ -119,7 +125,7 @@ def _fit(
     return weights * (ratio - 1) * xp.astype(modelled >= 0, xp.float32), expected, ratio
 
 
-def _residual(xp: Any, *image: Array) -> tuple[Array]:
+def pixel_slope(xp: Any, *image: Array) -> tuple[Array]:
     return (_fit(xp, *image)[0],)
 
 
@@ -134,11 +140,11 @@ def _residual_and_misfit(
 def _residual_and_light(
     xp: Any, prediction: Array, data: Array, background: Array, weights: Array, floor: Array
 ) -> tuple[Array, Array]:
-    (residual,) = _residual(xp, prediction, data, background, weights, floor)
+    (residual,) = pixel_slope(xp, prediction, data, background, weights, floor)
     return residual, xp.maximum(prediction, 0.0) * (residual + weights)
 
 
-def _update(
+def update(
     xp: Any,
     point: Array,
     previous: Array,

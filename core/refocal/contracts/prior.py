@@ -1,0 +1,34 @@
+"""Priors: what the `map` solver adds to the likelihood."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from refocal.arrays.device import Array
+from refocal.contracts.component import Component
+from refocal.contracts.space import Space
+
+
+class Prior(Component):
+    """A penalty on the specimen. Its fields are the recipe's `solver.prior` keys.
+
+    Its methods get a block (frames, z, y, x) of the specimen's density, which is above 0 and of
+    the order of 1, and the block's `Space`. They leave the density as it is.
+    """
+
+    reach: ClassVar[int] = 1
+    """From how many voxels away the density bears on `gradient`."""
+
+    @abstractmethod
+    def penalty(self, density: Array, space: Space) -> Array:
+        """At each voxel. The solver minimises its sum over the volume."""
+
+    @abstractmethod
+    def gradient(self, density: Array, space: Space) -> Array:
+        """Of that sum, with respect to each voxel's content, as a new array."""
+
+    @abstractmethod
+    def stiffness(self, space: Space) -> float:
+        """A bound on the penalty's curvature times the density, and on the gradient.
+
+        The solver shortens its steps by it: too much is slow, and too little is unstable.
+        """

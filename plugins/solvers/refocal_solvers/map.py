@@ -1,0 +1,41 @@
+"""Maximum a posteriori: the Poisson likelihood, less a weighted penalty."""
+
+from collections.abc import Iterator
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from refocal import Auto, Prior, Problem, Solver, Step
+from refocal_solvers.map_state import MapState
+from refocal_solvers.weight import best_weight
+
+
+class MaximumAPosteriori(Solver):
+    """The likelihood of photon counts with a prior, which keeps noise from growing."""
+
+    name = "map"
+    converges = True
+    volumes = 4
+    images = 2
+
+    prior: Prior = Field(
+        "goods-roughness", validate_default=True, description="What is expected of the specimen."
+    )
+    weight: Annotated[float, Field(ge=0, le=1e6)] | Auto = Field(
+        "auto",
+        description="Of the prior against the likelihood. More is smoother. It does not depend on "
+        "the data's scale. auto finds the one that best predicts held-out pixels.",
+    )
+
+    def settle(self, problem: Problem) -> Self:
+        return self.but(weight=self._weight(problem))
+
+    def steps(self, problem: Problem) -> Iterator[Step]:
+        weight = self._weight(problem)
+        state = MapState(problem, self.prior)
+        yield from state.sharp_steps()
+        while True:
+            yield state.penalised_step(weight)
+
+    def _weight(self, problem: Problem) -> float:
+        return best_weight(problem, self.prior) if self.weight == "auto" else self.weight

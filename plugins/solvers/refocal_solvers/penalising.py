@@ -1,0 +1,52 @@
+"""A prior's gradient over a whole estimate, in blocks that stay in the cache."""
+
+import math
+from itertools import product
+
+from refocal import Array, Prior, Problem, Space
+
+LEAST_DENSITY = 1e-12
+"""Keeps a dark frame from dividing by 0, and squares from becoming subnormal."""
+BLOCK_SHARE = 0.5
+"""Of the device's piece: a prior holds more temporaries than a kernel does."""
+
+
+class Penalising:
+    def __init__(self, problem: Problem, prior: Prior, level: Array) -> None:
+        """`level` is each frame's usual voxel."""
+        self._prior, self._device = prior, problem.device
+        device, (planes, rows, columns) = problem.device, problem.grid.shape
+        self.stiffness = prior.stiffness(Space(problem.grid, device))
+        self._per_level = 1 / device.xp.where(level > 0, level, 1.0)
+
+        area = BLOCK_SHARE * device.piece_values / columns
+        slabs = _cut(planes, max(math.sqrt(area), area / rows), prior.reach)
+        strips = _cut(rows, area / slabs[0][0].stop, prior.reach)
+        spaces = [(slab, Space(problem.grid, device, slab[1])) for slab in slabs]
+        self._blocks = list(product(range(problem.frames), spaces, strips))
+
+    def subtract(self, weight: float, estimate: Array, slope: Array) -> None:
+        """Takes the weighted gradient at `estimate` from `slope`."""
+
+        def run(index: int) -> None:
+            number, (slab, space), strip = self._blocks[index]
+            own, wide, inner = zip(slab, strip, strict=True)
+            frame = slice(number, number + 1)
+            density = estimate[frame, *wide, :] * (self._per_level[frame, ...] / space.volumes)
+            density += LEAST_DENSITY
+            gradient = self._prior.gradient(density, space)
+            gradient *= weight
+            slope[frame, *own, :] -= gradient[:, *inner, :]
+
+        self._device.each(run, range(len(self._blocks)))
+
+
+def _cut(size: int, longest: float, reach: int) -> list[tuple[slice, slice, slice]]:
+    """Even runs: each, the same with its surroundings, and where it lies in those."""
+    step = math.ceil(size / math.ceil(size / max(longest, 1)))
+    runs = []
+    for start in range(0, size, step):
+        stop, first = min(start + step, size), max(start - reach, 0)
+        wide = slice(first, min(stop + reach, size))
+        runs.append((slice(start, stop), wide, slice(start - first, stop - first)))
+    return runs
