@@ -9,7 +9,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def say(text: str = "") -> None:
     """A result, on standard output."""
-    print(_inert(text))
+    encoding = sys.stdout.encoding or "utf-8"  # A log's may lack the letters of a file's name.
+    print(_inert(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def tell(text: str) -> None:

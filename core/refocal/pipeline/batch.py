@@ -5,12 +5,14 @@ import os
 import re
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from refocal.errors import RefocalError
 from refocal.files import output_stem
+from refocal.pipeline.failures import Failures
 from refocal.pipeline.outputs import (
     NAME,
     Inputs,
@@ -59,7 +61,7 @@ class Batch:
         is_pattern = bool(path and not os.path.lexists(path) and re.search(r"[*?[]", str(path)))
         home = recipe_file.absolute().parent if recipe_file else Path.cwd()
         pattern = output_pattern(recipe, home, is_pattern)
-        files = _matches(path) if path and is_pattern else [path]
+        files = _matches(path, named_inputs(recipe)) if path and is_pattern else [path]
         names = _names([file or Path("simulation") for file in files])
         recipes = tuple(
             recipe.but(
@@ -77,7 +79,20 @@ class Batch:
     def _files(self) -> Inputs:
         return Inputs(each.input.path for each in self.recipes if each.input.path)
 
-    def targets(self, recipe: Recipe) -> list[Target]:
+    def targets(self, failures: Failures) -> Iterator[Target]:
+        """Opens one file at a time. Once there are several targets, their failures are isolated."""
+        failures.are_isolated = self.is_pattern
+        members: set[Path] = set()  # Any file of a set of files opens the whole set.
+        for recipe in self.recipes:
+            targets = []
+            if recipe.input.path not in members:
+                with failures.isolating(recipe.input.path):
+                    targets = self._targets(recipe)
+            failures.are_isolated |= len(targets) > 1
+            members.update(file for each in targets for file in each.source.recording.files)
+            yield from targets
+
+    def _targets(self, recipe: Recipe) -> list[Target]:
         """Those of one file. No output of theirs is an input of the batch."""
         found, count = sources(recipe)
         assert recipe.output
@@ -95,12 +110,13 @@ class Batch:
         return targets
 
 
-def _matches(pattern: Path) -> list[Path]:
-    """Without what earlier runs wrote, so that a second run does not restore the results."""
+def _matches(pattern: Path, others: list[Path]) -> list[Path]:
+    """Without the results of earlier runs, or the recipe's other inputs, such as a dark frame."""
     # The recipe's own folder may have brackets in its name, which are no pattern.
     root = next(folder for folder in pattern.parents if folder.is_dir())
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-    files = [root / name for name in sorted(names)]
+    named = {path.resolve() for path in others}
+    files = [root / name for name in sorted(names) if (root / name).resolve() not in named]
     if raw := [file for file in files if not is_result(file)]:
         return raw
     found = "matches only the results of earlier runs" if files else "matches no file"

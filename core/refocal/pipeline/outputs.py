@@ -53,6 +53,17 @@ class Outputs:
             if output.is_dir():
                 raise RefocalError(f"output: {output} is a folder. Choose another name.")
         check_output(self.volume)
+        check_writable(self.parts)
+
+
+def check_writable(folder: Path) -> None:
+    """Refuses a folder that cannot be written in, or made."""
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise RefocalError(
+            f"output: cannot write in {nearest}, as it is not a folder that you may write to. "
+            "Choose another place."
+        )
 
 
 class Inputs:
@@ -94,6 +105,8 @@ def output_pattern(recipe: Recipe, folder: Path, is_batch: bool) -> Path:
     """The recipe's `output`. For a batch it always has a place for the input's name."""
     output = recipe.output or folder / DEFAULT_OUTPUT
     output = output.with_name(output.name.replace("*", NAME)) if "*" in output.name else output
+    if not output.name:
+        raise RefocalError(f"output: {output} names no file. End it with a name in .ome.tif.")
     if not is_batch or NAME in str(output):
         return output
     if (output.suffix and not output.is_dir()) or output.suffix.lower() == ".zarr":

@@ -1,14 +1,14 @@
 """Writing the volume, its picture and its record, and only then giving them their names."""
 
-import tempfile
+import shutil
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.errors import RefocalError
 from refocal.files import Layout, whole, write_image
 from refocal.picture import Panel, Projections, draw_panels
 from refocal.pipeline.outputs import Outputs
@@ -31,25 +31,21 @@ def publish(
                 after[channel].add(plane)
             yield plane
 
+    drafts = Outputs(folder / ".drafts" / outputs.volume.name)
     try:
-        with tempfile.TemporaryDirectory(dir=folder) as name:
-            drafts = Outputs(Path(name, outputs.volume.name))
-            write_image(drafts.volume, layout(plan), planes())
-            draw_panels(list(_rows(plan, after))).save(drafts.picture, compress_level=1)
-            drafts.record.write_text(record(), encoding="utf-8")
-            # A record vouches for the volume beside it, so it goes first and comes last.
+        write_image(drafts.volume, _layout(plan), planes())
+        draw_panels(list(_rows(plan, after))).save(drafts.picture, compress_level=1)
+        drafts.record.write_text(record(), encoding="utf-8")
+        # A record vouches for the volume beside it, so the old one goes first and the new one last.
+        with ExitStack() as naming:
+            for kind in ("record", "picture", "volume"):
+                getattr(drafts, kind).rename(naming.enter_context(whole(getattr(outputs, kind))))
             outputs.record.unlink(missing_ok=True)
-            for kind in ("volume", "picture", "record"):
-                with whole(getattr(outputs, kind)) as draft:
-                    getattr(drafts, kind).rename(draft)
-    except OSError as error:
-        raise RefocalError(
-            f"{outputs.volume}: cannot be written ({error.strerror or error}). "
-            "Make room, and run the same command again."
-        ) from error
+    finally:
+        shutil.rmtree(drafts.volume.parent, ignore_errors=True)
 
 
-def layout(plan: Plan) -> Layout:
+def _layout(plan: Plan) -> Layout:
     recording = plan.setup.recording
     step = recording.facts.get("input.time_step_s")
     names = [recording.channels[index].name for index in plan.setup.written]

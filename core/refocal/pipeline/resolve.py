@@ -92,7 +92,7 @@ def _actions(recipe: Recipe, recording: Recording) -> list[str]:
 
 
 def _refuse_idle_overrides(recipe: Recipe, restored: list[int]) -> None:
-    """As when `--set` meets a record in which each channel chose its own iterations."""
+    """As when `--set` gives one wavelength, and the recipe one for each channel."""
     if restored[-1] >= len(recipe.channels):
         return
     for section in ("microscope", "solver"):

@@ -1,44 +1,97 @@
-"""The folder beside an output in which an unfinished run keeps what it has done."""
+"""The folder beside an output in which an unfinished run keeps what it has done.
 
+It holds a lock, and a folder of parts that is named by the run's fingerprint.
+"""
+
+import errno
 import json
-import re
+import logging
+import os
 import shutil
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from refocal.errors import RefocalError
 from refocal.files import Fact, whole
+from refocal.pipeline.outputs import Outputs
 from refocal.pipeline.plan import Allowance, Plan
+from refocal.pipeline.provenance import FINGERPRINT_DIGITS
 from refocal.pipeline.source import Source
 
-_FINGERPRINT = re.compile(r"[0-9a-f]{24}")
+_ANY_RUN = "[0-9a-f]" * FINGERPRINT_DIGITS
 _CHOICES = "choices.json"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def unfinished(parts: Path, fingerprint: str) -> Iterator[Path]:
-    """A folder that goes when the block succeeds. What other recipes or inputs left goes first."""
-    folder = parts / fingerprint
+def claiming(outputs: Outputs) -> Iterator[None]:
+    """Keeps other runs from an output. A failure leaves only what a later run can resume from."""
+    parts = outputs.parts
+    made = [parts, *(folder for folder in parts.parents if not folder.exists())]
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
+        with _locked(parts / ".lock"):
+            try:
+                yield
+            finally:
+                for folder in parts.glob(_ANY_RUN):
+                    if not any(folder.glob("*.part")):
+                        shutil.rmtree(folder, ignore_errors=True)
+    except (OSError, RefocalError) as error:
+        cause = error if isinstance(error, OSError) else error.__cause__
+        if not (isinstance(cause, OSError) and cause.errno in _NO_ROOM):
+            raise
         raise RefocalError(
-            f"output: cannot write in {parts.parent} ({error.strerror}). Choose another folder."
-        ) from error
-    for other in parts.iterdir():
-        if other != folder and _FINGERPRINT.fullmatch(other.name):
-            shutil.rmtree(other, ignore_errors=True)
-    try:
-        yield folder
-        shutil.rmtree(folder, ignore_errors=True)
+            f"{outputs.volume}: cannot be written ({cause.strerror}). "
+            "Make room, and run the same command again."
+        ) from cause
     finally:
-        if not any(folder.glob("*.part")):
-            shutil.rmtree(folder, ignore_errors=True)
-        with suppress(OSError):
-            parts.rmdir()
+        for folder in made:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system frees the lock when its holder dies, so none is ever stale."""
+    while True:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):  # Its last holder has just removed it.
+            file = path.open("a")
+            _wait_for(file, path.parent)
+            if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                break
+            file.close()
+    with file:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _wait_for(file: IO[str], parts: Path) -> None:
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):  # Some network file systems have no locks.
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                logging.getLogger("refocal").warning("Waiting for the run that uses %s.", parts)
+                fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def own_folder(parts: Path, fingerprint: str) -> Path:
+    """Without the drafts of a killed run, and with what other recipes or inputs left deleted."""
+    folder = parts / fingerprint
+    for stale in {*parts.glob(_ANY_RUN), *folder.glob(".*")} - {folder}:
+        shutil.rmtree(stale, ignore_errors=True)
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 def remember_choices(folder: Path, plan: Plan) -> None:
@@ -54,10 +107,13 @@ def remember_choices(folder: Path, plan: Plan) -> None:
 
 
 def with_earlier_choices(
-    folder: Path, source: Source, allowance: Allowance
+    parts: Path, fingerprint: Callable[[], str], source: Source, allowance: Allowance
 ) -> tuple[Source, Allowance]:
+    """Asks for the fingerprint, which reads all of the input, only if there is a run to resume."""
+    if not any(parts.glob(_ANY_RUN)):
+        return source, allowance
     try:
-        choices: dict[str, Any] = json.loads((folder / _CHOICES).read_text())
+        choices: dict[str, Any] = json.loads((parts / fingerprint() / _CHOICES).read_text())
     except (OSError, ValueError):
         return source, allowance
     facts = {key: Fact(*fact) for key, fact in choices["facts"].items()}

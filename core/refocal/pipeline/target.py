@@ -2,7 +2,9 @@
 
 import logging
 import math
+import shutil
 import time
+from functools import cache
 
 from refocal.camera.sensor import LeftOut
 from refocal.pipeline.batch import Target
@@ -10,11 +12,11 @@ from refocal.pipeline.execute import Tally, execute
 from refocal.pipeline.outputs import read_record
 from refocal.pipeline.parts import Parts, PartsInMemory, PartsOnDisk
 from refocal.pipeline.plan import Plan, make_plan
-from refocal.pipeline.provenance import fingerprint
+from refocal.pipeline.provenance import Hashes
 from refocal.pipeline.publish import publish
 from refocal.pipeline.record import Keys, record_section, settled_recipe
 from refocal.pipeline.reporter import Output, Reporter
-from refocal.pipeline.resume import remember_choices, unfinished, with_earlier_choices
+from refocal.pipeline.resume import claiming, own_folder, remember_choices, with_earlier_choices
 from refocal.pipeline.score import errors
 from refocal.pipeline.workers import Workers
 from refocal.recipe.dump import dump_recipe, plain
@@ -23,13 +25,17 @@ WASTEFUL_TILES = 2.5
 """Voxels solved for in tiles, over those of the whole."""
 
 
-def run_target(
-    target: Target, hashes: dict[str, str], workers: Workers, reporter: Reporter
-) -> Output:
-    started, outputs, mark = time.perf_counter(), target.outputs, fingerprint(target, hashes)
-    with unfinished(outputs.parts, mark) as folder:
-        source, allowance = with_earlier_choices(folder, target.source, workers.allowance)
+def run_target(target: Target, hashes: Hashes, workers: Workers, reporter: Reporter) -> Output:
+    outputs, fingerprint = target.outputs, cache(lambda: hashes.fingerprint(target))
+    with claiming(outputs):
+        started = time.perf_counter()
+        source, allowance = with_earlier_choices(
+            outputs.parts, fingerprint, target.source, workers.allowance
+        )
+        # The plan comes first: a mistake in it neither waits for a hash nor deletes any parts.
         plan = workers.result(workers.submit(make_plan, target.recipe, source, allowance))
+        section: Keys = {"input_hashes": hashes.of(target), "fingerprint": fingerprint()}
+        folder = own_folder(outputs.parts, fingerprint())
         seconds = {"resolve": time.perf_counter() - started}
         warn_before(plan)
         parts: Parts = PartsInMemory()
@@ -38,7 +44,6 @@ def run_target(
             remember_choices(folder, plan)
         tally = execute(plan, parts, workers, reporter)
         warn_after(plan, tally)
-        section: Keys = {"input_hashes": hashes, "fingerprint": mark}
         if source.simulated:
             section["errors"] = errors(plan, parts, source.simulated)
         writing = time.perf_counter()
@@ -53,14 +58,15 @@ def run_target(
             return dump_recipe(recipe, outputs.record.parent)
 
         publish(plan, parts, outputs, folder, record)
+        shutil.rmtree(folder, ignore_errors=True)
     return Output(outputs.volume, outputs.record, outputs.picture, section)
 
 
-def earlier_output(target: Target, hashes: dict[str, str]) -> Output | None:
+def earlier_output(target: Target, hashes: Hashes) -> Output | None:
     """What an interrupted batch has already written for the same recipe and inputs."""
     outputs = target.outputs
     section = (read_record(outputs.record) or {}).get("record")
-    if not isinstance(section, dict) or section.get("fingerprint") != fingerprint(target, hashes):
+    if not isinstance(section, dict) or section.get("fingerprint") != hashes.fingerprint(target):
         return None
     is_whole = outputs.volume.exists() and outputs.picture.exists()
     return Output(outputs.volume, outputs.record, outputs.picture, section) if is_whole else None

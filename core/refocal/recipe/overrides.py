@@ -19,6 +19,17 @@ def apply_override(recipe: Keys, override: str) -> None:
     if not (equals and all(parts)):
         raise _SET.error(f"{override!r} is not KEY=VALUE. An example: solver.iterations=50")
     _set(recipe, parts, text.strip(), _SET)
+    if recipe.get("record") and isinstance(channels := recipe.get("channels"), list):
+        # A run wrote out what differed by channel, which would now hide the new value.
+        for entry in channels:
+            _remove(entry, parts[1:] if parts == ["input", "background"] else parts)
+
+
+def _remove(section: Any, parts: list[str]) -> None:
+    if isinstance(section, Keys) and parts[1:]:
+        _remove(section.get(parts[0]), parts[1:])
+    elif isinstance(section, Keys):
+        section.pop(parts[0], None)
 
 
 def _set(section: Any, parts: list[str], text: str, place: Place) -> Any:

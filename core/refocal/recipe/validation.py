@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from refocal import registry
@@ -82,6 +83,20 @@ class _Mistake:
     siblings: list[type[BaseModel]]
     """The classes that the mapping around it may stand for."""
 
+    @property
+    def fields(self) -> dict[str, FieldInfo]:
+        return {key: field for each in self.siblings for key, field in each.model_fields.items()}
+
+    @property
+    def key(self) -> str:
+        return self.place.key.rpartition(".")[2]
+
+    @property
+    def about(self) -> str:
+        """The key's description, to follow a sentence."""
+        field = self.fields.get(self.key)
+        return f" {field.description}" if field and field.description else ""
+
 
 def _explain(error: ValidationError, model: type[BaseModel], keys: Keys) -> Iterator[Exception]:
     by_key: dict[str, list[_Mistake]] = {}
@@ -95,7 +110,7 @@ def _explain(error: ValidationError, model: type[BaseModel], keys: Keys) -> Iter
         if specific:
             yield _specific(specific[0])
         elif key not in parents:
-            yield mistakes[0].place.error(_mismatch([mistake.details for mistake in mistakes]))
+            yield mistakes[0].place.error(_mismatch(mistakes))
 
 
 def _locate(details: ErrorDetails, model: type[BaseModel], keys: Keys) -> _Mistake:
@@ -126,10 +141,12 @@ def _expected(details: ErrorDetails) -> str | None:
     return _EXPECTED.get(wanted) if fault in ("type", "parsing", "from_float") else None
 
 
-def _mismatch(errors: list[ErrorDetails]) -> str:
-    given = errors[0]["input"]
-    expected = " or ".join(dict.fromkeys(str(_expected(details)) for details in errors))
+def _mismatch(mistakes: list[_Mistake]) -> str:
+    given = mistakes[0].details["input"]
+    expected = " or ".join(dict.fromkeys(str(_expected(each.details)) for each in mistakes))
     message = f"should be {expected}, not {_shown(given)}."
+    if expected == _EXPECTED["list"]:
+        return f"{message} Write it in square brackets.{mistakes[0].about}"
     if not isinstance(given, str):
         return message
     if best := nearest(given, re.findall(r"'([^']+)'", expected)):
@@ -143,9 +160,7 @@ def _mismatch(errors: list[ErrorDetails]) -> str:
 
 def _specific(mistake: _Mistake) -> Exception:
     details, place = mistake.details, mistake.place
-    fields = {key: field for model in mistake.siblings for key, field in model.model_fields.items()}
-    key = place.key.rpartition(".")[2]
-    about = f" {fields[key].description}" if key in fields and fields[key].description else ""
+    fields, key, about = mistake.fields, mistake.key, mistake.about
     cause = details.get("ctx", {}).get("error")
     if isinstance(cause, RecipeError):
         return cause

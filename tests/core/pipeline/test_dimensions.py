@@ -27,8 +27,34 @@ def test_each_channel_has_its_own_optics_on_one_grid(tmp_path):
     assert [entry["microscope"]["emission_nm"] for entry in keys["channels"]] == [530, 700]
     assert main(["run", tmp_path / "out/cell.run.yaml"]) == 0
     assert_same(result(tmp_path), both)
-    with pytest.raises(refocal.RefocalError, match=r"Set channels\.0\.solver\.iterations"):
-        refocal.run(tmp_path / "out/cell.run.yaml", ["solver.iterations=5"])
+
+
+@pytest.mark.parametrize(
+    ("override", "keys"),
+    [
+        ("solver.iterations=5", {"solver": {"iterations": 5}, "channels": [{}, {"background": 8}]}),
+        (
+            "solver={iterations: 1}",
+            {"solver": {"iterations": 1}, "channels": [{}, {"background": 8}]},
+        ),
+        ("input.background=4", {"background": 4, "channels": [{}, {"solver": {"iterations": 2}}]}),
+    ],
+)
+def test_an_override_of_a_record_reaches_every_channel(tmp_path, override, keys):
+    image = spots((2, 6, 24, 28))
+    save(tmp_path / "cell.tif", image)
+    (first,) = refocal.run(
+        recipe(tmp_path, channels=[{}, {"background": 8, "solver": {"iterations": 2}}])
+    )
+    refocal.run(first.record_path, [override])
+    assert_same(result(tmp_path), refocal.restore(image, **KEYS | keys))
+
+
+def test_an_override_that_every_channel_hides_is_refused(tmp_path):
+    save(tmp_path / "cell.tif", spots())
+    path = recipe(tmp_path, channels=[{"microscope": {"emission_nm": 600}}])
+    with pytest.raises(refocal.RefocalError, match=r"Set channels\.0\.microscope\.emission_nm"):
+        refocal.run(path, ["microscope.emission_nm=500"])
 
 
 def test_channels_may_differ_in_modality(tmp_path):
@@ -138,6 +164,36 @@ def test_a_second_batch_does_not_restore_the_first_ones_results(tmp_path):
     path = recipe(folder, "*.tif", output="{name}.ome.tif")
     for _ in range(2):
         assert [output.path.name for output in refocal.run(path)] == ["a.ome.tif"]
+
+
+def test_a_pattern_passes_over_the_recipes_other_inputs(tmp_path):
+    save(tmp_path / "a.tif", spots())
+    save(tmp_path / "dark.tif", np.full((24, 28), 10, np.uint16))
+    path = recipe(tmp_path, "*.tif", input={"background": "dark.tif"}, output="out")
+    assert [output.path.name for output in refocal.run(path)] == ["a.ome.tif"]
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_a_bad_position_stops_no_other(tmp_path, capsys, command):
+    with tifffile.TiffWriter(tmp_path / "cell.tif", ome=True) as file:
+        for planes in (4, 6):
+            file.write(spots((planes, 20, 20)), metadata={"axes": "ZYX"}, photometric="minisblack")
+    assert main([command, recipe(tmp_path, input={"crop": {"z": [0, 6]}})]) == 2
+    said = capsys.readouterr()
+    assert "1 of 2 could not be restored" in said.err
+    assert "cell-position-1.ome.tif" in said.out
+
+
+def test_a_folder_of_planes_has_one_hash_which_each_plane_changes(tmp_path):
+    hashes = set()
+    for last in (0, 1):
+        for z in range(4):
+            (tmp_path / "planes").mkdir(exist_ok=True)
+            tifffile.imwrite(tmp_path / f"planes/z{z}.tif", spots()[z] + last * (z == 3))
+        (output,) = refocal.run(recipe(tmp_path, "planes"))
+        (only,) = output.record["input_hashes"].values()
+        hashes.add(only)
+    assert len(hashes) == 2
 
 
 def test_files_with_one_stem_get_names_of_their_own(tmp_path):

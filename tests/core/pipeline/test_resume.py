@@ -1,11 +1,12 @@
 import errno
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
 
 import refocal
-from refocal.pipeline import publish
 from runs import GEOMETRY, OPTICS, Echo, Identity, names, save, spots
 
 IMAGE = spots((6, 1, 2, 8, 8))
@@ -75,6 +76,33 @@ def test_a_changed_input_starts_again_even_with_its_old_size_and_date(keys):
     assert finish(keys, IMAGE + 1) == (0, 3)
 
 
+def test_a_mistyped_recipe_spares_the_parts(keys):
+    interrupt(keys)
+    with pytest.raises(refocal.RefocalError, match="immersion_index"):
+        refocal.run(keys, ["microscope.na=1.6"])
+    assert finish(keys) == (2, 1)
+
+
+@pytest.mark.parametrize("background", [10, 9])
+def test_a_second_run_on_one_output_waits_for_the_first(keys, caplog, background):
+    later = keys | {"input": keys["input"] | {"background": background}}
+
+    class Meeting(Failing):
+        def steps(self, problem):
+            if len(SOLVED) == 1:
+                second.append(pool.submit(finish, later))
+                while "Waiting for the run" not in caplog.text:
+                    assert not wait(second, 0.01).done
+                    assert time.monotonic() < deadline
+            return super().steps(problem)
+
+    second, deadline = [], time.monotonic() + 60
+    with ThreadPoolExecutor() as pool:
+        (first,) = refocal.run(keys | {"solver": Meeting(factor="auto")})
+    assert (first.record["jobs"], second[0].result()) == (3, (0, 6))
+    assert len(names(keys["output"].parent)) == 3
+
+
 def test_a_damaged_part_is_made_again(keys):
     interrupt(keys)
     part = max(keys["output"].parent.rglob("*.part"))
@@ -90,17 +118,32 @@ def test_more_free_memory_does_not_change_the_jobs_of_a_resumed_run(keys, monkey
     assert (output.record["jobs_resumed"], output.record["jobs"]) == (2, 6)
 
 
-def test_a_full_disk_leaves_the_parts_and_nothing_that_looks_finished(keys, monkeypatch):
-    def no_room(_):
+@pytest.mark.parametrize(
+    ("writer", "resumed"),
+    [
+        ("parts.asdict", 0),
+        ("publish.draw_panels", 3),
+        ("publish.whole", 3),
+        ("target.dump_recipe", 3),
+    ],
+)
+def test_a_full_disk_leaves_the_parts_and_the_earlier_result(keys, monkeypatch, writer, resumed):
+    (output,) = refocal.run(keys)
+    earlier = output.path.read_bytes(), output.record_path.read_bytes()
+
+    def no_room(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
-        patch.setattr(publish, "draw_panels", no_room)
-        with pytest.raises(refocal.RefocalError, match="No space left"):
+        patch.setattr(f"refocal.pipeline.{writer}", no_room)
+        with pytest.raises(
+            refocal.RefocalError, match=r"out.cell.ome.tif: .*No space.* same command"
+        ):
             refocal.run(keys)
-    assert not list(keys["output"].parent.rglob("*.tif"))
+    assert list(keys["output"].parent.rglob("*.tif")) == [output.path]
+    assert (output.path.read_bytes(), output.record_path.read_bytes()) == earlier
     SOLVED.clear()
-    assert finish(keys) == (3, 0)
+    assert finish(keys) == (resumed, 3 - resumed)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import hashlib
+import io
 import os
 import pty
 import subprocess
@@ -143,14 +144,20 @@ def test_a_recipe_with_a_records_name_is_not_replaced(tmp_path, cell, capsys):
         ({"channels": [{"action": "skip"}]}, "no channel"),
         ({"output": "out/cell.png"}, "does not name a format"),
         ({"output": "cell.tif/out/cell.tif"}, "cannot write in"),
+        ({"output": "/"}, "names no file"),
+        ({"input": {"voxel_um": 0.1}}, "square brackets. [focus step, y, x]"),
         ({"memory_gb": 0.01}, "Raise memory_gb"),
         ({"cluster": {"threads": 1}}, "either workers"),
     ],
 )
-def test_a_mistake_is_named_and_leaves_no_file(tmp_path, cell, capsys, keys, named):
-    assert main(["run", recipe(tmp_path, **keys)]) == 2
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_a_mistake_is_named_at_once_and_leaves_no_file(
+    tmp_path, cell, capsys, monkeypatch, command, keys, named
+):
+    monkeypatch.delattr(hashlib, "file_digest")  # Reading all of a large input takes minutes.
+    assert main([command, recipe(tmp_path, **keys)]) == 2
     assert named in capsys.readouterr().err
-    assert not list(tmp_path.glob("out/*"))
+    assert names(tmp_path) == ["cell.tif", "recipe.yaml"]
 
 
 @pytest.mark.parametrize("name", ["cell.tif", "cell.ome.zarr"])
@@ -160,6 +167,12 @@ def test_other_formats_are_written_and_replaced(tmp_path, cell, name):
         (output,) = refocal.run(path)
     assert_same(refocal.read_volume(output.path)[0], refocal.restore(spots(), **KEYS))
     assert len(names(tmp_path / "out")) == 3
+
+
+def test_a_log_that_lacks_a_names_letters_does_not_stop_the_run(tmp_path, monkeypatch):
+    save(tmp_path / "細胞.tif", spots())
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["run", recipe(tmp_path, "細胞.tif")]) == 0
 
 
 def test_without_an_output_the_result_goes_beside_the_recipe(tmp_path, cell):
