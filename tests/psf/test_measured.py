@@ -82,6 +82,14 @@ def test_no_calibration_means_the_inputs_voxels_unless_a_size_differs(measured, 
     assert measured(BEAD, stated, voxel_um=(3, 2, 2)).settle(acquisition).voxel_um == (3, 2, 2)
 
 
+def test_one_channel_of_multicolour_beads(measured):
+    both = [blob((21, 25, 25), (10, 12, 12), sigma=wider * SIGMA) for wider in (1, 1.3)]
+    assert error(measured(both, channel=1).stacks(VOXEL)[0], 1.3 * SIGMA) < 0.01
+    for channel in None, 2:
+        with pytest.raises(RefocalError, match=r"microscope.channel: .* from 0 to 1"):
+            measured(both, channel=channel).stacks(VOXEL)
+
+
 def test_a_single_bright_voxel_stays_one(measured):
     stack = np.zeros((5, 6, 7))
     stack[2, 3, 3] = 1000

@@ -58,17 +58,17 @@ def _usable(
     return positions, refusals
 
 
-def read_volume(path: Path | str) -> tuple[NDArray[np.float32], Voxel]:
-    """The one plane, stack or series of frames in a file as z, y, x, and its voxel size."""
+def read_volume(path: Path | str, channel: int | None = None) -> tuple[NDArray[np.float32], Voxel]:
+    """The one plane, stack or series of frames of a file or channel as z, y, x, and its voxel."""
     first, *others = open_positions(path)
     times, channels, planes = first.shape[:3]
-    if others or channels > 1 or min(times, planes) > 1:
+    if others or (channels > 1 and channel is None) or min(times, planes) > 1:
         raise RefocalError(
             f"{path}: has {len(others) + 1} position(s), {times} time point(s) and {channels} "
             "channel(s), where one image is needed. Save that one in a file of its own."
         )
-    block = first.fetch(tuple(slice(0, size) for size in first.shape))
-    return block.reshape(-1, *first.shape[3:]).astype(np.float32, copy=False), first.voxel_um
+    parts = [first.read(time, channel or 0) for time in range(times)]
+    return np.concatenate(parts, dtype=np.float32), first.voxel_um
 
 
 def stored_images(path: Path, handles: ExitStack) -> list[Stored]:

@@ -1,6 +1,8 @@
 """The widefield microscope."""
 
-from refocal import Floats, Optics, Pupil
+from pydantic import Field
+
+from refocal import Floats, Optics, Pupil, Wavelength
 from refocal_psf.computed import ComputedPsf
 
 
@@ -8,6 +10,10 @@ class Widefield(Optics, ComputedPsf):
     """Even illumination and a camera: the Gibson-Lanni PSF, at every depth."""
 
     name = "widefield"
+
+    excitation_nm: Wavelength | None = Field(
+        None, description="The wavelength of the illumination. It does not change this PSF."
+    )
 
     @property
     def leading_pupil(self) -> Pupil:

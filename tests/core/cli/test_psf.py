@@ -48,7 +48,7 @@ def test_a_recipe_with_no_input_gives_stacks_a_picture_and_widths(psf):
 def test_it_takes_the_inputs_voxels_order_and_channels_and_spares_the_result(psf, tmp_path):
     write_volume("cell.ome.tif", np.ones((2, 4, 8, 8), np.float32), VOXEL)
     recipe = {"input": {"path": "cell.ome.tif"}, "output": "out.ome.tif"}
-    recipe["channels"] = [{}, {"microscope": {"emission_nm": 690}}]
+    recipe["channels"] = [{}, {"microscope": {"emission_nm": 690, "excitation_nm": 640}}]
     green, red = widths(psf(recipe))
     assert red[1] / green[1] == pytest.approx(690 / 530, rel=0.01)
     assert not (tmp_path / "out.ome.tif").exists()

@@ -29,6 +29,9 @@ class Measured(SampledPsf):
     path: RecipePath | tuple[RecipePath, ...] = Field(
         description="A stack of one bead or of many, or a list of such stacks by depth."
     )
+    channel: int | None = Field(
+        None, ge=0, description="Which channel of a file that has several, counting from 0."
+    )
     depths_um: tuple[float, ...] | None = Field(
         None, description="For a list: the stage travel from the coverslip to each one's beads."
     )
@@ -50,9 +53,7 @@ class Measured(SampledPsf):
     def _has_a_depth_for_each_stack(self) -> Self:
         if not self._paths:
             raise RefocalError("path is empty. Give the file of a PSF stack.")
-        if len(set(self.known_depths_um)) != len(self._paths) or len(self._depths_um) != len(
-            self._paths
-        ):
+        if not len(set(self._depths_um)) == len(self._depths_um) == len(self._paths):
             raise RefocalError(
                 f"path lists {len(self._paths)} stack(s). "
                 "Give depths_um, with a different depth for each, in the same order."
@@ -134,7 +135,7 @@ class Measured(SampledPsf):
     def _sources(self) -> list[tuple["Distilled", Voxel]]:
         background = None if self.background == "auto" else self.background
         return [
-            _load(path, _stamp(path), self.voxel_um, background, self.bead_um)
+            _load(path, _stamp(path), self.channel, self.voxel_um, background, self.bead_um)
             for _, path in sorted(zip(self._depths_um, self._paths, strict=True))
         ]
 
@@ -145,13 +146,23 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 @lru_cache(maxsize=16)
 def _load(
-    path: Path, stamp: object, voxel_um: Voxel | None, background: float | None, bead_um: float
+    path: Path,
+    stamp: object,
+    channel: int | None,
+    voxel_um: Voxel | None,
+    background: float | None,
+    bead_um: float,
 ) -> tuple["Distilled", Voxel]:
     """The PSF in a file and its voxel size. `stamp` only tells a changed file from the old one."""
     from refocal_psf.measured.beads import distil
     from refocal_psf.measured.cleaning import without_bead
 
-    stack, stated = refocal.read_volume(path)
+    count = len(refocal.open_positions(path)[0].channels)
+    if count > 1 if channel is None else channel >= count:
+        raise RefocalError(
+            f"microscope.channel: {path} has {count} channel(s). Give one, from 0 to {count - 1}."
+        )
+    stack, stated = refocal.read_volume(path, channel)
     step, height, width = voxel_um or stated
     step = step or (width if len(stack) == 1 else None)
     if not (step and height and width):
