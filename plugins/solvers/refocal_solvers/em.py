@@ -58,22 +58,34 @@ class EmState:
         self.prediction = device.empty(problem.data.shape)
         self.residual = device.empty(problem.data.shape)
         self.age = device.zeros((problem.frames, 1, 1, 1))
-        self.misfit = self.age + float("inf")
         self.friction = 3
         # Keeps voxels alive, and away from subnormal numbers, which are slow.
         self.least = 1e-12 * device.xp.max(self.point, axis=(1, 2, 3), keepdims=True)
 
     def step(self, accelerate: bool) -> Step:
-        """One iteration. A frame whose likelihood has fallen loses momentum."""
-        if accelerate:
-            (misfit,) = self.compare(_residual_and_misfit)
-            self.age = self.device.xp.where(misfit > self.misfit, BRAKE * self.age, self.age)
-            self.misfit = misfit
-        else:
-            self.compare(pixel_slope)
+        """One iteration."""
+        self.find_slope()
+        return self.climb(accelerate)
+
+    def find_slope(self) -> None:
+        """Of the log-likelihood, at the point."""
+        self._compare(_residual)
         self.problem.imaging.adjoint(self.residual, self.slope)
-        self.advance(update)
-        self.age += int(accelerate)
+
+    def climb(self, accelerate: bool, damping: float = 0) -> Step:
+        """A step, shorter by `damping`. A frame that was carried downhill loses momentum."""
+        device = self.device
+        momentum = self.age / (self.age + self.friction)  # Nesterov's
+        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
+        (rise,) = device.map(
+            _update,
+            *arrays,
+            momentum,
+            device.array([[[[damping]]]]),
+            out=[self.point, self.estimate],
+        )
+        if accelerate:
+            self.age = device.xp.where(rise < 0, BRAKE * self.age, self.age) + 1
         return Step(self.estimate, self.prediction)
 
     def sharp_steps(self) -> Iterator[Step]:
@@ -87,7 +99,7 @@ class EmState:
         # This forgets the start's level, which differs by tile.
         yield replace(self.step(accelerate=False), provisional=True)
         for done in range(1, SHARP_ITERATIONS + 1):
-            (explained,) = self.compare(_residual_and_light)
+            (explained,) = self._compare(_residual_and_light)
             sharp_adjoint(self.residual, self.slope)
             # The last one stops dead: the true adjoint is too weak to steer at this speed.
             momentum = device.array([[[[(done + 1) / (done + 3) * (done < SHARP_ITERATIONS)]]]])
@@ -100,51 +112,31 @@ class EmState:
             yield replace(self.step(accelerate=False), provisional=True)
         self.age, self.friction = self.age + SHARP_WORTH, 2  # Only slow modes are left.
 
-    def advance(self, kernel: Any, *extra: Array) -> list[Array]:
-        """Moves the estimate along the slope, and the point beyond it."""
-        momentum = self.age / (self.age + self.friction)  # Nesterov's
-        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
-        return self.device.map(kernel, *arrays, momentum, *extra, out=[self.point, self.estimate])
-
-    def compare(self, kernel: Any) -> list[Array]:
-        """Projects the point, and finds the residual."""
+    def _compare(self, kernel: Any) -> list[Array]:
         problem = self.problem
         problem.imaging.forward(self.point, self.prediction)
         counts = problem.data, problem.background, problem.weights, problem.floor
         return self.device.map(kernel, self.prediction, *counts, out=[self.residual])
 
 
-def _fit(
+def _residual(
     xp: Any, prediction: Array, data: Array, background: Array, weights: Array, floor: Array
-) -> tuple[Array, Array, Array]:
-    """Each pixel's share of the slope, its expected count, and the ratio of its count to that."""
+) -> tuple[Array]:
+    """Each pixel's share of the slope."""
     modelled = prediction + background
-    expected = xp.maximum(modelled, floor)
-    ratio = xp.clip(data / expected, 1e-20, LARGEST_RATIO)
+    ratio = xp.clip(data / xp.maximum(modelled, floor), 0.0, LARGEST_RATIO)
     # Where the map rings below 0 the likelihood is flat. A slope there would feed the ringing.
-    return weights * (ratio - 1) * xp.astype(modelled >= 0, xp.float32), expected, ratio
-
-
-def pixel_slope(xp: Any, *image: Array) -> tuple[Array]:
-    return (_fit(xp, *image)[0],)
-
-
-def _residual_and_misfit(
-    xp: Any, prediction: Array, data: Array, background: Array, weights: Array, floor: Array
-) -> tuple[Array, Array]:
-    residual, expected, ratio = _fit(xp, prediction, data, background, weights, floor)
-    counts = xp.maximum(data, 0.0)
-    return residual, weights * (counts * xp.log(ratio) + (expected - counts))
+    return (weights * (ratio - 1) * xp.astype(modelled >= 0, xp.float32),)
 
 
 def _residual_and_light(
     xp: Any, prediction: Array, data: Array, background: Array, weights: Array, floor: Array
 ) -> tuple[Array, Array]:
-    (residual,) = pixel_slope(xp, prediction, data, background, weights, floor)
+    (residual,) = _residual(xp, prediction, data, background, weights, floor)
     return residual, xp.maximum(prediction, 0.0) * (residual + weights)
 
 
-def update(
+def _update(
     xp: Any,
     point: Array,
     previous: Array,
@@ -152,9 +144,11 @@ def update(
     sensitivity: Array,
     least: Array,
     momentum: Array,
-) -> tuple[Array, Array]:
-    estimate = xp.maximum(point * (slope / sensitivity + 1), least)
-    return _carried(xp, estimate, momentum * (estimate - previous)), estimate
+    damping: Array,
+) -> tuple[Array, Array, Array]:
+    estimate = xp.maximum(point * (slope / (sensitivity + damping) + 1), least)
+    change = estimate - previous
+    return _carried(xp, estimate, momentum * change), estimate, slope * change
 
 
 def _sharp_update(

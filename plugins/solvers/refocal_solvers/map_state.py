@@ -4,10 +4,8 @@ Each voxel is multiplied by 1 + (likelihood's slope - weight * prior's gradient)
 stiffness), so the estimate comes to rest exactly where the penalised likelihood is greatest.
 """
 
-from typing import Any
-
-from refocal import Array, Prior, Problem, Step
-from refocal_solvers.em import BRAKE, EmState, pixel_slope, update
+from refocal import Prior, Problem, Step
+from refocal_solvers.em import EmState
 from refocal_solvers.penalising import Penalising
 
 FRICTION = 3
@@ -21,26 +19,7 @@ class MapState(EmState):
         self.penalising = Penalising(problem, prior, level)
 
     def penalised_step(self, weight: float) -> Step:
-        """One iteration. A frame that has moved downhill loses momentum."""
         self.friction = FRICTION
-        self.compare(pixel_slope)
-        self.problem.imaging.adjoint(self.residual, self.slope)
+        self.find_slope()
         self.penalising.subtract(weight, self.point, self.slope)
-        damping = self.device.array([[[[weight * self.penalising.stiffness]]]])
-        (climb,) = self.advance(_damped_update, damping)
-        self.age = self.device.xp.where(climb < 0, BRAKE * self.age, self.age) + 1
-        return Step(self.estimate, self.prediction)
-
-
-def _damped_update(
-    xp: Any,
-    point: Array,
-    previous: Array,
-    slope: Array,
-    sensitivity: Array,
-    least: Array,
-    momentum: Array,
-    damping: Array,
-) -> tuple[Array, Array, Array]:
-    carried, estimate = update(xp, point, previous, slope, sensitivity + damping, least, momentum)
-    return carried, estimate, slope * (estimate - previous)
+        return self.climb(accelerate=True, damping=weight * self.penalising.stiffness)

@@ -7,8 +7,10 @@ from refocal import Array, Prior, Problem, Space
 
 LEAST_DENSITY = 1e-12
 """Keeps a dark frame from dividing by 0, and squares from becoming subnormal."""
-BLOCK_SHARE = 0.5
+BLOCK_SHARE = 0.4
 """Of the device's piece: a prior holds more temporaries than a kernel does."""
+BLOCK_SIDES = (0.7, 4.0)
+"""Planes against a cube's, columns against a square's: little surface, yet rows that copy fast."""
 
 
 class Penalising:
@@ -19,24 +21,26 @@ class Penalising:
         self.stiffness = prior.stiffness(Space(problem.grid, device))
         self._per_level = 1 / device.xp.where(level > 0, level, 1.0)
 
-        area = BLOCK_SHARE * device.piece_values / columns
-        slabs = _cut(planes, max(math.sqrt(area), area / rows), prior.reach)
-        strips = _cut(rows, area / slabs[0][0].stop, prior.reach)
+        values, (deep, wide) = BLOCK_SHARE * device.piece_values, BLOCK_SIDES
+        slabs = _cut(planes, max(deep * values ** (1 / 3), values / rows / columns), prior.reach)
+        area = values / slabs[0][0].stop
+        bands = _cut(columns, max(wide * math.sqrt(area), area / rows), prior.reach)
+        strips = _cut(rows, area / bands[0][0].stop, prior.reach)
         spaces = [(slab, Space(problem.grid, device, slab[1])) for slab in slabs]
-        self._blocks = list(product(range(problem.frames), spaces, strips))
+        self._blocks = list(product(range(problem.frames), spaces, strips, bands))
 
     def subtract(self, weight: float, estimate: Array, slope: Array) -> None:
         """Takes the weighted gradient at `estimate` from `slope`."""
 
         def run(index: int) -> None:
-            number, (slab, space), strip = self._blocks[index]
-            own, wide, inner = zip(slab, strip, strict=True)
+            number, (slab, space), *across = self._blocks[index]
+            own, wide, inner = zip(slab, *across, strict=True)
             frame = slice(number, number + 1)
-            density = estimate[frame, *wide, :] * (self._per_level[frame, ...] / space.volumes)
+            density = estimate[frame, *wide] * (self._per_level[frame, ...] / space.volumes)
             density += LEAST_DENSITY
             gradient = self._prior.gradient(density, space)
             gradient *= weight
-            slope[frame, *own, :] -= gradient[:, *inner, :]
+            slope[frame, *own] -= gradient[:, *inner]
 
         self._device.each(run, range(len(self._blocks)))
 

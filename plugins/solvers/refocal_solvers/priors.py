@@ -2,7 +2,6 @@
 does, so a weight does not depend on the data's scale.
 """
 
-from abc import abstractmethod
 from collections.abc import Iterable
 
 from pydantic import Field
@@ -16,7 +15,7 @@ class GoodsRoughness(Prior):
     name = "goods-roughness"
 
     def penalty(self, density: Array, space: Space) -> Array:
-        return 4 * _plus_squares(0 * density, space.slopes(space.xp.sqrt(density)).values())
+        return 4 * _squares(space.slopes(space.xp.sqrt(density)).values(), 0 * density)
 
     def gradient(self, density: Array, space: Space) -> Array:
         root = space.xp.sqrt(density)
@@ -39,22 +38,18 @@ class _Norm(Prior):
         "penalised by their square. Less keeps edges sharper, and converges more slowly.",
     )
 
-    @abstractmethod
-    def _derivatives(self, density: Array, space: Space) -> Iterable[Array]: ...
-
-    def penalty(self, density: Array, space: Space) -> Array:
+    def _length(self, density: Array, squares: Array, space: Space) -> Array:
         floor = self.rounding * density
-        return space.xp.sqrt(_plus_squares(floor**2, self._derivatives(density, space))) - floor
+        return space.xp.sqrt(squares + floor * floor) - floor
 
-    def _normalise(self, density: Array, derivatives: Iterable[Array], space: Space) -> Array:
-        """Turns derivatives into the penalty's slopes by them, and returns that by the density."""
-        parts = [self.rounding * density, *derivatives]
-        inverse = 1 / space.xp.sqrt(_plus_squares(parts[0] * parts[0], parts[1:]))
-        for part in parts:
-            part *= inverse
-        parts[0] -= 1
-        parts[0] *= self.rounding
-        return parts[0]
+    def _length_slopes(self, density: Array, squares: Array, space: Space) -> tuple[Array, Array]:
+        """How `_length` grows with the density, and with half of `squares`, which it overwrites."""
+        by_density = self.rounding**2 * density
+        squares += by_density * density
+        by_squares = 1 / space.xp.sqrt(squares)
+        by_density *= by_squares
+        by_density -= self.rounding
+        return by_density, by_squares
 
 
 class TotalVariation(_Norm):
@@ -62,17 +57,19 @@ class TotalVariation(_Norm):
 
     name = "total-variation"
 
+    def penalty(self, density: Array, space: Space) -> Array:
+        return self._length(density, _squares(space.slopes(density).values()), space)
+
     def gradient(self, density: Array, space: Space) -> Array:
         slopes = space.slopes(density)
-        gradient = self._normalise(density, slopes.values(), space)
+        gradient, scale = self._length_slopes(density, _squares(slopes.values()), space)
+        for slope in slopes.values():
+            slope *= scale
         gradient -= space.divergence(slopes)
         return gradient
 
     def stiffness(self, space: Space) -> float:
         return space.bound / self.rounding + self.rounding
-
-    def _derivatives(self, density: Array, space: Space) -> Iterable[Array]:
-        return space.slopes(density).values()
 
 
 class Hessian(_Norm):
@@ -81,22 +78,26 @@ class Hessian(_Norm):
     name = "hessian"
     reach = 2
 
+    def penalty(self, density: Array, space: Space) -> Array:
+        *_, squares = _second_derivatives(density, space)
+        return self._length(density, squares, space)
+
     def gradient(self, density: Array, space: Space) -> Array:
-        second = _second_derivatives(density, space)
-        gradient = self._normalise(density, second.values(), space)
-        flows = {axis: space.slope(second[axis, axis], axis) for axis in space.axes}
-        for (first, other), mixed in second.items():
-            if first != other:
-                mixed *= _BOTH_WAYS
-                flows[first] += space.outflow(mixed, other)
+        pure, mixed, squares = _second_derivatives(density, space)
+        gradient, scale = self._length_slopes(density, squares, space)
+        flows = {}
+        for axis in space.axes:
+            pure[axis] *= scale
+            flows[axis] = space.slope(pure.pop(axis), axis)
+        scale *= 2
+        for axes in list(mixed):
+            mixed[axes] *= scale
+            flows[axes[0]] += space.outflow(mixed.pop(axes), axes[1])
         gradient += space.divergence(flows)
         return gradient
 
     def stiffness(self, space: Space) -> float:
         return space.bound**2 / self.rounding + self.rounding
-
-    def _derivatives(self, density: Array, space: Space) -> Iterable[Array]:
-        return _second_derivatives(density, space).values()
 
 
 class Sparsity(Prior):
@@ -115,22 +116,24 @@ class Sparsity(Prior):
         return 1.0
 
 
-_BOTH_WAYS = 2**0.5
-"""A mixed derivative stands twice in the Hessian."""
+def _second_derivatives(
+    density: Array, space: Space
+) -> tuple[dict[int, Array], dict[tuple[int, int], Array], Array]:
+    """The pure ones, the mixed ones, and the sum of their squares, where the mixed stand twice."""
+    pure, mixed = {}, {}
+    for axis in space.axes:
+        slope = space.slope(density, axis)
+        mixed |= {(axis, other): space.slope(slope, other) for other in space.axes if other > axis}
+        pure[axis] = space.outflow(slope, axis)
+    squares = _squares(mixed.values())
+    squares *= 2
+    return pure, mixed, _squares(pure.values(), squares)
 
 
-def _second_derivatives(density: Array, space: Space) -> dict[tuple[int, int], Array]:
-    second = {}
-    for axis, slope in space.slopes(density).items():
-        for other in space.axes:
-            if other > axis:
-                second[axis, other] = space.slope(slope, other)
-                second[axis, other] *= _BOTH_WAYS
-        second[axis, axis] = space.outflow(slope, axis)
-    return second
-
-
-def _plus_squares(total: Array, parts: Iterable[Array]) -> Array:
-    for part in parts:
-        total += part * part
+def _squares(parts: Iterable[Array], total: Array = None) -> Array:
+    """Their sum, added in place to `total` if there is one. It is 0 for no parts."""
+    squares = (part * part for part in parts)
+    total = next(squares, 0.0) if total is None else total
+    for square in squares:
+        total += square
     return total
