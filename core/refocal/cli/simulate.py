@@ -7,7 +7,7 @@ def simulate(recipe: RecipeArgument, overrides: SetOption = None) -> None:
     """Image a known specimen. Writes the image, the truth and a recipe that restores the image."""
     from refocal.cli.output import table
     from refocal.cli.progress import short_path
-    from refocal.pipeline.runner import load_with_file
+    from refocal.recipe.load import load_with_file
     from refocal.simulation.saving import save_simulation
 
     paths = save_simulation(*load_with_file(recipe, overrides or ()))

@@ -63,8 +63,8 @@ def _table(outcomes: Sequence[Outcome]) -> Iterator[str]:
         for column, value in outcome.final.items():
             best = column in ERRORS and value == min(other.final[column] for other in outcomes)
             yield f"<td class='number{' best' * best}'>{number(value)}"
-    yield "</table></div><p class=note>Seconds count the solver alone, not building the operator "
-    yield "or measuring. The deviance is per pixel; a closer fit may be a fit to the noise.</p>"
+    yield "</table></div><p class=note>Seconds count the solver and its trials, not building the"
+    yield "operator or measuring. The deviance is per pixel; a closer fit may be one to noise.</p>"
 
 
 def _convergence(outcomes: tuple[Outcome, ...]) -> Iterator[str]:
@@ -106,9 +106,15 @@ def _named(index: int, outcome: Outcome) -> str:
 
 def _settings(component: Component) -> str:
     """Its name, over the keys that are not at their defaults."""
-    changed = plain(component.model_dump(exclude_defaults=True, exclude={"iterations"}))
-    keys = ", ".join(f"{key}:\N{NO-BREAK SPACE}{value}" for key, value in changed.items())
-    return f"{escape(component.name)}<br><small>{escape(keys)}</small>"
+    changed = component.model_dump(exclude_defaults=True, exclude={"iterations", "held_out_seed"})
+    return f"{escape(component.name)}<br><small>{escape(_in_words(plain(changed)))}</small>"
+
+
+def _in_words(value: object) -> str:
+    if not isinstance(value, dict):
+        return str(value).lower() if isinstance(value, bool) else str(value)
+    pairs = ((key, _in_words(item)) for key, item in value.items())
+    return ", ".join(item if key == "name" else f"{key}:\u00a0{item}" for key, item in pairs)
 
 
 def _image(png: bytes, about: str) -> str:

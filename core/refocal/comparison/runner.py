@@ -10,7 +10,7 @@ from refocal.comparison.folder import Folder
 from refocal.comparison.planning import plan_comparison
 from refocal.comparison.results import Comparison
 from refocal.comparison.running import EntryWatcher, run_comparison
-from refocal.pipeline.runner import load_with_file
+from refocal.recipe.load import load_with_file
 from refocal.recipe.sections import Recipe
 
 

@@ -51,7 +51,8 @@ def _outcomes(
     with _blaming(f"The operator {operator.name}"):
         imaging = operator.imaging(channel.psf, setup.prepared, setup.grid, contest.device)
         problem = Problem.of(imaging, setup.measure(channel)[0])
-        _ = problem.sensitivity, problem.floor  # Or the first entry alone would be timed for them.
+        # Made on first use, so that one entry alone would be timed for them.
+        _ = problem.sensitivity, problem.floor, problem.operator
     for entry in contest.contenders:
         if entry.operator == operator:
             with _blaming(f"The entry {entry.label!r}"):
