@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
     words = list(map(str, sys.argv[1:] if arguments is None else arguments))
-    logger, handler = logging.getLogger("refocal"), _Warnings(logging.WARNING)
+    logger, handler = logging.getLogger("refocal"), _Warnings()
     logger.addHandler(handler)
     try:
         _application(words[0] if words else None)(words or ["--help"], prog_name="refocal")
@@ -64,8 +64,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 class _Warnings(logging.Handler):
+    """Says each once, though every position of a file gives rise to it."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"warning: {record.getMessage()}")
+        if (message := record.getMessage()) not in self._said:
+            self._said.add(message)
+            tell(f"warning: {message}")
 
 
 def _application(wanted: str | None) -> typer.Typer:

@@ -11,8 +11,8 @@ def check(recipe: RecipeArgument, overrides: SetOption = None) -> None:
     from refocal.pipeline.failures import Failures
     from refocal.pipeline.overview import overview
     from refocal.pipeline.plan import make_plan
-    from refocal.pipeline.runner import load_with_file
     from refocal.pipeline.workers import local_allowance
+    from refocal.recipe.load import load_with_file
 
     loaded, file = load_with_file(recipe, overrides or ())
     if loaded.is_comparison:

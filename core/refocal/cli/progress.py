@@ -28,7 +28,7 @@ class TerminalReporter(Reporter):
         pieces = f" in {plan.job_count} jobs" if plan.job_count > 1 else ""
         pieces += f" ({len(plan.tiles)} tiles)" if len(plan.tiles) > 1 else ""
         say(f"Restoring {name}{pieces} on the {plan.device.upper()}.")
-        for note in plan.setup.notes:
+        for note in plan.setup.findings:
             say(note)
         if resumed:
             say(f"Resuming: {resumed} of the {plan.job_count} jobs are already finished.")

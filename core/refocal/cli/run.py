@@ -10,7 +10,8 @@ def run(recipe: RecipeArgument, overrides: SetOption = None) -> None:
     from refocal.cli.compare import compare
     from refocal.cli.progress import TerminalReporter
     from refocal.pipeline.batch import Batch
-    from refocal.pipeline.runner import load_with_file, run_batch
+    from refocal.pipeline.runner import run_batch
+    from refocal.recipe.load import load_with_file
 
     loaded, file = load_with_file(recipe, overrides or ())
     if loaded.is_comparison:

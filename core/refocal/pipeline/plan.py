@@ -23,6 +23,8 @@ TRIAL_SHARE = 0.25
 """Of the field's work. Such a trial costs no more than running the field past its best."""
 HEADROOM = 1.1
 """For the error of the prediction."""
+BACKGROUND_COPIES = 3
+"""Held while an image of the background is read and corrected."""
 WRITING_PLANES = 6
 """Whole planes that are held while the result is joined, written and drawn."""
 
@@ -109,7 +111,8 @@ class Plan:
         setup = self.setup
         planes = WRITING_PLANES * 4 * math.prod(setup.grid.crop_shape[1:])
         reading = PROCESS_BYTES + max(survey_bytes(setup), planes)
-        each = max(reading, *map(self._job_bytes, setup.channels))
+        reading += BACKGROUND_COPIES * setup.background_bytes
+        each = max(reading, setup.background_bytes + max(map(self._job_bytes, setup.channels)))
         return self.allowance.reserved_bytes + self.allowance.processes * each
 
     def _job_bytes(self, channel: ChannelSetup) -> float:

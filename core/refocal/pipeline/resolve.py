@@ -1,29 +1,25 @@
 """Filling a recipe from a file's metadata. Each value remembers where it came from."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from refocal.arrays.select import select_device
 from refocal.contracts.geometry import Acquisition
 from refocal.contracts.psf import PsfModel
 from refocal.errors import RefocalError
 from refocal.files import Fact, Recording
 from refocal.pipeline.settings import Crop
-from refocal.pipeline.settle import settle
 from refocal.pipeline.setups import ChannelSetup, Setup, as_recorded_by, overrides
-from refocal.pipeline.source import Source, sources
+from refocal.pipeline.source import Source
 from refocal.recipe.draft import Draft
 from refocal.recipe.sections import Input, Recipe
 
-RECIPE, DEFAULT = "the recipe", "the default"
-
-
-def resolve(recipe: Recipe, source: Source | None = None) -> Setup:
-    """With all but the solver's `auto` settled. By default, for the file's first position."""
-    return settle(outline(recipe, source or sources(recipe)[0][0]), select_device(recipe.device))
+RECIPE, DEFAULT, INPUT = "the recipe", "the default", "the input"
+AGREEMENT = 1e-4
+"""`init` rounds what it copies from a file to five digits."""
 
 
 def outline(recipe: Recipe, source: Source) -> Setup:
@@ -31,9 +27,11 @@ def outline(recipe: Recipe, source: Source) -> Setup:
     actions = _actions(recipe, source.recording)
     channels = [_channel(recipe, source, c) for c, act in enumerate(actions) if act == "restore"]
     _refuse_idle_overrides(recipe, [channel.index for channel in channels])
-    psf = channels[0].psf
-    recording = as_recorded_by(psf, source.recording)
+    recording = as_recorded_by(channels[0].psf, source.recording)
     acquisition, origins = _acquisition(recipe.input, recording)
+    channels = [_with_settled_psf(channel, acquisition) for channel in channels]
+    psf = channels[0].psf
+    assumed = {key for each in channels for key, origin in each.origins.items() if origin == INPUT}
     crop = recipe.input.crop or Crop()
     times = _span(crop, "t", recording.shape[0])
 
@@ -62,7 +60,10 @@ def outline(recipe: Recipe, source: Source) -> Setup:
             _span(crop, "x", prepared.shape[2], columns),
         ),
         origins=origins,
-        notes=recording.notes,
+        warnings=(
+            *recording.notes,
+            *(f"{key} is not given, and is taken from the input." for key in sorted(assumed)),
+        ),
     )
     if copied and (prepared != acquisition or setup.grid.crop_shape != setup.prepared.shape):
         raise RefocalError(
@@ -130,6 +131,12 @@ def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
     return ChannelSetup(index, psf, own.solver.build(), camera, background, origins)
 
 
+def _with_settled_psf(channel: ChannelSetup, acquisition: Acquisition) -> ChannelSetup:
+    psf = channel.psf.settle(acquisition)
+    taken = [f"microscope.{key}" for key, value in psf if value != getattr(channel.psf, key)]
+    return replace(channel, psf=psf, origins={**channel.origins, **dict.fromkeys(taken, INPUT)})
+
+
 def _section(facts: Mapping[str, Fact], name: str) -> dict[str, Fact]:
     prefix = f"{name}."
     return {key.removeprefix(prefix): v for key, v in facts.items() if key.startswith(prefix)}
@@ -152,9 +159,18 @@ def _optics_origins(
 def _origin(is_given: bool, value: object, fact: Fact | None) -> str:
     if not is_given:
         return fact.origin if fact else DEFAULT
-    if fact and fact.value != value:
-        return f"{RECIPE}, against {fact.value} in {fact.origin}"
-    return RECIPE
+    if fact is None:
+        return RECIPE
+    how = "as" if _agree(fact.value, value) else f"against {fact.value}"
+    return f"{RECIPE}, {how} in {fact.origin}"
+
+
+def _agree(one: Any, other: Any) -> bool:
+    if isinstance(one, tuple) and isinstance(other, tuple):
+        return all(map(_agree, one, other))
+    if isinstance(one, int | float) and isinstance(other, int | float):
+        return math.isclose(one, other, rel_tol=AGREEMENT)
+    return bool(one == other)
 
 
 def _acquisition(given: Input, recording: Recording) -> tuple[Acquisition, dict[str, str]]:

@@ -12,7 +12,7 @@ from refocal.pipeline.provenance import Hashes
 from refocal.pipeline.reporter import Output, Reporter
 from refocal.pipeline.target import earlier_output, run_target
 from refocal.pipeline.workers import Workers, workers_for
-from refocal.recipe.load import find_recipe, load_recipe
+from refocal.recipe.load import load_with_file
 from refocal.recipe.sections import Recipe
 
 
@@ -34,17 +34,6 @@ def run(
 def run_batch(batch: Batch, reporter: Reporter) -> list[Output]:
     with workers_for(batch.recipes[0]) as workers:
         return _BatchRun(batch, workers, reporter).run()
-
-
-def load_with_file(
-    recipe: str | Path | Mapping[str, Any] | Recipe, overrides: Iterable[str] = ()
-) -> tuple[Recipe, Path | None]:
-    """The recipe, and the file that it is in if that is the user's own."""
-    if isinstance(recipe, Recipe):
-        recipe = {key: getattr(recipe, key) for key in recipe.model_fields_set}
-    file = None if isinstance(recipe, Mapping) else find_recipe(recipe)
-    is_own_file = file and file == Path(str(recipe)).expanduser()
-    return load_recipe(recipe, overrides), file if is_own_file else None
 
 
 class _BatchRun:

@@ -83,7 +83,7 @@ def _survey(setup: Setup, channel: ChannelSetup) -> tuple[NDArray[Any], Projecti
 
 def _placed(setup: Setup, device: Device) -> Setup:
     """With the coverslip and the z direction, from the channel that shows the most."""
-    acquisition, origins, notes = setup.acquisition, dict(setup.origins), setup.notes
+    acquisition, origins, notes = setup.acquisition, dict(setup.origins), setup.findings
     asking = [each for each in setup.channels if setup.operator.unknowns(each.psf, acquisition)]
     for channel in sorted(asking, key=_contrast, reverse=True):
         if unknowns := setup.operator.unknowns(channel.psf, acquisition):
@@ -100,7 +100,7 @@ def _placed(setup: Setup, device: Device) -> Setup:
         first_focus_um=acquisition.first_focus_um or 0.0,
         z_direction=acquisition.z_direction or "into-sample",
     )
-    return replace(setup, acquisition=acquisition, origins=origins, notes=notes)
+    return replace(setup, acquisition=acquisition, origins=origins, findings=notes)
 
 
 def _gained(setup: Setup, channel: ChannelSetup, device: Device) -> ChannelSetup:

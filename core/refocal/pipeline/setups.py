@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,8 @@ from refocal.contracts.geometry import Acquisition, Grid, Shape, Tiling
 from refocal.contracts.operator import Measurement, Operator
 from refocal.contracts.psf import PsfModel, StackPsf
 from refocal.contracts.solver import Solver
-from refocal.files import Recording
+from refocal.errors import RefocalError
+from refocal.files import Recording, open_positions
 from refocal.picture import Projections
 from refocal.pipeline.source import Source
 from refocal.pipeline.tiles import Window, within
@@ -58,12 +61,31 @@ class Setup:
     window: Window
     """The part of the prepared frame that is restored."""
     origins: Mapping[str, str]
-    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What had to be assumed about the files."""
+    findings: tuple[str, ...] = ()
+    """What the pixels showed."""
     _sensors: dict[int, Sensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def recording(self) -> Recording:
         return as_recorded_by(self.channels[0].psf, self.source.recording)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (*self.warnings, *self.findings)
+
+    @cached_property
+    def background_bytes(self) -> int:
+        """Of the largest background image, as float32. It may have all the planes of a frame."""
+        sizes = [0]
+        for background in (channel.background for channel in self.channels):
+            if isinstance(background, np.ndarray):
+                sizes.append(background.size)
+            elif isinstance(background, Path):
+                with suppress(RefocalError):  # Reading it says what is wrong, and under which key.
+                    sizes.append(math.prod(open_positions(background)[0].shape))
+        return 4 * max(sizes)
 
     @property
     def written(self) -> list[int]:
@@ -121,6 +143,7 @@ class Setup:
         times = times or self.times[:1]
         window = within(self.window, tile) if tile else self.window
         if channel.index not in self._sensors:
+            self._sensors.clear()  # Jobs come channel by channel, and a background may be large.
             self._sensors[channel.index] = channel.sensor(self.acquisition.shape)
         sensor = self._sensors[channel.index]
         if not overrides(self.operator, "prepare"):

@@ -74,7 +74,7 @@ def earlier_output(target: Target, hashes: Hashes) -> Output | None:
 
 def warn_before(plan: Plan) -> None:
     log, name = logging.getLogger("refocal"), plan.setup.source.path.name
-    for note in plan.setup.recording.notes:
+    for note in plan.setup.warnings:
         log.warning("%s: %s", name, note)
     if (waste := plan.voxels_per_frame / math.prod(plan.setup.grid.shape)) > WASTEFUL_TILES:
         log.warning("%s: tiles this small take %.1f times the work. Raise memory_gb.", name, waste)

@@ -35,6 +35,16 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Iterable[str]
     return validate(Recipe, keys)
 
 
+def load_with_file(
+    recipe: str | Path | Mapping[str, Any] | Recipe, overrides: Iterable[str] = ()
+) -> tuple[Recipe, Path | None]:
+    """The recipe, and the file that it is in if that is the user's own."""
+    if isinstance(recipe, Recipe):
+        recipe = {key: getattr(recipe, key) for key in recipe.model_fields_set}
+    is_own_file = not isinstance(recipe, Mapping) and find_recipe(recipe) == _as_typed(recipe)
+    return load_recipe(recipe, overrides), _as_typed(str(recipe)) if is_own_file else None
+
+
 def find_recipe(name: str | Path) -> Path:
     """The file of that name, or else the bundled recipe."""
     path = _as_typed(name)

@@ -68,12 +68,15 @@ def test_a_killed_run_leaves_nothing_finished_and_resumes(tmp_path, expected):
     assert_same(result(tmp_path), expected)
 
 
-def test_a_tiled_run_keeps_to_its_memory_and_predicts_it(tmp_path):
-    save(tmp_path / "cell.tif", np.tile(spots((24, 64, 64)), (1, 8, 8)))
-    with start(recipe(tmp_path, solver={"iterations": 2}, memory_gb=0.33)) as run:
+@pytest.mark.parametrize(("channels", "background"), [(1, 10), (3, "haze.tif")])
+def test_a_tiled_run_keeps_to_its_memory_and_predicts_it(tmp_path, channels, background):
+    save(tmp_path / "cell.tif", np.tile(spots((24, 64, 64)), (channels, 1, 8, 8)))
+    save(tmp_path / "haze.tif", np.full((24, 512, 512), 10, np.float32))
+    keys = {"input": {"background": background}, "solver": {"iterations": 2}}
+    with start(recipe(tmp_path, memory_gb=0.33, **keys)) as run:
         assert run.wait() == 0
     section = record(tmp_path)["record"]
-    assert section["jobs"] > 1
+    assert section["jobs"] > channels
     assert section["peak_memory_gb"] < 0.33
     assert section["predicted_memory_gb"] == pytest.approx(section["peak_memory_gb"], rel=0.25)
 

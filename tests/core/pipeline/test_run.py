@@ -208,6 +208,24 @@ def test_check_says_where_each_value_came_from_and_writes_nothing(tmp_path, caps
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(("step", "said"), [(0.30001, "recipe, as in"), (0.31, "recipe, against")])
+def test_check_says_whether_the_file_bears_the_recipe_out(tmp_path, capsys, step, said):
+    save(tmp_path / "cell.tif", spots(), PhysicalSizeZ=step, PhysicalSizeY=0.1, PhysicalSizeX=0.1)
+    assert main(["check", recipe(tmp_path)]) == 0
+    assert said in capsys.readouterr().out
+
+
+def test_a_psf_without_a_calibration_takes_the_inputs_with_one_warning(tmp_path, capsys):
+    with tifffile.TiffWriter(tmp_path / "cell.tif", ome=True) as file:
+        for seed in (1, 2):
+            file.write(spots(seed=seed), metadata={"axes": "ZYX"})
+    z, y, x = np.ogrid[-7:8, -10:11, -10:11]
+    tifffile.imwrite(tmp_path / "psf.tif", np.exp(-(z**2 + y**2 + x**2) / 4).astype(np.float32))
+    assert main(["run", recipe(tmp_path, microscope={"name": "measured", "path": "psf.tif"})]) == 0
+    assert "".join(capsys.readouterr()).count("microscope.voxel_um is not given") == 1
+    assert record(tmp_path, "cell-position-1")["microscope"]["voxel_um"] == [0.3, 0.1, 0.1]
+
+
 def test_a_terminal_gets_a_bar_and_a_small_run_loads_nothing_heavy(tmp_path, cell):
     script = "import sys; from refocal.cli import main; main(sys.argv[1:]); print(*sys.modules)"
     terminal, inside = pty.openpty()

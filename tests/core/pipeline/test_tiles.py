@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 import refocal
 from refocal.pipeline import memory, settle
-from refocal.pipeline.resolve import resolve
+from refocal.pipeline.plan import Allowance, make_plan
+from refocal.pipeline.source import sources
 from refocal.pipeline.tiles import Cuts, Tiles, brightest_window
 from runs import KEYS, OPTICS, Echo, Identity, save, spots
 
@@ -96,7 +97,8 @@ def test_a_frame_too_large_to_hold_is_surveyed_with_its_brightest_planes(tmp_pat
     keys = {"input": {"path": save(tmp_path / "cell.tif", image), "crop": {"z": [1, 9]}}}
     keys["input"] |= {key: KEYS[key] for key in ("voxel_um", "first_focus_um", "z_direction")}
     monkeypatch.setattr(settle, "SURVEY_PIXELS", image.size // 4)
-    (channel,) = resolve(refocal.load_recipe(keys | {"microscope": OPTICS})).channels
+    recipe = refocal.load_recipe(keys | {"microscope": OPTICS})
+    (channel,) = make_plan(recipe, sources(recipe)[0][0], Allowance()).setup.channels
     assert channel.camera.saturation == 4095
     np.testing.assert_array_equal(channel.before.xz, image[1:9].max(axis=1))
 
