@@ -29,7 +29,7 @@ from refocal.recipe.sections import Input, Recipe
 
 Microscope = str | Mapping[str, Any] | PsfModel
 _ONLY_FOR_FILES = {"input", "path", "simulate", "axes", "positions", "output", "cluster"}
-_ONLY_FOR_FILES |= {"compare", "truth", "record"}
+_ONLY_FOR_FILES |= {"compare", "figures", "truth", "record"}
 
 
 @dataclass(frozen=True)

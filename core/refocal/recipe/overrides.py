@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from refocal.contracts.component import Component
+from refocal.recipe.draft import Draft
 from refocal.recipe.places import Keys, Place, Text
 from refocal.recipe.yaml_text import parse_scalar, parse_yaml
 
@@ -21,15 +22,19 @@ def apply_override(recipe: Keys, override: str) -> None:
     _set(recipe, parts, text.strip(), _SET)
     if recipe.get("record") and isinstance(channels := recipe.get("channels"), list):
         # A run wrote out what differed by channel, which would now hide the new value.
-        for entry in channels:
-            _remove(entry, parts[1:] if parts == ["input", "background"] else parts)
+        own = parts[1:] if parts == ["input", "background"] else parts
+        channels[:] = [_without(entry, own) for entry in channels]
 
 
-def _remove(section: Any, parts: list[str]) -> None:
-    if isinstance(section, Keys) and parts[1:]:
-        _remove(section.get(parts[0]), parts[1:])
-    elif isinstance(section, Keys):
-        section.pop(parts[0], None)
+def _without(section: Any, parts: list[str]) -> Any:
+    if not isinstance(section, Keys | BaseModel | Draft):
+        return section
+    keys = _as_keys(section, Place())
+    if parts[1:] and parts[0] in keys:
+        keys[parts[0]] = _without(keys[parts[0]], parts[1:])
+    else:
+        keys.pop(parts[0], None)
+    return keys
 
 
 def _set(section: Any, parts: list[str], text: str, place: Place) -> Any:
@@ -43,17 +48,21 @@ def _set(section: Any, parts: list[str], text: str, place: Place) -> Any:
         items += [None] * (index + 1 - len(items))
         items[index] = _set(items[index], parts[1:], text, here)
         return items
-    if not isinstance(section, Keys):
-        section = _as_keys(section, place)
+    section = _as_keys(section, place)
     section.put(key, _set(section.get(key), parts[1:], text, here), here)
     return section
 
 
 def _as_keys(value: Any, place: Place) -> Keys:
-    """A component's bare name becomes its `name` key; any other value gives way."""
+    """A loaded section opens, a component's bare name becomes `name`, and all else gives way."""
+    if isinstance(value, Keys):
+        return value
+    if isinstance(value, Draft):
+        return Keys.of(value.as_keys(), value.place)
     if isinstance(value, BaseModel):
         name = {"name": value.name} if isinstance(value, Component) else {}
-        return Keys.of(name | {key: getattr(value, key) for key in value.model_fields_set}, place)
+        given = {key: getattr(value, key) for key in value.model_fields_set}
+        return Keys.of(name | given, Place(key=place.key))
     if not isinstance(value, Text) or value == "auto":
         return Keys(place)
     return Keys.of({"name": value}, value.place)

@@ -3,7 +3,14 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_serializer,
+    field_validator,
+)
 
 from refocal import registry
 from refocal.camera.settings import Camera
@@ -41,7 +48,9 @@ def _plausible(what: str, largest_um: float) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _not_a_mistyped_number(value: Any) -> Any:
+def _level_or_path(value: Any) -> Any:
+    if getattr(value, "ndim", 0):
+        raise ValueError("only restore's own `background` may be an array. Save it as an image.")
     if isinstance(value, str) and re.fullmatch(r"[\d ]+,[\d ]+", value):
         raise ValueError("write decimals with a point, and thousands without a comma.")
     return value
@@ -52,7 +61,7 @@ Pixel = Annotated[float, _plausible("pixel", MAX_PIXEL_UM)]
 Background = Annotated[
     Auto | Annotated[float, Field(ge=0)] | RecipePath,
     Field(union_mode="left_to_right"),
-    BeforeValidator(_not_a_mistyped_number),
+    BeforeValidator(_level_or_path),
 ]
 
 
@@ -102,6 +111,10 @@ class Channel(Settings):
         description="copy passes the channel through; skip leaves it out. "
         "By default transmitted light is copied, and the rest is restored.",
     )
+
+    @field_serializer("camera")
+    def _only_what_is_replaced(self, camera: Camera | None) -> dict[str, Any] | None:
+        return camera.model_dump(exclude_unset=True) if camera else None
 
 
 class Entry(Settings):

@@ -57,6 +57,18 @@ def test_the_operator_asks_for_a_geometry_that_it_cannot_find():
         refocal.linear_operator((6, 24, 28), microscope=OPTICS, voxel_um=(0.3, 0.1, 0.1))
 
 
+@pytest.mark.parametrize(
+    ("keys", "named"),
+    [
+        ({"channels": [{"background": np.ones((24, 28))}]}, "Save it as an image"),
+        ({"figures": []}, "for files"),
+    ],
+)
+def test_what_only_a_recipe_can_take_is_named(keys, named):
+    with pytest.raises(refocal.RefocalError, match=named):
+        refocal.restore(spots(), **KEYS | keys)
+
+
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)

@@ -97,9 +97,14 @@ def test_a_series_takes_one_automatic_choice_for_each_channel():
     assert_same(restored, (image - 10.0) * np.reshape(factors, (2, 1, 1, 1)))
 
 
-def test_a_record_repeats_a_run_in_which_everything_was_automatic(tmp_path):
-    save(tmp_path / "cell.tif", spots((2, 2, 6, 24, 28)))
-    assert main(["run", recipe(tmp_path, input={"background": "auto"}, solver="dv-em")]) == 0
+@pytest.mark.parametrize("camera", [{}, {"flat": "flat.tif", "offset": 4, "read_noise": 2}])
+def test_a_record_repeats_a_run_in_which_everything_was_automatic(tmp_path, camera):
+    image = spots((2, 2, 6, 24, 28))
+    image[:, 1, 2, 5:8, 5:8] = 4095  # So that the channels' cameras differ in one key.
+    save(tmp_path / "cell.tif", image)
+    save(tmp_path / "flat.tif", np.tile(np.arange(100, 156, 2, np.uint16), (24, 1)))
+    keys = {"input": {"background": "auto"}, "camera": camera, "solver": "dv-em"}
+    assert main(["run", recipe(tmp_path, **keys)]) == 0
     first, text = result(tmp_path), (tmp_path / "out/cell.run.yaml").read_text()
     assert ": auto" not in text
     assert main(["run", tmp_path / "out/cell.run.yaml"]) == 0

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from refocal import RefocalError, dump_recipe, load_recipe
 from refocal.recipe.dump import paths_in, plain
+from refocal.recipe.load import load_with_file
 from refocal.recipe.places import Place
 from refocal.recipe.yaml_text import format_yaml, parse_yaml
 from refocal_psf import Widefield
@@ -314,3 +315,32 @@ SCALARS = st.one_of(
 def test_any_value_survives_yaml(values):
     data = {"values": values, "word": "tRue"}
     assert repr(plain(parse_yaml(format_yaml(data), Place()))) == repr(data)
+
+
+@pytest.mark.parametrize("record", [None, {"iterations": [7, 9]}])
+@pytest.mark.parametrize(
+    "override",
+    [
+        "microscope.na=1.1",
+        "solver.iterations=2",
+        "operator.depth_um=1",
+        "input.voxel_um.0=0.2",
+        "input.background=1",
+        "channels.1.microscope.na=1.1",
+    ],
+)
+def test_an_override_does_the_same_to_a_loaded_recipe_and_leaves_it_alone(override, record):
+    keys = {
+        "input": {"path": "cell.tif", "voxel_um": [0.3, 0.1, 0.1]},
+        "microscope": {"name": "confocal", "na": 1.2, "emission_nm": 500},
+        "operator": "convolution",
+        "solver": {"name": "rl", "accelerate": False},
+        "channels": [
+            {},
+            {"microscope": {"emission_nm": 600}, "solver": {"iterations": 9}, "background": 3},
+        ],
+        "record": record,
+    }
+    loaded = load_recipe(keys)
+    assert load_with_file(loaded, [override])[0] == load_recipe(keys, [override])
+    assert loaded == load_recipe(keys)
