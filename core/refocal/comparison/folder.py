@@ -14,7 +14,7 @@ from refocal.comparison.report import report
 from refocal.comparison.results import Comparison
 from refocal.errors import RefocalError
 from refocal.files import output_stem, whole, write_volume
-from refocal.pipeline.outputs import Inputs, named_inputs, read_record
+from refocal.pipeline.outputs import Inputs, check_writable, named_inputs, read_record
 from refocal.pipeline.provenance import plugins, versions
 from refocal.recipe.dump import dump_recipe, plain
 
@@ -75,12 +75,7 @@ class Folder:
         return [name for name in map(str, listed or ()) if name in present]
 
     def _check(self) -> None:
-        nearest = next(each for each in (self.path, *self.path.parents) if os.path.lexists(each))
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise RefocalError(
-                f"output: a comparison writes a folder, and {nearest} is not one that you may "
-                "write to. Choose another."
-            )
+        check_writable(self.path)
         earlier = self._earlier()
         for name in self.names:
             if source := self.inputs.changed_by(self.path / name):

@@ -176,7 +176,7 @@ def test_a_truth_on_another_grid_needs_its_place(tmp_path, shape):
         ({"compare": [{"label": "a"}, {"label": "a"}]}, "compare.1.label"),
         ({"compare": [{}, {"solver": {"iterations": -1}}]}, "iterations"),
         ({"compare": [{}], "truth": "absent.tif"}, "absent.tif"),
-        ({"compare": [{}], "output": "recipe.yaml"}, "writes a folder"),
+        ({"compare": [{}], "output": "recipe.yaml"}, "is not a folder"),
         ({"figures": ["restorations"]}, "needs entries"),
     ],
 )
