@@ -27,8 +27,7 @@ def stack_views(
     if isinstance(psf, SampledPsf):
         depths_um = depths_um or psf.known_depths_um
         known = psf.stacks(voxel)[:, :: 1 if psf.is_in_input_order else sign]
-        shares = [np.interp(depths_um, psf.known_depths_um, row) for row in np.eye(len(known))]
-        stacks = list(np.tensordot(np.transpose(shares).astype(np.float32), known, 1))
+        stacks = list(np.tensordot(psf.shares(depths_um).T.astype(np.float32), known, 1))
         widths = [widths_um(stack, voxel) for stack in stacks]
     elif isinstance(psf, RadialPsf):
         depths_um = depths_um or (0.0,)

@@ -117,6 +117,11 @@ def test_a_tightly_cropped_computed_psf_is_left_as_it_is(measured, store):
     np.testing.assert_allclose(measured(store(light)).stacks(VOXEL)[0], light, atol=1e-4)
 
 
+def test_a_centred_lopsided_psf_is_not_moved(measured):
+    comet = blob((21, 15, 15), (10, 7, 7)) + 0.24 * blob((21, 15, 15), (12, 7, 7.5))
+    np.testing.assert_allclose(measured(comet).stacks(VOXEL)[0], comet / comet[10].sum(), atol=1e-5)
+
+
 def test_a_field_is_averaged_over_its_good_beads_only(measured):
     random, shape = np.random.default_rng(1), (24, 100, 130)
     good = [
@@ -164,6 +169,7 @@ BEAD = 1000 * blob((15, 21, 21), (7, 10, 10))
     [
         (np.full((9, 16, 16), 100), {}, "no bead above its noise"),
         (np.random.default_rng(0).poisson(100, (9, 64, 64)), {}, "no bead above its noise"),
+        (np.random.default_rng(0).poisson(100 + 0.8 * np.pad(BEAD, 20)), {}, "too dim"),
         (np.minimum(np.rint(10 * BEAD), 255), {}, "1 saturated"),
         (BEAD[7:], {}, "at an edge"),
         (np.where(BEAD > 70, np.nan, BEAD), {}, "not numbers"),
@@ -186,6 +192,14 @@ def test_a_point_is_restored_where_it_was_with_no_geometry_given(measured, opera
     assert np.unravel_index(volume.argmax(), volume.shape) == (6, 12, 20)
     assert volume.sum() == pytest.approx(1000, rel=0.03)
     assert (widths_um(volume, VOXEL) < 0.6 * FWHM).all()
+
+
+def test_the_shortest_recipe_runs_and_says_what_it_assumed(measured, caplog):
+    microscope = {"name": "measured", "path": measured(BEAD, (None,) * 3).path}
+    image = 1000 * blob((16, 32, 32), (6, 12, 20)) + 10
+    volume = refocal.restore(image, microscope=microscope, voxel_um=VOXEL).volume
+    assert np.unravel_index(volume.argmax(), volume.shape) == (6, 12, 20)
+    assert "voxel_um" in caplog.text
 
 
 def test_a_psf_shorter_than_the_stack_takes_the_sharp_steps_safely(measured):

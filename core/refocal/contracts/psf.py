@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from refocal.contracts.component import Component
 
@@ -118,6 +118,11 @@ class SampledPsf(StackPsf):
     @property
     def needs_z_direction(self) -> bool:
         return self.varies_with_depth or not (self.is_in_input_order or self.is_axially_symmetric)
+
+    def shares(self, depths_um: ArrayLike) -> Floats:
+        """How much of each stack an emitter at each depth has, with axes (stack, depth)."""
+        known, depths = self.known_depths_um, np.asarray(depths_um, float)
+        return np.array([np.interp(depths, known, one) for one in np.eye(len(known))])
 
     @abstractmethod
     def stacks(self, voxel_um: tuple[float, float, float]) -> Floats:

@@ -32,22 +32,14 @@ class Recording:
     facts: Mapping[str, Fact] = field(default_factory=dict)
     """By recipe key, those that hold for all channels."""
     notes: tuple[str, ...] = ()
-    unlabelled: bool = False
-    """The file does not say what the axis given as Z is."""
 
     @classmethod
     def of(cls, array: ArrayLike, name: str = "array") -> "Recording":
         """An array in memory, with axes YX, ZYX, CZYX or TCZYX."""
         pixels = as_tczyx(array)
         t, c, z, y, x = pixels.shape
-        return cls(
-            Path(name),
-            (t, c, z, y, x),
-            pixels.dtype,
-            lambda region: pixels[region].copy(),
-            (Channel(),) * c,
-            unlabelled=np.ndim(array) == 3,
-        )
+        shape, channels = (t, c, z, y, x), (Channel(),) * c
+        return cls(Path(name), shape, pixels.dtype, lambda part: pixels[part].copy(), channels)
 
     @property
     def voxel_um(self) -> Voxel:
@@ -86,7 +78,7 @@ class Recording:
         if voxel := facts.get("input.voxel_um"):
             facts["input.voxel_um"] = replace(voxel, value=(None, *voxel.value[1:]))
         shape = (planes, channels, 1, height, width)
-        return replace(self, shape=shape, fetch=fetch, facts=facts, unlabelled=False)
+        return replace(self, shape=shape, fetch=fetch, facts=facts)
 
 
 def as_tczyx(array: ArrayLike) -> Pixels:

@@ -107,7 +107,6 @@ def recordings(path: Path, image: Stored, axes: str | None) -> Iterator[Recordin
         raise RefocalError(f"{path}: its pixels are {image.dtype}. Give a file of intensities.")
     image = _renamed(path, image, axes) if axes else _doubting_channels(image)
     image = _without_samples(path, image)
-    unlabelled = image.size("Q") > 1 and image.size("Z") == 1
     image = _with_named_axes(path, image)
     t, c, z, y, x = map(image.size, "TCZYX")
     facts, channels = _shared_and_own(image, c)
@@ -132,7 +131,6 @@ def recordings(path: Path, image: Stored, axes: str | None) -> Iterator[Recordin
             files=files,
             facts=facts,
             notes=tuple(dict.fromkeys(notes)),
-            unlabelled=unlabelled,
         )
 
 

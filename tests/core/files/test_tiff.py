@@ -121,7 +121,7 @@ def test_an_unnamed_last_axis_is_not_taken_for_columns(path):
 def test_plain_pages_are_depth_or_time(path):
     recording = saved(path, STACK)
     series = recording.as_series()
-    assert recording.unlabelled
+    assert recording.shape == (1, 1, 16, 32, 30)
     assert series.shape == (16, 1, 1, 32, 30)
     np.testing.assert_array_equal(series.read(t=5), STACK[5:6])
 

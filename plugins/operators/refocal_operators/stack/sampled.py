@@ -53,8 +53,7 @@ class SampledImaging(Imaging):
         self._strata = []
         self._nyquist_um = psf.nyquist_um()
         looks = depths if psf_depth_um is None else np.full_like(depths, psf_depth_um)
-        for stack, is_this in zip(stacks, np.eye(len(stacks)), strict=True):
-            shares = np.interp(looks, psf.known_depths_um, is_this)  # Eq. 4
+        for stack, shares in zip(stacks, psf.shares(looks), strict=True):  # Eq. 4
             used = np.flatnonzero(shares)
             if len(used):
                 planes = slice(int(used[0]), int(used[-1]) + 1)

@@ -33,6 +33,8 @@ FAINTEST = 0.15
 USUAL_HEIGHTS = (0.4, 1.7)
 """Of a typical bead. Two that touch are brighter."""
 MOST_PEAKS = 5000
+LEAST_PEAK_SIGMAS = 8
+"""Of the mean bead, over its noise."""
 FLAT_TOP_VOXELS = 8
 """As many equal voxels as the top of a symmetric, unsaturated PSF can have."""
 
@@ -91,10 +93,15 @@ def distil(stack: Floats, background: float | None) -> Distilled:
     seen = weight > 0
     if background is None and not is_clean:
         mean = levelled(mean, seen, width)
-    psf = seen * denoised(mean, 0 if is_clean else rim_level(mean[reach[0]], seen[reach[0]])[1])
+    noise = 0 if is_clean else rim_level(mean[reach[0]], seen[reach[0]])[1]
+    psf = seen * denoised(mean, noise)
     if not psf[*reach] > 0:
         raise RefocalError("has no bead above the background. Lower microscope.background.")
+    if psf[*reach] < LEAST_PEAK_SIGMAS * noise:
+        raise RefocalError("has beads too dim to show a PSF. Expose for longer, or record more.")
     psf = rounded(psf) if len(beads) > 1 else psf
+    if is_clean:  # A computed PSF that peaks in its middle voxel has its emitter there.
+        fraction[np.isclose(2 * middles[0] + 1, stack.shape)] = 0
     return Distilled(psf, reach + fraction, float(np.mean(levels)), counts)
 
 
