@@ -16,9 +16,7 @@ from refocal.contracts.geometry import Acquisition
 from refocal.contracts.operator import Measurement, Operator
 from refocal.contracts.problem import Problem
 from refocal.contracts.psf import PsfModel
-from refocal.contracts.solver import Solver
-from refocal.recipe.sections import DEFAULT_SOLVER
-from refocal.registry import installed
+from refocal.recipe.sections import Recipe
 
 ITERATIONS = 28
 HELD_OUT = 0.15
@@ -42,7 +40,7 @@ def refined(
     device: Device,
 ) -> Acquisition:
     """Moves a first guess for as long as that improves the fit to a column of the stack."""
-    solver = installed().components(Solver)[DEFAULT_SOLVER]()
+    solver = Recipe().build_solver()
     top, middle = lit_um
     held = np.random.default_rng(0).random(column.data.shape) < HELD_OUT
 

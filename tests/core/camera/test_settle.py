@@ -33,7 +33,7 @@ def poisson(mean, shape=SHAPE):
 
 
 def ball(radius):
-    return 1.0 * (np.linalg.norm(np.indices(SHAPE).T - np.array(SHAPE) // 2, axis=-1).T <= radius)
+    return 1.0 * (radius >= np.linalg.norm(np.indices(SHAPE).T - np.array(SHAPE) // 2, axis=-1).T)
 
 
 def clipped_noise(mean):
