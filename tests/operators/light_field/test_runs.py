@@ -10,6 +10,7 @@ import yaml
 import refocal
 from light_fields import OPTICS_20X, SMALL_OPTICS, binned, fine_image, fine_sheet, recorded
 from refocal.cli import main
+from refocal_operators.light_field.calibration import find_grid
 
 LENSLETS, LENSLET_UM = 13, 6.25
 SINGLES = [(-40.0, 21.0, 20.3, 1e5), (-15.0, 19.2, 60.9, 1e5), (15.0, 61.7, 22.0, 1e5)]
@@ -139,6 +140,24 @@ def test_the_grid_is_found_in_the_frame_itself(tmp_path):
     brightest = np.unravel_index(volume.argmax(), volume.shape)
     found = output.record["origin_um"] + np.multiply(brightest, output.record["voxel_um"])
     assert found == pytest.approx((9, 30 - 1 / 6, 34 - 1 / 6), abs=0.5)
+
+
+def test_and_in_a_frame_of_beads_whose_spots_hide_the_discs():
+    random = np.random.default_rng(2)
+    depths = random.choice([-12.0, -9.0, 6.0, 9.0], 30)
+    emitters = [(z, *random.uniform(0, 63, 2), 3e5) for z in depths]
+    fine = fine_image(SMALL_OPTICS, emitters, (21, 21), 24, rim=1)
+    frame = noisy(recorded(fine, 24, (9.2, 9.2), -2, (190, 190)))
+    grid = find_grid(frame, "frame", is_white=False, disc=1).lenslets
+    assert grid.pitch_px == pytest.approx((9.2, 9.2), abs=0.02)
+    assert grid.centre_px == pytest.approx((94.5, 94.5), abs=0.2)
+
+
+@pytest.mark.parametrize("period", [2, 3, 5])
+def test_an_array_of_beads_is_not_taken_for_the_lenslets(period):
+    cell = binned(fine_image(SMALL_OPTICS, [(6.0, 1.6, 2.0, 1e5)], (period, period), 32), 4)
+    frame = noisy(np.tile(cell, (30 // period, 30 // period)) + 3)
+    assert restore(frame, iterations=1).volume.shape == (9, 120, 120)
 
 
 def test_the_result_scales_with_the_frame_and_black_stays_black():

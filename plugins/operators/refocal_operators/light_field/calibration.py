@@ -1,35 +1,34 @@
 """Finding the lenslets in a raw frame.
 
-Peaks in the frame's spectrum propose a grid. The phase of the lenslets' pattern, measured patch by
-patch, then refines it, with little say for patches that dust, a dead strip or the specimen disturb.
+Peaks in the frame's spectrum propose a grid, and the phase of their waves, measured patch by patch,
+refines it. Under even light the grid's own waves serve. A specimen with detail drowns those, but
+not the diagonal ones, which come from the dark corners between the discs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
 from refocal import Floats, RefocalError
+from refocal_operators.light_field.peaks import Complexes, sharp_peaks, with_partner
 from refocal_operators.light_field.rectify import Rectifier
 from refocal_operators.light_field.settings import MAX_PIXELS, LensletGrid
 
-Complexes = NDArray[np.complexfloating]
-
-SEARCH_PIXELS = 1024
 MOST_TRIALS = 12
-PROMINENCE = 5.0
-"""A grid's peak over the spectrum around it. Noise stays below."""
-PLAIN_CONTRAST = 0.03
-"""In an evenly lit frame, a peak of this share of the mean needs no prominence."""
-LEAST_CONTRAST = 0.002
 LEAST_MODULATION = 0.015
 """Of the light in a patch. Discs that just touch give 0.18, and an uneven field gives some too."""
+MAX_SCATTER = 0.08
+"""Of a wave's period."""
 LEAST_LIKENESS = 0.6
 """The correlation of the mean lenslet with the disc that is expected."""
+LEAST_DIAGONALS = 14
+"""Waves across a specimen's frame. Fewer may be an array of beads, which has dark corners too."""
+MERGED = 1.15
+"""Discs wider than this, in lenslets, have next to no outlines or dark corners left."""
 OUTLINE_LEVEL = 0.8
 """Of a lenslet's mean light."""
-MAX_SCATTER_RADIANS = 0.5
 
 
 class NoGrid(RefocalError):
@@ -38,30 +37,67 @@ class NoGrid(RefocalError):
 
 @dataclass(frozen=True)
 class Fit:
-    lenslets: LensletGrid
+    basis: Floats
+    """As a `LensletGrid`'s, though it need not be square."""
+    centre_px: Floats
     scatter_px: float
-    """The median distance of a patch's lenslets from the grid, along one axis."""
+    """The median distance of a patch's pattern from the grid, along one axis."""
+
+    @property
+    def is_square(self) -> bool:
+        """Also after a turn by 45 degrees, which trades unequal pitches for skew."""
+        down, along = self.basis[1] + 1j * self.basis[0]
+        return bool(abs(down / along - 1j) < 0.07)
+
+    @property
+    def lenslets(self) -> LensletGrid:
+        return LensletGrid.of(self.basis, self.centre_px)
 
 
-def find_grid(frame: Floats, source: str, *, is_white: bool, disc: float | None) -> Fit:
+def find_grid(
+    frame: Floats,
+    source: str,
+    *,
+    is_white: bool,
+    disc: float | None,
+    longest_px: float = MAX_PIXELS,
+) -> Fit:
     """The square grid in a frame. `disc` is the pupil's image across, in lenslets, if known."""
     finite = np.isfinite(frame)
     light = np.where(finite, frame, np.median(frame[finite]) if finite.any() else 0).astype(float)
     light = np.maximum(light - np.percentile(light[::3, ::3], 1), 0)
-    peaks = _peaks(light, is_white) if light.any() else np.empty(0, complex)
+    light /= light.mean() or 1
+    compressed = np.log1p(50 * light)
+    peaks = sharp_peaks(compressed, is_white) if light.any() else np.empty(0, complex)
+    peaks = peaks[abs(peaks) > 1.05 / longest_px]
+    tried = np.empty(0, complex)
     for peak in peaks[peaks.real >= abs(peaks.imag)][:MOST_TRIALS]:
-        if (waves := _turned(peaks, peak, 60)) is not None and _refine(light, waves, 1.0):
+        if (waves := with_partner(peaks, peak, 60)) is not None and _by_discs(light, waves, 1):
             raise RefocalError(
                 f"{source}: the lenslets lie on a hexagonal grid, and only square grids can be "
                 "reconstructed. Use a frame from a square array."
             )
-        if (waves := _turned(peaks, peak, 90)) is not None and (
-            fit := _refine(light, waves, disc or 1)
-        ):
-            lenslets = LensletGrid.of(*fit[:2])
-            if is_white or not disc or _likeness(light, lenslets, disc) > LEAST_LIKENESS:
-                return _by_outlines(light, Fit(lenslets, fit[2]), disc or 1)
-            break  # Any finer grid is made of this one's harmonics.
+        orders = peak / tried
+        is_harmonic = np.any((abs(orders - orders.round()) < 0.06) & (abs(orders) < 3.2))
+        if is_harmonic or (waves := with_partner(peaks, peak, 90)) is None:
+            continue
+        tried = np.append(tried, peak)
+        for wave in (peak, peak * (1 + 1j)):
+            has_room = (
+                is_white or (disc or 1) > MERGED or abs(wave) * min(light.shape) > LEAST_DIAGONALS
+            )
+            diagonals = with_partner(peaks, wave, 90) if has_room else None
+            if diagonals is not None and (
+                fit := _by_corners(light, compressed, diagonals, disc or 1)
+            ):
+                return _by_outlines(light, fit, disc or 1, fit.scatter_px)
+        if (fit := _by_discs(light, waves, disc or 1)) and fit.is_square:
+            # One emitter out of focus also gives a square grid, but of spots and at another pitch.
+            is_spots = (
+                not is_white and disc and likeness(*_rectified(light, fit), disc) < LEAST_LIKENESS
+            )
+            if not is_spots:
+                return _by_outlines(light, fit, disc or 1, np.inf)
     remedy = (
         "Use a frame of an evenly lit field, recorded through the lenslets and not saturated."
         if is_white
@@ -87,82 +123,91 @@ def likeness(rectified: Floats, pixels: int, disc: float) -> float:
     return float(np.corrcoef(mean.ravel(), expected.ravel())[0, 1])
 
 
-def _by_outlines(light: Floats, fit: Fit, disc: float) -> Fit:
-    """Refined on the discs' outlines. A specimen out of focus lights their insides unevenly."""
-    if disc > 1.1:  # They have merged.
-        return fit
-    level = OUTLINE_LEVEL * scipy.ndimage.uniform_filter(light, fit.lenslets.pixels)
-    better = _refine(np.minimum(light, level), np.linalg.inv(fit.lenslets.basis), disc)
-    return Fit(LensletGrid.of(*better[:2]), better[2]) if better else fit
+def _rectified(light: Floats, fit: Fit) -> tuple[Floats, int]:
+    rectifier = Rectifier(fit.lenslets, light.shape)
+    return rectifier(light), rectifier.pixels
 
 
-def _likeness(light: Floats, lenslets: LensletGrid, disc: float) -> float:
-    # One emitter out of focus also gives a square grid, but of spots, and at another pitch.
-    rectifier = Rectifier(lenslets, light.shape)
-    return likeness(rectifier(light / light.max()), rectifier.pixels, disc)
-
-
-def _peaks(light: Floats, is_white: bool) -> Complexes:
-    """The sharp peaks of the spectrum, lowest first, as x + iy in cycles per pixel."""
-    top, left = (max(size - SEARCH_PIXELS, 0) // 2 for size in light.shape)
-    part = np.sqrt(light[top : top + SEARCH_PIXELS, left : left + SEARCH_PIXELS] / light.max())
-    window = np.outer(*(np.hanning(size + 2)[1:-1] for size in part.shape))
-    total = np.sum(part * window)
-    shape = [scipy.fft.next_fast_len(max(2 * size, 512)) for size in part.shape]
-    part = ((part - total / window.sum()) * window).astype(np.float32)
-    spectrum = np.abs(scipy.fft.fft2(part, shape))
-    y, x = np.nonzero(spectrum > LEAST_CONTRAST * total)
-
-    def around(dy: Floats, dx: Floats) -> Floats:
-        rows, columns = (np.rint(at[:, None] + by).astype(int) for at, by in ((y, dy), (x, dx)))
-        return np.asarray(spectrum[rows % shape[0], columns % shape[1]])
-
-    is_peak = spectrum[y, x] >= around(*np.mgrid[-1:2, -1:2].reshape(2, -1)).max(axis=1)
-    y, x = y[is_peak], x[is_peak]
-    ring = np.outer([3, 4, 5, 6], np.exp(2j * np.pi * np.arange(16) / 16)).ravel()
-    bins = np.divide(shape, part.shape)
-    floor = PROMINENCE * np.median(around(bins[0] * ring.imag, bins[1] * ring.real), axis=1)
-    heights = spectrum[y, x]
-    peaks = np.fft.fftfreq(shape[1])[x] + 1j * np.fft.fftfreq(shape[0])[y]
-    kept = heights > (np.minimum(floor, PLAIN_CONTRAST * total) if is_white else floor)
-    kept &= (abs(peaks) > max(1.1 / MAX_PIXELS, 2.4 / min(part.shape))) & (abs(peaks) < 0.3)
-    kept &= heights > 0.15 * heights[kept].max(initial=0)
-    return np.asarray(peaks[kept][np.argsort(abs(peaks[kept]))])
-
-
-def _turned(peaks: Complexes, peak: complex, degrees: float) -> Floats | None:
-    """The peak that lies this far around from a given one, and that one, as rows of (y, x)."""
-    misses = np.abs(peaks / peak - np.exp(1j * np.radians(degrees)))
-    pair = np.array([peaks[misses.argmin()], peak])
-    return np.stack([pair.imag, pair.real], axis=1) if misses.min() < 0.06 else None
-
-
-def _refine(light: Floats, waves: Floats, disc: float) -> tuple[Floats, Floats, float] | None:
-    """The basis, a centre and the scatter of the pattern that these two waves roughly give."""
-    pitch = float(np.mean(1 / np.hypot(*waves.T)))
-    middle = (np.array(light.shape) - 1) / 2
-    pixels = [np.arange(size) - centre for size, centre in zip(light.shape, middle, strict=True)]
-    (at_y, window_y), (at_x, window_x) = (_patches(axis, pitch) for axis in pixels)
-    means = window_y @ light @ window_x.T
-    means += 0.05 * np.percentile(means, 95) + 1e-6 * means.max()
-    design = np.stack(np.broadcast_arrays(1.0, at_y[:, None], at_x), axis=-1).reshape(-1, 3)
+def _by_discs(light: Floats, waves: Floats, disc: float) -> Fit | None:
+    """Takes the waves for the grid's own, if most patches agree on them."""
     # Discs that overlap by much leave the lenslets' borders brighter than their centres.
     sign = np.sign(scipy.special.j1(np.pi * disc))
-    waves, phases, scatters = waves.copy(), np.zeros(2), np.zeros(2)
+
+    def fit_plane(pattern: Complexes, means: Floats, design: Floats) -> Floats:
+        pattern = sign * pattern / (means + 0.05 * np.percentile(means, 95) + 1e-6 * means.max())
+        if np.percentile(np.abs(pattern), 90) < LEAST_MODULATION:
+            return np.full(3, np.nan)
+        return _robust_plane(pattern, design)
+
+    fit = _refined(light, waves, fit_plane)
+    return fit if fit and fit.scatter_px * np.hypot(*waves[0]) < MAX_SCATTER else None
+
+
+def _by_outlines(light: Floats, fit: Fit, disc: float, scatter_px: float) -> Fit:
+    """Refined on the discs' outlines, if those scatter less. Their insides are lit unevenly."""
+    if disc > MERGED:
+        return fit
+    level = OUTLINE_LEVEL * scipy.ndimage.uniform_filter(light, fit.lenslets.pixels)
+    better = _by_discs(np.minimum(light, level), np.linalg.inv(fit.basis), disc)
+    return better if better and better.scatter_px < scatter_px else fit
+
+
+def _by_corners(light: Floats, compressed: Floats, waves: Floats, disc: float) -> Fit | None:
+    """Takes the waves for the diagonal ones, whose troughs are the corners and the centres.
+
+    They are, if that makes the mean lenslet look right.
+    """
+    fit = _refined(compressed, waves, lambda pattern, _, design: _strongest_plane(-pattern, design))
+    if fit is None:
+        return None
+    # Of the four ways to name the lenslets' axes, the one that is nearest to the frame's.
+    basis = max((fit.basis @ [[a, b], [-b, a]] for a in (1, -1) for b in (1, -1)), key=np.trace)
+    if not fit.is_square or np.hypot(*basis).max() > min(min(light.shape) / 2, MAX_PIXELS):
+        return None
+    for centre_px in (fit.centre_px, fit.centre_px + fit.basis[:, 0]):
+        trial = Fit(basis, centre_px, fit.scatter_px)
+        rectified = _rectified(np.sqrt(light), trial)
+        if likeness(*rectified, disc) > 0.8 if disc > MERGED else _has_dark_corners(*rectified):
+            return trial
+    return None
+
+
+def _has_dark_corners(rectified: Floats, pixels: int) -> bool:
+    """Unlike `likeness`, this holds where a few emitters light only spots of the discs."""
+    mean = by_lenslet(rectified, pixels).mean(axis=(0, 1), dtype=float)
+    x = np.abs((np.arange(pixels) + 0.5) / pixels - 0.5)
+    centre, corner = (
+        np.average(mean, weights=np.exp(-60 * (away[:, None] ** 2 + away**2)))
+        for away in (x, 0.5 - x)
+    )
+    return bool(centre - corner > (mean.mean() - corner) / 2 > 0)
+
+
+def _refined(
+    frame: Floats, waves: Floats, fit_plane: Callable[[Complexes, Floats, Floats], Floats]
+) -> Fit | None:
+    """The lattice of two waves' crests, given their rough (y, x) frequencies."""
+    pitch = float(np.mean(1 / np.hypot(*waves.T)))
+    middle = (np.array(frame.shape) - 1) / 2
+    pixels = [np.arange(size) - centre for size, centre in zip(frame.shape, middle, strict=True)]
+    (at_y, window_y), (at_x, window_x) = (_patches(axis, pitch) for axis in pixels)
+    means = (window_y @ frame @ window_x.T).ravel()
+    design = np.stack(np.broadcast_arrays(1.0, at_y[:, None], at_x), axis=-1).reshape(-1, 3)
+    found, phases, scatters = waves.copy(), np.zeros(2), np.zeros(2)
     for axis in (0, 1, 0, 1):
         down, along = (
-            np.exp(-2j * np.pi * f * at) for f, at in zip(waves[axis], pixels, strict=True)
+            np.exp(-2j * np.pi * f * at) for f, at in zip(found[axis], pixels, strict=True)
         )
-        pattern = sign * (window_y * down) @ light @ (window_x * along).T / means
-        if np.percentile(np.abs(pattern), 90) < LEAST_MODULATION:
+        pattern = ((window_y * down) @ frame @ (window_x * along).T).ravel()
+        plane = fit_plane(pattern, means, design) / (2 * np.pi)
+        phases[axis] = plane[0]
+        found[axis] += plane[1:]
+        if not np.abs(found - waves).max() * pitch < 0.03 + 0.25 * pitch / min(frame.shape):
             return None
-        plane, scatters[axis] = _phase_plane(pattern.ravel(), design)
-        phases[axis] = plane[0] / (2 * np.pi)
-        waves[axis] += plane[1:] / (2 * np.pi)
-    basis = np.linalg.inv(waves)
-    if scatters.max() > MAX_SCATTER_RADIANS:
-        return None
-    return basis, middle - basis @ phases, float(scatters.mean() * pitch / (2 * np.pi))
+        rest = pattern * np.exp(-2j * np.pi * design @ plane)
+        scatters[axis] = _median_angle(rest * rest.sum().conj())
+    basis = np.linalg.inv(found)
+    return Fit(basis, middle - basis @ phases, float(scatters.mean() * pitch / (2 * np.pi)))
 
 
 def _patches(pixels: Floats, pitch: float) -> tuple[Floats, Floats]:
@@ -173,13 +218,30 @@ def _patches(pixels: Floats, pitch: float) -> tuple[Floats, Floats]:
     return centres, np.cos(np.pi * np.clip((pixels - centres[:, None]) / width, -0.5, 0.5)) ** 2
 
 
-def _phase_plane(pattern: Floats, design: Floats) -> tuple[Floats, float]:
-    """The plane that most patches' phases follow, and their median distance from it."""
-    plane, strength = np.array([np.angle(pattern.sum()), 0, 0]), np.abs(pattern)
-    strength = np.minimum(strength, np.percentile(strength, 90))
+def _robust_plane(pattern: Complexes, design: Floats) -> Floats:
+    """The plane that most patches' phases follow, despite dust, dead strips and the specimen."""
+    plane, strength = np.array([np.angle(pattern.sum()), 0, 0]), _strength(pattern)
     for _ in range(12):
-        errors = np.angle(pattern * np.exp(-1j * design @ plane))
-        scatter = np.quantile(np.abs(errors), 0.5, weights=strength, method="inverted_cdf")
-        weights = np.sqrt(strength / (1 + (errors / (3 * scatter + 1e-6)) ** 2))
+        rest = pattern * np.exp(-1j * design @ plane)
+        errors = np.angle(rest)
+        weights = np.sqrt(strength / (1 + (errors / (3 * _median_angle(rest) + 1e-6)) ** 2))
         plane += np.linalg.lstsq(design * weights[:, None], errors * weights)[0]
-    return plane, float(scatter)
+    return plane
+
+
+def _strongest_plane(pattern: Complexes, design: Floats) -> Floats:
+    """The plane along which the patches add up to the most, though each alone may be noise."""
+    plane = np.array([np.angle(pattern.sum()), 0, 0])
+    for _ in range(6):
+        rest = pattern * np.exp(-1j * design @ plane)
+        plane += np.linalg.lstsq((design.T * rest.real) @ design, rest.imag @ design)[0]
+    return plane
+
+
+def _strength(pattern: Complexes) -> Floats:
+    return np.asarray(np.minimum(np.abs(pattern), np.percentile(np.abs(pattern), 90)) + 1e-30)
+
+
+def _median_angle(pattern: Complexes) -> float:
+    angles = np.abs(np.angle(pattern))
+    return float(np.quantile(angles, 0.5, weights=_strength(pattern), method="inverted_cdf"))

@@ -35,6 +35,9 @@ from refocal_operators.light_field.matrices import sheet_pixels
 from refocal_operators.light_field.rectify import Rectifier
 from refocal_operators.light_field.settings import MAX_PIXELS, LensletGrid
 
+PLAIN_SCATTER = 0.03
+"""In lenslets. A grid that scatters more may be the specimen's own, and overrules no recipe."""
+
 
 class LensletFrames(Operator[LightFieldPsf]):
     """An operator whose data are rectified frames."""
@@ -165,11 +168,15 @@ def _check_rectified(
     """Refuses a frame that plainly has another grid. A few emitters in the dark show none."""
     if likeness(np.nan_to_num(frame), pixels, psf.pupil_lenslets) > LEAST_LIKENESS and not is_white:
         return
+    disc, longest_px = psf.pupil_lenslets, MAX_PIXELS if is_white else min(3.3 * pixels, MAX_PIXELS)
     try:
-        found = find_grid(frame, source, is_white=is_white, disc=psf.pupil_lenslets).lenslets
+        fit = find_grid(frame, source, is_white=is_white, disc=disc, longest_px=longest_px)
     except NoGrid:
         if is_white:
             raise
+        return
+    found = fit.lenslets
+    if fit.scatter_px > PLAIN_SCATTER * found.pixels:
         return
     drift = np.abs(found.basis / pixels - np.eye(2)).max() * max(frame.shape) / 2
     offset = (np.add(found.centre_px, 0.5) % pixels) - pixels / 2

@@ -70,6 +70,12 @@ class LensletGrid(Settings):
         description="y and x of any one lenslet's centre, from the centre of pixel (0, 0)."
     )
 
+    @model_validator(mode="after")
+    def _is_square(self) -> Self:
+        if max(self.pitch_px) > 1.1 * min(self.pitch_px):
+            raise ValueError("the two pitches differ by over 10%, but the grid has to be square.")
+        return self
+
     def __str__(self) -> str:
         return (
             "pitch {:.3f} x {:.3f} pixels, turned by {:.3f} degrees, a centre at ({:.2f}, {:.2f})"
