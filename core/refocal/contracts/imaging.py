@@ -8,6 +8,7 @@ from typing import Any
 
 from refocal.arrays.device import Array, Device
 from refocal.contracts.geometry import Grid, Shape
+from refocal.contracts.psf import Floats
 
 LinearOperator = Any
 """A `pylops.LinearOperator`. PyLops is imported only on demand: that outlasts a small run."""
@@ -38,6 +39,10 @@ class Imaging(ABC):
 
         It is the adjoint after a positive filter that lifts what the map passes weakly.
         """
+        return None
+
+    def sheet_images(self) -> Floats | None:
+        """The level that an even sheet gives, as (image plane, specimen plane), if that is even."""
         return None
 
     def specimen(self, estimate: Array) -> Array:

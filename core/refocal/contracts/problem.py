@@ -4,10 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from refocal.arrays.device import Array, Device
 from refocal.contracts.geometry import Grid
 from refocal.contracts.imaging import Imaging, LinearOperator
 from refocal.contracts.operator import Measurement
+from refocal.contracts.start import starting_profile
 
 SENSITIVITY_FLOOR = 1e-3
 """Relative to the largest. Below it a voxel is barely seen, and rounding would steer it."""
@@ -82,13 +85,16 @@ class Problem:
         return COUNT_FLOOR * self.mean_count
 
     def start(self) -> Array:
-        """A new estimate, of even density, that holds each frame's light."""
+        """A new estimate of even sheets that holds each frame's light."""
         device = self.device
-        (light,) = device.sums(_light, self.data, self.background, self.weights)
-        thickness = device.xp.reshape(device.array(self.grid.thickness_um), (1, -1, 1, 1))
+        parts = self.data, self.background, self.weights, self.mean_count
+        light, squares, weight = device.sums(_light, *parts)
+        mean, spread = (device.host(each).ravel() for each in (light, squares * weight))
+        contrast = np.sqrt(np.maximum(spread / np.maximum(mean**2, 1e-30) - 1, 0))
+        thickness = device.array(starting_profile(self.imaging, contrast)[..., None, None])
         (seen,) = device.sums(_product, self.sensitivity, thickness)
         estimate = device.empty((self.frames, *self.grid.shape))
-        device.map(_product, light / seen, thickness, out=[estimate])
+        device.map(_product, light * self.mean_count / seen, thickness, out=[estimate])
         return estimate
 
     def written(self, estimate: Array) -> Array:
@@ -114,8 +120,11 @@ def _counts(xp: Any, data: Array, weights: Array) -> tuple[Array, Array]:
     return weights * xp.maximum(data, 0.0), weights
 
 
-def _light(xp: Any, data: Array, background: Array, weights: Array) -> tuple[Array]:
-    return (weights * xp.maximum(data - background, 0.0),)
+def _light(
+    xp: Any, data: Array, background: Array, weights: Array, mean: Array
+) -> tuple[Array, Array, Array]:
+    light = xp.maximum(data - background, 0.0) / mean  # So that no square overflows.
+    return weights * light, weights * light * light, weights
 
 
 def _deviance(

@@ -65,6 +65,9 @@ class RadialImaging(Imaging):
     def sharp_adjoint(self) -> Callable[[Array, Array], Array] | None:
         return partial(self._mix, self._sharp, transpose=True) if self._sharp else None
 
+    def sheet_images(self) -> Floats:
+        return np.asarray(self.matrices[self.rings.frequency.argmin()])
+
     @cached_property
     def _sharp(self) -> FrequencyProduct | None:
         sampled = 1 / (2 * self._band_limit * max(self.grid.pixel_um))

@@ -90,6 +90,10 @@ class SampledImaging(Imaging):
             self._by_frequency, lambda part, span: trust * self._gather(part, span, lift)
         )
 
+    def sheet_images(self) -> Floats:
+        sheets = self.device.array(np.eye(self.grid.shape[0]), "complex64")
+        return self.device.host(self._blur(sheets, slice(0, 1))).real
+
     def _blur(self, spectra: Array, span: slice) -> Array:
         parts = [
             (placement @ spectra[planes, :]) * transfer[:, span]
