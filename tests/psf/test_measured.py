@@ -82,6 +82,11 @@ def test_no_calibration_means_the_inputs_voxels_unless_a_size_differs(measured, 
     assert measured(BEAD, stated, voxel_um=(3, 2, 2)).settle(acquisition).voxel_um == (3, 2, 2)
 
 
+def test_doubts_about_the_psfs_file_are_passed_on(measured, caplog):
+    measured(BEAD, (1, 0.1, 0.1)).stacks(VOXEL)
+    assert "psf.ome.tif: The focus step is exactly 1 um" in caplog.text
+
+
 def test_one_channel_of_multicolour_beads(measured):
     both = [blob((21, 25, 25), (10, 12, 12), sigma=wider * SIGMA) for wider in (1, 1.3)]
     assert error(measured(both, channel=1).stacks(VOXEL)[0], 1.3 * SIGMA) < 0.01

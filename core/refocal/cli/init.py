@@ -21,7 +21,7 @@ def init(
     """Print a commented recipe, filled in from a file's metadata."""
     from refocal.recipe.starter import MARK, starter_recipe
 
-    text, blanks = starter_recipe(image.expanduser(), microscope, axes)
+    text, blanks = starter_recipe(image, microscope, axes)
     say(text)
     if blanks:
         tell(f"Not in the file, and so marked {MARK}: {', '.join(blanks)}")

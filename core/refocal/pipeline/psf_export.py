@@ -21,6 +21,7 @@ from refocal.pipeline.resolve import outline
 from refocal.pipeline.source import sources
 from refocal.recipe.load import find_recipe, load_recipe
 from refocal.recipe.sections import Recipe
+from refocal.registry import installed
 from refocal.views import stack_views
 
 BEADS_MICROSCOPE = "measured"
@@ -42,7 +43,8 @@ def export_psf(source: str, overrides: Sequence[str], depths_um: Sequence[float]
     """Writes a stack for each channel and depth, and one picture of them all."""
     if not all(map(math.isfinite, depths_um)):
         raise RefocalError("--depth-um: give a number of micrometres.")
-    is_beads = Path(source).suffix.lower() not in RECIPE_SUFFIXES
+    is_folder = Path(source).is_dir() and source not in installed().recipes().claims
+    is_beads = is_folder or Path(source).suffix.lower() not in RECIPE_SUFFIXES
     file = Path(source) if is_beads else find_recipe(source)
     beads = {"microscope": {"name": BEADS_MICROSCOPE, "path": file}}
     recipe = load_recipe(beads if is_beads else source, overrides)
@@ -61,6 +63,8 @@ def export_psf(source: str, overrides: Sequence[str], depths_um: Sequence[float]
         channels = range(max(len(recipe.channels), 1))
         psfs = {index: recipe.channel(index).microscope.build() for index in channels}
         operator, acquisition = recipe.build_operator(psfs[0]), _stated(recipe, psfs[0])
+        if acquisition and all(acquisition.voxel_um):
+            psfs = {index: psf.settle(acquisition) for index, psf in psfs.items()}
 
     facts, views = {}, []
     for index, psf in psfs.items():

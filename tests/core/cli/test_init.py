@@ -98,7 +98,7 @@ def test_channels_keep_their_own_modality(tmp_path, init):
 
 def test_names_stay_text(tmp_path, init, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    name = "µ #1: [a] 'b'.tif"
+    name = "~µ #1: [a] 'b'.tif"
     metadata = {"axes": "CYX", "Labels": ["a\rdevice: gpu", "b\u2028device: gpu"]}
     tifffile.imwrite(name, np.ones((2, 8, 8), "u2"), imagej=True, metadata=metadata)
     (tmp_path / "a.yaml").write_text(init(name)[0], "utf-8")

@@ -85,6 +85,14 @@ def test_beads_are_distilled_and_never_written_over(tmp_path, capsys):
     assert (tmp_path / "beads.tif").read_bytes() == before
 
 
+def test_a_folder_of_uncalibrated_planes_is_distilled_too(tmp_path):
+    z, y, x = np.ogrid[-7:8, -12:13, -12:13]
+    for number, plane in enumerate(np.exp(-(z**2 + y**2 + x**2) / 8)):
+        write_volume(f"bead/z{number}.tif", plane)
+    assert main(["psf", "bead", "--set", f"input.voxel_um={list(VOXEL)}"]) == 0
+    assert read_volume("bead-psf.ome.tif")[1] == pytest.approx(VOXEL)
+
+
 def test_the_manuals_examples_and_media_are_current():
     page = (Path(__file__).parents[3] / "docs/microscopes.md").read_text("utf-8")
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)

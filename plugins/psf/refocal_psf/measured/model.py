@@ -1,5 +1,6 @@
 """The `measured` microscope."""
 
+import logging
 import math
 from dataclasses import replace
 from functools import lru_cache
@@ -157,7 +158,10 @@ def _load(
     from refocal_psf.measured.beads import distil
     from refocal_psf.measured.cleaning import without_bead
 
-    count = len(refocal.open_positions(path)[0].channels)
+    recording = refocal.open_positions(path)[0]
+    for note in recording.notes:
+        logging.getLogger("refocal").warning("%s: %s", path.name, note)
+    count = len(recording.channels)
     if count > 1 if channel is None else channel >= count:
         raise RefocalError(
             f"microscope.channel: {path} has {count} channel(s). Give one, from 0 to {count - 1}."
