@@ -19,7 +19,7 @@ from refocal_operators import Convolution, Strata
 from refocal_psf import Confocal
 
 VOXEL = (0.25, 0.1, 0.1)
-CONFOCAL = Confocal(**PSF.model_dump(), excitation_nm=488, pinhole_au=1)
+CONFOCAL = Confocal(**PSF.model_dump(exclude_unset=True), excitation_nm=488, pinhole_au=1)
 CASES = {  # Optics, voxel, first focus, the specimen's depths, and the error allowed.
     "at the coverslip": (PSF, VOXEL, -1.5, (0, 4), 0.5),
     "deep": (PSF, VOXEL, 36, (28, 40), 3),

@@ -23,6 +23,8 @@ HELD_OUT = 0.15
 """Share of the pixels that judge a trial and take no part in it: a narrow PSF fits noise too."""
 SLIGHTLY, CLEARLY = 0.997, 0.99
 """What a move has to lower their deviance by. A wide PSF gains a little just by smoothing."""
+KNEE = 0.2
+"""Once a move gains under this share of the best one's gain, it only speeds up convergence."""
 SHALLOWER = 0.15, 0.3, 0.5, 0.75, 1.0
 """Moves towards the coverslip, as shares of the gap between it and the specimen."""
 DEEPER = 0.2, 0.5, 1.0
@@ -56,11 +58,13 @@ def refined(
     def moved(distance_um: float) -> Acquisition:
         return replace(found, first_focus_um=round(found.focus_um[0].item() + distance_um, 2))
 
-    distance, least = 0.0, misfit(found)
+    distance, least, steepest = 0.0, misfit(found), 0.0
     shallower = [-share * top for share in SHALLOWER if share * top > LEAST_MOVE_UM]
     for way, gain in (shallower, SLIGHTLY), ([share * middle for share in DEEPER], CLEARLY):
         for further in way if distance == 0 else ():
-            if (value := misfit(moved(further))) > gain * least:
+            value = misfit(moved(further))
+            steepest = max(steepest, least - value)
+            if value > gain * least or least - value < KNEE * steepest:
                 break
             distance, least = further, value
 
