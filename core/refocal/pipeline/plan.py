@@ -12,7 +12,7 @@ from refocal.pipeline.failures import naming_failure
 from refocal.pipeline.memory import GB, PROCESS_BYTES, budget_bytes, job_bytes
 from refocal.pipeline.resolve import outline
 from refocal.pipeline.settle import brightness, settle, survey_bytes
-from refocal.pipeline.setups import ChannelSetup, Setup
+from refocal.pipeline.setups import ChannelSetup, Setup, overrides
 from refocal.pipeline.source import Source
 from refocal.pipeline.tiles import Tiles, brightest_window, within
 from refocal.recipe.sections import Recipe
@@ -25,6 +25,8 @@ HEADROOM = 1.1
 """For the error of the prediction."""
 BACKGROUND_COPIES = 3
 """Held while an image of the background is read and corrected."""
+PREPARING_COPIES, PREPARED_COPIES = 6, 4
+"""Of a recorded frame: those made for each that an operator prepares, and those that it keeps."""
 WRITING_PLANES = 6
 """Whole planes that are held while the result is joined, written and drawn."""
 
@@ -116,8 +118,15 @@ class Plan:
         return self.allowance.reserved_bytes + self.allowance.processes * each
 
     def _job_bytes(self, channel: ChannelSetup) -> float:
-        model = self.setup.operator, channel.solver, channel.psf
-        return job_bytes(*model, self.acquisition, self.grid, self.frames)
+        operator, tile = self.setup.operator, (self.acquisition, self.grid)
+        solving = job_bytes(operator, channel.solver, channel.psf, *tile, self.frames)
+        if not overrides(operator, "prepare"):
+            return solving
+        # Whole frames are prepared, however small the tile.
+        frame = 4 * math.prod(self.setup.acquisition.shape)
+        preparing = PREPARING_COPIES * (self.frames + 1) * frame
+        built = PROCESS_BYTES + operator.memory_bytes(channel.psf, *tile, 1)
+        return max(solving + PREPARED_COPIES * frame, built + preparing)
 
     @property
     def fits(self) -> bool:

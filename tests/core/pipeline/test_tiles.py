@@ -85,6 +85,20 @@ def test_a_tiled_stack_is_within_three_percent_of_the_whole(tmp_path):
     assert tiled[seam].sum() == pytest.approx(whole[seam].sum(), rel=0.02)
 
 
+def test_small_tiles_do_not_hide_the_cost_of_preparing_whole_frames():
+    class Preparing(Identity):
+        def prepare(self, psf, acquisition, recorded):
+            return recorded
+
+    needed_gb = []
+    for operator in (Identity(), Preparing()):
+        image = np.broadcast_to(np.uint16(10), (1, 5000, 5000))
+        with pytest.raises(refocal.RefocalError, match="smallest tiles") as refusal:
+            refocal.restore(image, memory_gb=0.2, **ECHO | {"operator": operator})
+        needed_gb.append(float(str(refusal.value).partition("needs ")[2].split()[0]))
+    assert needed_gb[1] - needed_gb[0] > 5 * 4 * image.size / 1e9
+
+
 def test_what_cannot_fit_is_refused_before_its_pixels_are_read():
     image = np.broadcast_to(np.uint16(10), (4000, 30_000, 30_000))
     with pytest.raises(refocal.RefocalError, match=r"needs [\d.]+ GB .* allows 1 GB\. Raise"):
