@@ -13,6 +13,7 @@ from refocal.contracts.psf import Floats
 CELLS = 4
 """Patches are placed in steps of their size over this."""
 SURVEYED_PLANES = 12
+PIXELS_PER_GRAIN = 3
 
 
 class Field:
@@ -28,9 +29,16 @@ class Field:
         )
         self._energy = np.sum([_structure(_light(plane)[0], self._grain) for plane in planes], 0)
 
-    def column(self, size: tuple[int, int]) -> Measurement:
-        """All planes of the best window."""
-        return self._columns(size, 1)[0]
+    def column(self, size: tuple[int, int]) -> tuple[Measurement, int]:
+        """All planes of the best window, binned if its pixels are needlessly fine, and by what."""
+        (fine,), factor = self._columns(size, 1), max(self._grain // PIXELS_PER_GRAIN, 1)
+        weights = np.broadcast_to(fine.weights, fine.data.shape)
+        total = _binned(weights, factor)
+        data, background = (
+            _binned(weights * part, factor) / np.where(total > 0, total, 1)
+            for part in (fine.data, fine.background)
+        )
+        return Measurement(data, background, total), factor
 
     def patches(self, size: tuple[int, int], count: int) -> Floats:
         """The light in up to `count` windows, with axes (patch, z, y, x)."""

@@ -77,8 +77,14 @@ def find_placement(
     found = _filled(acquisition, keys, round(ranking.first_focus_um, 2), ranking.z_sign)
     if "first_focus_um" in keys and scope.blurs_evenly():
         may_turn = bool(np.delete(ranking.shares, own, 0).max(initial=0) > WORTH_A_TRIAL)
-        column = field.column(scope.size(TRIAL_CYCLES))
-        return Placement(refined(operator, psf, found, ranking.lit_um, column, may_turn, device))
+        column, binning = field.column(scope.size(TRIAL_CYCLES))
+        step, dy, dx = found.spacing_um
+        _, planes, rows, columns = column.data.shape
+        seen = replace(
+            found, shape=(planes, rows, columns), voxel_um=(step, binning * dy, binning * dx)
+        )
+        best = refined(operator, psf, seen, ranking.lit_um, column, may_turn, device)
+        return Placement(replace(best, shape=found.shape, voxel_um=found.voxel_um))
     if np.delete(tied, own, 0).any():
         return Placement(found, "Either z direction fits, and gives much the same result.")
     return Placement(found)

@@ -47,9 +47,7 @@ def refined(
     held = np.random.default_rng(0).random(column.data.shape) < HELD_OUT
 
     def misfit(acquisition: Acquisition) -> float:
-        _, planes, height, width = column.data.shape
-        window = replace(acquisition, shape=(planes, height, width))
-        imaging = operator.imaging(psf, window, operator.grid(psf, window), device)
+        imaging = operator.imaging(psf, acquisition, operator.grid(psf, acquisition), device)
         problem = Problem.of(imaging, replace(column, weights=column.weights * ~held))
         unseen = problem.weighted(device.array(column.weights * held))
         (last,) = deque(islice(solver.steps(problem), ITERATIONS), maxlen=1)
