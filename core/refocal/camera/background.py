@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from refocal.camera.noise import Raw, evenly, pixel_noise
+from refocal.camera.noise import MAD_TO_SIGMA, Raw, evenly, pixel_noise
 from refocal.camera.padding import grown, padding
 
 BLOCK = 8
 MOST_PIXELS = 2**20
 DARKEST = 0.01
-HAZE_FALLS = 4
+CHANCE_FALL = 0.7
+"""In deviations of a block's mean. Quantiles of a few hundred blocks scatter by nearly as much."""
+HAZE_FALLS = 5
 """Haze may lie this many times deeper than the darkest quarter of the blocks falls."""
 SIGMAS_TO_DARKEST, SIGMAS_TO_QUARTILE = 2.33, 0.67
 """How far below the mean those quantiles of a normal distribution lie."""
@@ -29,15 +31,21 @@ def estimate_background(frame: Raw, blank: float | None = None) -> float:
     dark = blocks[means <= quartile]
     # The first is blind to sparse photons, the second is raised by any structure.
     noise = pixel_noise(dark) or float(np.median(dark.std(axis=(1, 2))))
-    block_noise = noise / blocks[0].size ** 0.5
+    block_noise = max(noise / blocks[0].size ** 0.5, _coarse_noise(dark))
     fall = quartile - darkest - (SIGMAS_TO_DARKEST - SIGMAS_TO_QUARTILE) * block_noise
     floor = darkest + SIGMAS_TO_QUARTILE * block_noise - max(fall, 0.0)
-    if fall > SIGMAS_TO_DARKEST * block_noise:
-        under_haze = floor - HAZE_FALLS * (fall - SIGMAS_TO_DARKEST * block_noise)
+    if (beyond_chance := fall - CHANCE_FALL * block_noise) > 0:
+        under_haze = floor - HAZE_FALLS * beyond_chance
         floor = min(floor, max(under_haze, _noiseless_level(blocks, means)))
     # Blocks average over dark gaps that are finer than they are, as between lenslets.
     gaps = np.quantile(dark, DARKEST) + SIGMAS_TO_DARKEST * noise
     return max(float(min(floor, gaps)), 0.0)
+
+
+def _coarse_noise(blocks: Raw) -> float:
+    """The noise of a block's mean, even where interpolation has smoothed its pixels."""
+    tall, wide = (np.sign(np.arange(size) - (size - 1) / 2) / size for size in blocks.shape[1:])
+    return MAD_TO_SIGMA * float(np.median(np.abs(tall @ blocks @ wide)))  # Blind to slopes.
 
 
 def _noiseless_level(blocks: Raw, means: Raw) -> float:
