@@ -47,6 +47,11 @@ class Solver(Component):
         "judges it. A run record has it, so that the run can be repeated. null holds none out.",
     )
 
+    @property
+    def usual_iterations(self) -> int:
+        """About how many it needs. Past this, `auto` asks ever more of further iterations."""
+        return 150
+
     def settle(self, problem: Problem) -> Self:
         """A copy whose own automatic keys are chosen for this problem."""
         return self

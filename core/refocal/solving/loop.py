@@ -14,7 +14,7 @@ from refocal.contracts.solver import Solver, Step
 from refocal.errors import RefocalError
 from refocal.solving.held_out import HeldOut
 from refocal.solving.sample import sample
-from refocal.solving.stopping import USUAL_ITERATIONS, Count, Plateau, Rest
+from refocal.solving.stopping import Count, Plateau, Rest
 
 DEEPEST_HOLE = 0.07
 """Of `HeldOut.hole_depth`. It is passed where the pixels are larger than the spot of light."""
@@ -65,17 +65,16 @@ def written(problem: Problem, estimate: Array) -> NDArray[np.float32]:
 
 
 def _stopping(problem: Problem, solver: Solver) -> tuple[Solver, Count]:
-    seed = solver.held_out_seed
-    if solver.iterations != "auto" or solver.converges:
+    count, seed, usual = solver.iterations, solver.held_out_seed, solver.usual_iterations
+    if count != "auto" or solver.converges:
         fitted = problem if seed is None else HeldOut(problem, seed).rest
-        count = solver.iterations
-        return solver, Rest(fitted) if count == "auto" else Count(fitted, count)
+        return solver, Rest(fitted, usual) if count == "auto" else Count(fitted, count)
     held_out = HeldOut(problem, seed or 0)
     if held_out and held_out.hole_depth() < DEEPEST_HOLE:
-        return solver.but(held_out_seed=seed or 0), Plateau(held_out)
+        return solver.but(held_out_seed=seed or 0), Plateau(held_out, usual)
     # The missing pixels would show in the result, so a trial finds the count for a run with all.
     held_out = HeldOut(sample(problem), seed or 0, TRIAL_STRIDE)
-    count = _run(solver, Plateau(held_out)).iterations if held_out else USUAL_ITERATIONS
+    count = _run(solver, Plateau(held_out, usual)).iterations if held_out else usual
     return solver.but(iterations=count, held_out_seed=None), Count(problem, count)
 
 
@@ -84,8 +83,7 @@ def _run(solver: Solver, stop: Count, watch: Watcher | None = None, started: flo
     iteration, step = 0, None
     for iteration, step in enumerate(solver.steps(stop.problem), 1):
         if iteration.bit_count() == 1:
-            (light,) = problem.device.sums(_itself, step.estimate)
-            _require_finite(problem.device.host(light), solver, iteration)
+            _require_sound(step, problem, solver, iteration)
         is_done = stop.is_done(iteration, step)
         if watch:
             problem.device.wait()
@@ -102,6 +100,26 @@ def _run(solver: Solver, stop: Count, watch: Watcher | None = None, started: flo
     if solver.iterations == "auto":
         solver = solver.but(iterations=iteration)
     return Solution(volumes, solver, iteration, time.perf_counter() - started - watched)
+
+
+def _require_sound(step: object, problem: Problem, solver: Solver, iteration: int) -> None:
+    def is_like(array: Array, shape: tuple[int, ...]) -> bool:
+        kind = type(problem.data)
+        return isinstance(array, kind) and (array.shape, array.dtype) == (shape, problem.data.dtype)
+
+    shape = (problem.frames, *problem.grid.shape)
+    if not (
+        isinstance(step, Step)
+        and is_like(step.estimate, shape)
+        and (step.prediction is None or is_like(step.prediction, problem.data.shape))
+    ):
+        raise RefocalError(
+            f"The solver {solver.name} has a fault. It has to yield refocal.Step, with float32 "
+            f"arrays of the device: an estimate of shape {shape} and, if any, a prediction of "
+            f"shape {problem.data.shape}. Tell its author, or choose another solver."
+        )
+    (light,) = problem.device.sums(_itself, step.estimate)
+    _require_finite(problem.device.host(light), solver, iteration)
 
 
 def _itself(xp: Any, values: Array) -> tuple[Array]:

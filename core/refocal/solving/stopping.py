@@ -9,14 +9,17 @@ from refocal.contracts.solver import Step
 from refocal.solving.held_out import HeldOut
 
 MOST_ITERATIONS = 1000
-USUAL_ITERATIONS = 30
-"""What progress is first measured against, and the count where there are no pixels to judge by."""
-SPACING = 1.08
+SPACING = 1.05
 """From one judged iteration to the next."""
-PATIENCE = 1.33
+PATIENCE = 1.36
 """A run ends once this many times the iterations have gained less than `LEAST_GAIN`."""
-LEAST_GAIN = 0.01
-"""As a share of the loss."""
+LEAST_GAIN = 0.001
+"""As a share of the loss. It grows with the cube of the count, as late gains are dear, and come
+more and more from fitting the model's own faults."""
+EARLY_ITERATIONS = 15
+STEEP = 0.03
+"""In those, nothing before a step that lowers the fitted pixels' deviance by this share is kept:
+a few bright points may have no held-out pixel near them."""
 REST_ITERATIONS = 15
 REST_CHANGE = 0.05
 """An estimate is at rest once it changes by less than this share in those."""
@@ -47,9 +50,6 @@ class Count:
 class Rest(Count):
     """Stops once the estimate hardly changes."""
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem, 3 * USUAL_ITERATIONS)
-
     def is_done(self, iteration: int, step: Step) -> bool:
         if iteration % REST_ITERATIONS == 0 and not step.provisional:
             if self._kept is not None and self._is_at_rest(step):
@@ -69,11 +69,12 @@ class Rest(Count):
 class Plateau(Count):
     """Stops once the held-out loss has levelled off or risen, and chooses where it was least."""
 
-    def __init__(self, held_out: HeldOut) -> None:
-        super().__init__(held_out.rest, USUAL_ITERATIONS)
-        self._held_out = held_out
+    def __init__(self, held_out: HeldOut, usual: int) -> None:
+        super().__init__(held_out.rest, usual)
+        self._held_out, self._usual = held_out, usual
         self._losses: dict[int, float] = {}
         self._due = self._best = 0
+        self._deviance = math.inf
 
     def is_done(self, iteration: int, step: Step) -> bool:
         if step.provisional or iteration < self._due:
@@ -83,7 +84,8 @@ class Plateau(Count):
         is_best = self._judge(iteration, step)
         before = [loss for k, loss in self._losses.items() if max(PATIENCE * k, k + 2) <= iteration]
         gain = 1 - self._losses[self._best] / min(before, default=math.inf)
-        if not gain > LEAST_GAIN or iteration >= MOST_ITERATIONS:
+        wanted = LEAST_GAIN * (1 + 2 * (iteration / self._usual) ** 3)
+        if not gain > wanted or iteration >= MOST_ITERATIONS:
             self.total = iteration
             return True
         self.total = max(self.total, math.ceil(PATIENCE * self._best), self._due)
@@ -103,6 +105,11 @@ class Plateau(Count):
         prediction = step.prediction
         if prediction is None:
             prediction = self.problem.imaging.project(step.estimate)
+        if iteration <= EARLY_ITERATIONS:
+            deviance = float(self.problem.device.xp.sum(self.problem.deviance(prediction)))
+            if deviance < (1 - STEEP) * self._deviance:
+                self._losses, self._best = {}, 0
+            self._deviance = deviance
         loss = self._losses[iteration] = self._held_out.loss(prediction)
         if not self._best or loss < self._losses[self._best]:
             self._best = iteration

@@ -24,11 +24,7 @@ _GRID = Grid(
 
 
 def _space(shape: Shape, device: Device) -> Space:
-    planes = slice(0, shape[0])
-    depths = {"depths_um": _GRID.depths_um[planes], "thickness_um": _GRID.thickness_um[planes]}
-    grid = (
-        _GRID if shape[0] > 1 else replace(_GRID, crop_start=(0, 0, 0), crop_shape=shape, **depths)
-    )
+    grid = _GRID if shape[0] > 1 else Grid((0.0,), (0.2,), _GRID.pixel_um, (1, 1), (0, 0, 0), shape)
     return Space(replace(grid, plane_shape=shape[1:]), device)
 
 

@@ -33,6 +33,10 @@ class DepthVariantEm(Solver):
 
     accelerate: bool = Field(True, description="False gives the papers' plain update.")
 
+    @property
+    def usual_iterations(self) -> int:
+        return 50 if self.accelerate else 500
+
     def steps(self, problem: Problem) -> Iterator[Step]:
         state = EmState(problem)
         if self.accelerate:

@@ -27,6 +27,10 @@ class MaximumAPosteriori(Solver):
         "the data's scale. auto finds the one that best predicts held-out pixels.",
     )
 
+    @property
+    def usual_iterations(self) -> int:
+        return 90
+
     def settle(self, problem: Problem) -> Self:
         return self.but(weight=self._weight(problem))
 

@@ -120,7 +120,7 @@ def _second_derivatives(
     density: Array, space: Space
 ) -> tuple[dict[int, Array], dict[tuple[int, int], Array], Array]:
     """The pure ones, the mixed ones, and the sum of their squares, where the mixed stand twice."""
-    pure, mixed = {}, {}
+    pure, mixed = {}, dict[tuple[int, int], Array]()
     for axis in space.axes:
         slope = space.slope(density, axis)
         mixed |= {(axis, other): space.slope(slope, other) for other in space.axes if other > axis}

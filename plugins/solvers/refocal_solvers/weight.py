@@ -13,6 +13,8 @@ HANDICAP = 4
 """A heavier weight converges later, so it has only to match a lighter one this much earlier."""
 TIE = 5e-4
 """A heavier weight that loses by less than this share is still preferred."""
+FIRST_SHARE = 0.05
+"""Only sets where the search starts."""
 RUNG = 3.0
 """From one weight that is tried to the next."""
 MOST_RUNGS = 7
@@ -24,7 +26,8 @@ def best_weight(whole: Problem, prior: Prior) -> float:
     held_out = HeldOut(sample(whole), seed=0, stride=HELD_OUT_STRIDE)
     state = MapState(held_out.rest, prior)
     xp = state.device.xp
-    first = 0.05 * float(xp.max(held_out.rest.sensitivity)) ** 0.5 / state.penalising.stiffness
+    seen = float(xp.max(held_out.rest.sensitivity))
+    first = FIRST_SHARE * math.sqrt(seen) / max(state.penalising.stiffness, 1)
     if not held_out:
         return _rounded(first)
     remaining = TRIAL_ITERATIONS - sum(1 for _ in state.sharp_steps())

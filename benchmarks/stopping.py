@@ -1,0 +1,135 @@
+"""How near the automatic count and weight come to the best, and what an iteration of map costs."""
+
+import functools
+import itertools
+import statistics
+
+import numpy as np
+from harness import DEVICE, LIGHT_FIELD, OIL, main
+
+import refocal
+from refocal_solvers import DepthVariantEm, MaximumAPosteriori
+
+CONFOCAL = {"name": "confocal", **OIL, "excitation_nm": 488, "pinhole_au": 1}
+WATER = {"na": 1.0, "immersion_index": 1.33, "sample_index": 1.33, "emission_nm": 610}
+PLANES = {"z_um": {"start": 0, "stop": 48, "step": 4}, "supersample": 6, "pixels_per_lenslet": 15}
+OPTICS = {
+    "oil": ({"name": "widefield", **OIL}, (32, 72, 72), (0.24, 0.1, 0.1)),
+    "water": ({"name": "widefield", **WATER}, (24, 72, 72), (0.45, 0.16, 0.16)),
+    "confocal": (CONFOCAL, (24, 72, 72), (0.2, 0.07, 0.07)),
+    "light field": (LIGHT_FIELD, (1, 195, 195), None),
+}
+SPECIMENS = {
+    "cell": {"name": "cell", "filaments": 10, "shells": 5, "spots": 30},
+    "beads": {"name": "beads", "count": 20},
+    "pollen": {"name": "pollen"},
+}
+PRIORS = ("goods-roughness", "total-variation", "hessian", "sparsity")
+BACKGROUND = 10
+SEARCHED = 300
+"""Iterations among which the best is sought."""
+
+
+@functools.cache
+def scene(optics, specimen):
+    """The map, the image with a peak of 1, and the truth."""
+    microscope, shape, voxel_um = OPTICS[optics]
+    simulate = {"specimen": SPECIMENS[specimen], "shape": shape, "peak_counts": 1, "seed": 7}
+    keys = {"input": {"simulate": simulate | {"noise": False}}, "microscope": microscope}
+    if voxel_um:
+        keys["input"]["voxel_um"] = voxel_um
+    else:
+        keys["operator"], keys["input"]["simulate"]["operator"] = PLANES, {"supersample": 12}
+    recipe, device = refocal.load_recipe(keys), refocal.select_device(DEVICE)
+    simulated, psf = refocal.simulate(recipe, device), recipe.channel(0).microscope.build()
+    operator = recipe.build_operator(psf)
+    prepared = operator.prepared(psf, simulated.acquisition)
+    imaging = operator.imaging(psf, prepared, simulated.grid, device)
+    return imaging, simulated.image.clip(0), simulated.truth()
+
+
+def problem_of(imaging, expected):
+    data, one = np.random.default_rng(7).poisson(expected + BACKGROUND), np.ones((1, 1, 1, 1))
+    return refocal.Problem.of(imaging, refocal.Measurement(data[None], BACKGROUND * one, one))
+
+
+def error(optics, specimen, volumes):
+    imaging, _, truth = scene(optics, specimen)
+    return refocal.smoothed_error(volumes[0], truth, imaging.grid.voxel_um)
+
+
+def case(optics, specimen, peak):
+    imaging, image, _ = scene(optics, specimen)
+    return problem_of(imaging, peak * image)
+
+
+@functools.cache
+def best_of_em(optics, specimen, peak):
+    """The least error, among counts 10% apart."""
+    problem, counts = case(optics, specimen, peak), np.geomspace(1, SEARCHED, 60).round()
+    steps = enumerate(itertools.islice(DepthVariantEm().steps(problem), SEARCHED), 1)
+    written = (problem.written(step.estimate) for count, step in steps if count in counts)
+    return min(error(optics, specimen, problem.device.host(volumes)) for volumes in written)
+
+
+def against_the_best(solver, peaks, optics=OPTICS, specimens=SPECIMENS):
+    rows = {}
+    for key in itertools.product(optics, specimens, peaks):
+        seen = []
+        solution = refocal.solve(case(*key), solver, seen.append)
+        rows[", ".join(map(str, key))] = {
+            "error_over_best": error(*key[:2], solution.volumes) / best_of_em(*key),
+            "iterations": solution.iterations,
+            "run_over_kept": len(seen) / solution.iterations,
+        }
+    ratios = [row["error_over_best"] for row in rows.values()]
+    return rows | {
+        "all": {
+            "median": statistics.median(ratios),
+            "worst": max(ratios),
+            "at_most_1": sum(ratio <= 1 for ratio in ratios),
+            "at_most_1.15": sum(ratio <= 1.15 for ratio in ratios),
+            "of": len(ratios),
+        }
+    }
+
+
+def count(_):
+    """EM with iterations: auto, against EM at its best iteration."""
+    return against_the_best(DepthVariantEm(), (30, 300, 10_000))
+
+
+def weight(_):
+    """map with its defaults, against EM at its best iteration."""
+    return against_the_best(MaximumAPosteriori(), (30, 300))
+
+
+def priors(_):
+    """Each prior with its automatic weight, against EM at its best, in the dim cell."""
+    return {
+        prior: against_the_best(MaximumAPosteriori(prior=prior), [30], specimens=["cell"])
+        for prior in PRIORS[1:]
+    }
+
+
+def cost(_):
+    """An iteration of map over one of EM, at 64 x 512 x 512."""
+    recipe = refocal.load_recipe({"microscope": OPTICS["oil"][0]})
+    psf = recipe.channel(0).microscope.build()
+    operator, device = recipe.build_operator(psf), refocal.select_device(DEVICE)
+    acquisition = refocal.Acquisition((64, 512, 512), (0.24, 0.1, 0.1), -1, "into-sample")
+    imaging = operator.imaging(psf, acquisition, operator.grid(psf, acquisition), device)
+    imaging.sharp_adjoint = lambda: None  # The head start is the same for both, and has no prior.
+    problem = problem_of(imaging, np.full(acquisition.shape, 100, np.float32))
+
+    def seconds(solver):
+        times = []
+        refocal.solve(problem, solver.but(iterations=8), lambda done: times.append(done.seconds))
+        return np.median(np.diff(times))
+
+    em = seconds(DepthVariantEm())
+    return {prior: seconds(MaximumAPosteriori(prior=prior, weight=0.01)) / em for prior in PRIORS}
+
+
+if __name__ == "__main__":
+    main(__doc__, count, weight, priors, cost)

@@ -1,0 +1,160 @@
+"""`iterations: auto`, with real solvers and with scripted ones."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import refocal
+from problems import CONFOCAL, ONE, cell, dense, least_error
+from refocal.solving.stopping import MOST_ITERATIONS
+from refocal_solvers import DepthVariantEm
+
+
+def scripted(problem, misses, provisional=0, **keys):
+    """Solves with steps that hold their own number, and predict the data that much too high."""
+
+    class Scripted(refocal.Solver):
+        name = "scripted"
+
+        def steps(self, problem):
+            estimate = problem.start()
+            for number, miss in enumerate(misses, 1):
+                estimate[...] = number if np.isfinite(miss) else miss
+                prediction = problem.data + float(miss)
+                yield refocal.Step(estimate, prediction, provisional=number <= provisional)
+
+    seen = []
+    return refocal.solve(problem, Scripted(**keys), seen.append), seen
+
+
+@pytest.fixture
+def plain(device):
+    return dense((4, 10, 12), (1, 1, 1), device)
+
+
+@pytest.fixture(autouse=True)
+def any_hole_will_do(request, monkeypatch):
+    if "plain" in request.fixturenames:
+        monkeypatch.setattr("refocal.solving.loop.DEEPEST_HOLE", 1)
+
+
+def test_goes_back_to_the_best_iteration(plain):
+    solution, seen = scripted(plain, [5 + 3 * abs(k - 12) for k in range(1, 99)])
+    assert solution.iterations == solution.solver.iterations == 12
+    assert np.all(solution.volumes == 12)
+    assert len(seen) <= 18
+    assert all(progress.iteration <= progress.total for progress in seen)
+
+
+def test_waits_out_a_warm_up(plain):
+    solution, _ = scripted(plain, [9, 1, 9, 9, 9, 9, 9, 9, 8, 7, 3, 7, 8, 9, 9, 9], provisional=8)
+    assert solution.iterations == 11
+
+
+def test_a_solver_may_end_by_itself(plain):
+    assert scripted(plain, [9, 3])[0].iterations == 2
+    assert scripted(plain, [9, 3], iterations=50)[0].iterations == 2
+
+
+def test_an_endless_warm_up_is_cut_off(plain):
+    solution, _ = scripted(plain, [1] * 2000, provisional=2000)
+    assert solution.iterations == MOST_ITERATIONS
+
+
+def test_values_that_are_not_finite_end_the_run_early(plain):
+    with pytest.raises(refocal.RefocalError, match="not finite, by iteration 4"):
+        scripted(plain, [1, 1] + [np.nan] * 500, iterations=500)
+
+
+@pytest.mark.parametrize("fault", [np.float64, np.ravel, None])
+def test_a_malformed_step_is_blamed_on_its_solver(fault):
+    class Faulty(refocal.Solver):
+        name = "faulty"
+
+        def steps(self, problem):
+            yield refocal.Step(fault(problem.start())) if fault else problem.start()
+
+    with pytest.raises(refocal.RefocalError, match="faulty has a fault"):
+        refocal.solve(dense((4, 10, 12), (1, 1, 1)), Faulty())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sharpens_one_point_that_no_held_out_pixel_sees(seed):
+    problem, _ = cell(1, shape=(1, 32, 32))
+    point = np.zeros((1, *problem.grid.shape), np.float32)
+    point[0][problem.grid.crop][0, 10 + seed, 17] = 1
+    image = problem.imaging.project(point).clip(0)
+    data = np.random.default_rng(seed).poisson(200 * image / image.max() + 5).astype(np.float32)
+    found = refocal.solve(replace(problem, data=data), DepthVariantEm()).volumes
+    assert found.max() > 2 * data.max()
+
+
+@pytest.mark.parametrize("peak", [30, 1000])
+def test_is_near_the_best_iteration_and_can_be_repeated(peak):
+    problem, error = cell(peak, shape=(24, 48, 48))
+    seen = []
+    solution = refocal.solve(problem, DepthVariantEm(), seen.append)
+    best = least_error(problem, error, DepthVariantEm(iterations=120))
+    assert error(solution.volumes) < 1.15 * best
+    assert len(seen) < 1.5 * solution.iterations
+    assert np.array_equal(refocal.solve(problem, solution.solver).volumes, solution.volumes)
+
+
+def test_a_given_count_holds_nothing_out():
+    problem, _ = cell(100)
+    solution = refocal.solve(problem, DepthVariantEm(iterations=1))
+    step = next(DepthVariantEm().steps(problem))
+    assert solution.solver.held_out_seed is None
+    assert np.array_equal(solution.volumes, problem.written(step.estimate))
+
+
+def test_needs_no_gain_and_gives_a_batch_one_count():
+    problem, _ = cell(100)
+    scales = np.float32([2**-30, 2**10]).reshape(2, 1, 1, 1)
+    batch = replace(problem, data=scales * problem.data, background=scales * problem.background)
+    alone, both = (refocal.solve(each, DepthVariantEm()) for each in (problem, batch))
+    assert both.iterations == alone.iterations
+    for volume in both.volumes / scales:
+        assert refocal.relative_error(volume, alone.volumes[0]) < 0.01
+
+
+def test_leaves_no_holes_where_pixels_are_coarse():
+    problem, _ = cell(500, CONFOCAL, (0.5, 0.2, 0.2), (8, 32, 32), oversample=1)
+    solution = refocal.solve(problem, DepthVariantEm())
+    told = refocal.solve(problem, DepthVariantEm(iterations=solution.iterations))
+    assert np.array_equal(solution.volumes, told.volumes)
+    assert solution.solver == told.solver
+
+
+@pytest.mark.parametrize("solver", ["dv-em", "map", "least-squares"])
+@pytest.mark.parametrize("case", ["one pixel", "dark", "even", "all left out", "below 0"])
+def test_ends_on_data_with_nothing_to_judge_by(case, solver):
+    problem = dense((1, 1, 1) if case == "one pixel" else (4, 10, 12), (1, 1, 1))
+    level = {"dark": 0, "even": 3, "below 0": -1}.get(case, 9)
+    weights = problem.weights * (case != "all left out")
+    problem = replace(problem, data=0 * problem.data + level, weights=weights)
+    solution = refocal.solve(problem, refocal.installed().components(refocal.Solver)[solver]())
+    assert solution.iterations < 200
+    assert np.abs(solution.volumes).max() < 30
+
+
+def test_ends_on_data_without_noise():
+    problem, error = cell(1000, shape=(10, 20, 20), noise=False)
+    solution = refocal.solve(problem, DepthVariantEm())
+    assert 30 < solution.iterations < MOST_ITERATIONS / 2
+    assert error(solution.volumes) < error(problem.data) / 2
+
+
+def test_a_sample_is_the_brightest_window(device):
+    recipe = refocal.load_recipe({"microscope": CONFOCAL})
+    psf = recipe.channel(0).microscope.build()
+    operator = recipe.build_operator(psf)
+    acquisition = refocal.Acquisition((16, 200, 150), (0.5, 0.2, 0.2), 0, "into-sample")
+    imaging = operator.imaging(psf, acquisition, operator.grid(psf, acquisition), device)
+    data, weights = np.ones((2, *acquisition.shape)), np.ones((1, 1, 200, 150))
+    data[1, 3, 190, 20], data[0, 3, 10, 140], weights[..., 10, 140] = 50, 999, 0
+    small = refocal.sample(refocal.Problem.of(imaging, refocal.Measurement(data, ONE, weights)))
+    assert small.data.shape == (1, *small.imaging.image_shape)
+    assert small.data.size < data.size / 4
+    assert device.host(small.data).max() == 50
