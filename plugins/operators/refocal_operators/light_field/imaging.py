@@ -10,6 +10,8 @@ from refocal_operators.light_field.matrices import Plane, build_matrices
 class LightFieldImaging(Imaging):
     """The grid repeats with its own size, so its two margins are one strip."""
 
+    doubt = 0.1  # Those gains end up as a bright sheet around the native plane.
+
     def __init__(
         self,
         psf: LightFieldPsf,
