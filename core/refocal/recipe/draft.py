@@ -57,7 +57,7 @@ class Draft(Generic[Kind]):
             return cls(base, _look_up(base, value, place), Keys(place))
         if not isinstance(value, Mapping | None):
             raise ValueError("should be a name, or a mapping with `name` and its keys.")
-        written, keys = placed(value or {}, place), Keys(place)
+        written, keys = placed({} if value is None else value, place), Keys(place)
         keys.take(written, written.keys() - {"name"})
         if written.get("name") is None:
             return cls(base, None, keys)._checked()
@@ -79,7 +79,7 @@ class Draft(Generic[Kind]):
 
     def over(self, other: "Draft[Kind]") -> "Draft[Kind]":
         """This draft, with the other's name and keys wherever it has none and can use them."""
-        if self.instance or not (self.component or self.keys):
+        if self.instance or not (self.component or self.keys.places):
             return self if self.instance else other
         keys = Keys(self.place)
         changed = self.component if self.component is not other.component else None

@@ -41,7 +41,7 @@ class Text(str):
 
 
 class Keys(dict[str, Any]):
-    """A mapping, with its own place and that of each key."""
+    """A mapping, with its own place and that of each key, even of one that was left blank."""
 
     def __init__(self, place: Place) -> None:
         super().__init__()
@@ -64,6 +64,8 @@ class Keys(dict[str, Any]):
         for key in other:
             if keys is None or key in keys:
                 self.put(key, other[key], other.places[key])
+        for blank in other.places.keys() - other.keys() - self.keys():
+            self.places[blank] = other.places[blank]
 
 
 def placed(value: Any, place: Place) -> Any:

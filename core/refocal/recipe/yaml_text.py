@@ -102,6 +102,8 @@ class _Reader:
             elif value_node.value != "" or value_node.style or node.flow_style:
                 # In braces a blank is kept: it is the remains of `{na:1.4}` or `{na: 1,4}`.
                 own.put(key, self.read(value_node, here, depth + 1), here)
+            else:
+                own.places[key] = here
         merged.take(own)
         return merged
 

@@ -344,3 +344,18 @@ def test_an_override_does_the_same_to_a_loaded_recipe_and_leaves_it_alone(overri
     loaded = load_recipe(keys)
     assert load_with_file(loaded, [override])[0] == load_recipe(keys, [override])
     assert loaded == load_recipe(keys)
+
+
+@pytest.mark.parametrize(
+    ("shared", "own", "blamed"),
+    [
+        ("na:", "emission_nm: 500", "line 5: microscope.na"),
+        ("na: 1.2", "emission_nm:", "line 8: channels.0.microscope.emission_nm"),
+    ],
+)
+def test_a_required_key_that_is_blank_is_blamed_on_its_own_line(tmp_path, shared, own, blamed):
+    lines = ["microscope:", "name: widefield", "immersion_index: 1.5", "sample_index: 1.4", shared]
+    text = "\n  ".join(lines) + f"\nchannels:\n  - microscope:\n      {own}\n"
+    (tmp_path / "blank.yaml").write_text(text)
+    with pytest.raises(RefocalError, match=f"{blamed}: missing"):
+        load_recipe(tmp_path / "blank.yaml").channel(0).microscope.build()
