@@ -30,14 +30,12 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 @contextmanager
 def claiming(outputs: Outputs) -> Iterator[None]:
     """Keeps other runs from an output. A failure leaves only what a later run can resume from."""
-    parts = outputs.parts
-    made = [parts, *(folder for folder in parts.parents if not folder.exists())]
     try:
-        with _locked(parts / ".lock"):
+        with _locked(outputs.parts):
             try:
                 yield
             finally:
-                for folder in parts.glob(_ANY_RUN):
+                for folder in outputs.parts.glob(_ANY_RUN):
                     if not any(folder.glob("*.part")):
                         shutil.rmtree(folder, ignore_errors=True)
     except (OSError, RefocalError) as error:
@@ -48,41 +46,47 @@ def claiming(outputs: Outputs) -> Iterator[None]:
             f"{outputs.volume}: cannot be written ({cause.strerror}). "
             "Make room, and run the same command again."
         ) from cause
-    finally:
-        for folder in made:
-            with suppress(OSError):
-                folder.rmdir()
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """The system frees the lock when its holder dies, so none is ever stale."""
+def _locked(parts: Path) -> Iterator[None]:
+    """The system frees the lock when its holder dies. The folders made for it go if left empty."""
+    path = parts / ".lock"
+    made = [parts, *(folder for folder in parts.parents if not folder.exists())]
     while True:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        parts.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):  # Its last holder has just removed it.
             file = path.open("a")
-            _wait_for(file, path.parent)
-            if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+            _wait_for(file, parts)
+            if file.closed or _is_named(file, path):
                 break
             file.close()
-    with file:
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                path.unlink()
+    try:
+        yield
+    finally:
+        with file, suppress(OSError):
+            path.unlink()
+            for folder in made:
+                folder.rmdir()
 
 
 def _wait_for(file: IO[str], parts: Path) -> None:
-    if sys.platform != "win32":
-        import fcntl
+    """Until it is locked. Windows has no such lock, and cannot remove an open file."""
+    if sys.platform == "win32":
+        file.close()
+        return
+    import fcntl
 
-        with suppress(OSError):  # Some network file systems have no locks.
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                logging.getLogger("refocal").warning("Waiting for the run that uses %s.", parts)
-                fcntl.flock(file, fcntl.LOCK_EX)
+    with suppress(OSError):  # Some network file systems have no locks.
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            logging.getLogger("refocal").warning("Waiting for the run that uses %s.", parts)
+            fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def _is_named(file: IO[str], path: Path) -> bool:
+    return path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat())
 
 
 def own_folder(parts: Path, fingerprint: str) -> Path:
