@@ -11,8 +11,8 @@ from refocal.contracts.space import Space
 class Prior(Component):
     """A penalty on the specimen. Its fields are the recipe's `solver.prior` keys.
 
-    Its methods get a block (frames, z, y, x) of the specimen's density, which is above 0 and of
-    the order of 1, and the block's `Space`. They leave the density as it is.
+    Its methods get a block (frames, z, y, x) of the specimen's density, and the block's `Space`.
+    The density is above 0 and relative to the frame's mean. They leave it as it is.
     """
 
     reach: ClassVar[int] = 1

@@ -17,51 +17,78 @@ LEAST_PIXELS = 8
 """With fewer to judge by, none is held out."""
 PEDESTAL = 0.5
 """Added to all counts, relative to their mean: dark pixels have noise that is not Poisson's."""
-LEAST_LOSS = 5e-5
-"""Relative to the mean count: as good as a camera gets. Data without noise stop near it."""
+LEAST_LOSS = 1e-4
+"""For each pixel, relative to the pedestal: as good as a camera gets. It ends noise-free runs."""
+NEIGHBOUR = 2
+"""Pixels this far apart share the model's errors, but no noise, even in a resampled image."""
+
+Values = NDArray[np.float64]
 
 
 class HeldOut:
-    """One pixel from each run of pixels, the same in every frame, and the problem without them."""
+    """One pixel from each run of pixels, the same in every frame. `rest` is the problem without.
+
+    It is false if no pixel with any weight could be spared.
+    """
 
     def __init__(self, problem: Problem, seed: int, stride: int = STRIDE) -> None:
-        self._device = device = problem.device
         shape = problem.imaging.image_shape
         size = math.prod(shape)
         stride = max(stride, size // MOST_PIXELS)
         runs = size // stride if size >= LEAST_PIXELS * stride else 0
         chosen = stride * np.arange(runs) + np.random.default_rng(seed).integers(stride, size=runs)
-        self._places = np.unravel_index(chosen, shape)
-        self._counts = self._gather(problem.data)
-        self._background = self._gather(problem.background)
-        self._weights = np.broadcast_to(self._gather(problem.weights), self._counts.shape)
-        self._pedestal = PEDESTAL * device.host(problem.mean_count).reshape(-1, 1).astype(float)
-
-        self._all_weights = problem.weights
+        self._whole = problem
+        self._pixels = _Pixels(problem, chosen)
+        self._neighbours = _Pixels(problem, (chosen + NEIGHBOUR) % size)
         kept = np.ones((1, *shape), np.float32)
-        kept[0][self._places] = 0
-        self.rest = problem.weighted(device.array(kept) * problem.weights)
+        kept.flat[chosen] = 0
+        self.rest = problem.weighted(problem.device.array(kept) * problem.weights)
 
     def __bool__(self) -> bool:
-        return bool(self._weights.any())
-
-    def hole_depth(self) -> float:
-        """The share of its light that a voxel near a held-out pixel loses, on average."""
-        whole = self.rest.weighted(self._all_weights).sensitivity
-        sums = self._device.sums(_lost, whole, self.rest.sensitivity)
-        deep, lost = (float(self._device.host(each).sum()) for each in sums)
-        return deep / lost if lost > 0 else 0.0
+        return bool(self._pixels.weights.any())
 
     def loss(self, prediction: Array) -> float:
         """Half the held-out pixels' deviance, given an image without background."""
-        light = np.maximum(self._gather(prediction), 0)
-        expected = light + np.maximum(self._background, 0) + self._pedestal
-        counts = np.maximum(self._counts + self._pedestal, 1e-3 * self._pedestal)
+        pixels = self._pixels
+        counts, expected = pixels.counts, pixels.expected(prediction)
         deviance = counts * np.log(counts / expected) + expected - counts
-        return float((self._weights * (deviance + LEAST_LOSS / PEDESTAL * self._pedestal)).sum())
+        return float((pixels.weights * (deviance + LEAST_LOSS * pixels.pedestal)).sum())
 
-    def _gather(self, array: Array) -> NDArray[np.float64]:
-        """(frames, pixels) from an array that may broadcast."""
+    def systematic_share(self, prediction: Array) -> float:
+        """Of the misfit, the share that nearby pixels have in common, so that it is no noise."""
+        own, near = (each.residuals(prediction) for each in (self._pixels, self._neighbours))
+        shared, whole = (own * near).sum(), (own**2 + near**2).sum() / 2
+        return float(shared / whole) if shared > 0 else 0.0
+
+    def hole_depth(self) -> float:
+        """The share of its light that a voxel near a held-out pixel loses, on average."""
+        device = self._whole.device
+        whole = self.rest.weighted(self._whole.weights).sensitivity  # Of a copy, so it is not kept.
+        sums = device.sums(_lost, whole, self.rest.sensitivity)
+        deep, lost = (float(device.host(each).sum()) for each in sums)
+        return deep / lost if lost > 0 else 0.0
+
+
+class _Pixels:
+    """What a problem says of some pixels, on the host, with axes (frames, pixels)."""
+
+    def __init__(self, problem: Problem, indices: NDArray[np.integer]) -> None:
+        self._device = problem.device
+        self._places = np.unravel_index(indices, problem.imaging.image_shape)
+        self.pedestal = PEDESTAL * self._device.host(problem.mean_count).reshape(-1, 1)
+        self.counts = np.maximum(self._gather(problem.data) + self.pedestal, 1e-3 * self.pedestal)
+        self.weights = self._gather(problem.weights)
+        self._level = np.maximum(self._gather(problem.background), 0) + self.pedestal
+
+    def expected(self, prediction: Array) -> Values:
+        return np.asarray(np.maximum(self._gather(prediction), 0) + self._level)
+
+    def residuals(self, prediction: Array) -> Values:
+        expected = self.expected(prediction)
+        return np.asarray((self.counts - expected) * np.sqrt(self.weights / expected))
+
+    def _gather(self, array: Array) -> Values:
+        """Clipping an index to an axis of length 1 broadcasts it."""
         device = self._device
         indices = np.ravel_multi_index(self._places, array.shape[1:], mode="clip")
         rows = device.xp.reshape(array, (array.shape[0], -1))

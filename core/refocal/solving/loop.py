@@ -104,8 +104,8 @@ def _run(solver: Solver, stop: Count, watch: Watcher | None = None, started: flo
 
 def _require_sound(step: object, problem: Problem, solver: Solver, iteration: int) -> None:
     def is_like(array: Array, shape: tuple[int, ...]) -> bool:
-        kind = type(problem.data)
-        return isinstance(array, kind) and (array.shape, array.dtype) == (shape, problem.data.dtype)
+        kind, float32 = type(problem.data), problem.device.xp.float32
+        return isinstance(array, kind) and (array.shape, array.dtype) == (shape, float32)
 
     shape = (problem.frames, *problem.grid.shape)
     if not (

@@ -14,8 +14,10 @@ SPACING = 1.05
 PATIENCE = 1.36
 """A run ends once this many times the iterations have gained less than `LEAST_GAIN`."""
 LEAST_GAIN = 0.001
-"""As a share of the loss. It grows with the cube of the count, as late gains are dear, and come
-more and more from fitting the model's own faults."""
+"""As a share of the loss. It grows with the cube of the count, as late gains are dear."""
+SYSTEMATIC_GAIN = 0.18
+"""The least gain too, as a share of the misfit that is no noise. What shrinks more slowly than
+that is the model's own fault, and fitting it would spoil the specimen."""
 EARLY_ITERATIONS = 15
 STEEP = 0.03
 """In those, nothing before a step that lowers the fitted pixels' deviance by this share is kept:
@@ -81,10 +83,14 @@ class Plateau(Count):
             self.total = max(self.total, iteration + 1)
             return iteration >= MOST_ITERATIONS
         self._due = math.ceil(SPACING * iteration)
-        is_best = self._judge(iteration, step)
+        prediction = self._prediction(step)
+        is_best = self._judge(iteration, prediction)
         before = [loss for k, loss in self._losses.items() if max(PATIENCE * k, k + 2) <= iteration]
         gain = 1 - self._losses[self._best] / min(before, default=math.inf)
-        wanted = LEAST_GAIN * (1 + 2 * (iteration / self._usual) ** 3)
+        lateness, systematic = iteration / self._usual, self._held_out.systematic_share(prediction)
+        wanted = max(
+            LEAST_GAIN * (1 + 2 * lateness**3), SYSTEMATIC_GAIN * min(lateness, 1) * systematic
+        )
         if not gain > wanted or iteration >= MOST_ITERATIONS:
             self.total = iteration
             return True
@@ -95,16 +101,18 @@ class Plateau(Count):
 
     def choice(self, iteration: int, step: Step) -> tuple[int, Array]:
         if iteration not in self._losses:
-            self._judge(iteration, step)
+            self._judge(iteration, self._prediction(step))
         if self._best == iteration:
             self._kept = None
             return super().choice(iteration, step)
         return self._best, self._kept
 
-    def _judge(self, iteration: int, step: Step) -> bool:
-        prediction = step.prediction
-        if prediction is None:
-            prediction = self.problem.imaging.project(step.estimate)
+    def _prediction(self, step: Step) -> Array:
+        given = step.prediction
+        return self.problem.imaging.project(step.estimate) if given is None else given
+
+    def _judge(self, iteration: int, prediction: Array) -> bool:
+        """Notes the loss, and says whether it is the least so far."""
         if iteration <= EARLY_ITERATIONS:
             deviance = float(self.problem.device.xp.sum(self.problem.deviance(prediction)))
             if deviance < (1 - STEEP) * self._deviance:
