@@ -100,7 +100,7 @@ def test_and_from_a_raw_frame_whose_record_repeats_the_run(tmp_path):
         tmp_path / "white.tif", noisy(2e6 * gains * recorded(sheet, 45, *camera)) + 100
     )
     keys = {"z_um": PLANES, "supersample": 8, "white": "white.tif"}
-    (output,) = refocal.run(write_recipe(tmp_path, OPTICS_20X, **keys), ["solver.iterations=50"])
+    (output,) = refocal.run(write_recipe(tmp_path, OPTICS_20X, **keys))
 
     record, volume = output.record, tifffile.imread(output.path)
     assert record["lenslet_grid"]["pitch_px"] == pytest.approx(camera[0], abs=0.01)
@@ -128,6 +128,21 @@ def test_total_light_is_the_emitters_at_any_iteration_count():
     for iterations in 10, 30, 200:
         volume = restore(noisy(small_beads()), iterations=iterations).volume
         assert volume.sum() == pytest.approx(2e5, rel=0.03)
+
+
+def test_a_cameras_offset_does_not_slow_the_fit():
+    frame = noisy(small_beads() / 10)
+    without = restore(frame, iterations=10).volume
+    volume = restore(frame + 1000, iterations=10, keys={"background": 1000}).volume
+    assert volume == pytest.approx(without, abs=1e-3 * float(without.max()))
+
+
+def test_the_native_plane_has_no_rim_where_a_dim_edge_meets_the_margin():
+    levels = np.full((16, 16), 1e3)
+    levels[6:10, 6:10] = 1e7
+    frame = np.kron(levels, binned(small_sheet(), 4)).astype(np.float32)
+    plane = restore(frame, z_um=0, iterations=2).volume
+    assert plane[0].mean() == pytest.approx(plane[3].mean(), rel=0.1)
 
 
 def test_the_grid_is_found_in_the_frame_itself(tmp_path):

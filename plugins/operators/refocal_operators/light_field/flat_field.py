@@ -54,6 +54,19 @@ def haze_gains(measurement: Measurement, sheet: Floats) -> Floats | None:
     return None if np.all(gains == 1) else across(gains[:, None], light)
 
 
+def without_offset(measurement: Measurement) -> Measurement:
+    """Data and background, both lowered as far as the noise leaves room.
+
+    Haze has discs, so an even background is mostly the camera's offset. Taken for photons, it
+    would slow the fit of all that is dimmer than itself.
+    """
+    data, background, weights = measurement.data, measurement.background, measurement.weights
+    dips = np.where(weights > 0, background - data, 0)[..., ::2, ::2]
+    pedestal = 2 * np.maximum(np.quantile(dips, 0.999, axis=(1, 2, 3), keepdims=True), 0)
+    offset = np.maximum(background - pedestal, 0, dtype=np.float32)
+    return Measurement(data - offset, background - offset, weights)
+
+
 def offset_level(frame: Floats, sheet: Floats) -> float:
     """The level that is left in the darkest lenslets when an even sheet is taken away."""
     lenslets = by_lenslet(frame, len(sheet))

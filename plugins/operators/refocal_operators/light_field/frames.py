@@ -30,6 +30,7 @@ from refocal_operators.light_field.flat_field import (
     haze_gains,
     offset_level,
     white_gains,
+    without_offset,
 )
 from refocal_operators.light_field.matrices import sheet_pixels
 from refocal_operators.light_field.rectify import Rectifier
@@ -116,7 +117,7 @@ class LensletFrames(Operator[LightFieldPsf]):
         sheet = sheet_pixels(psf, self.pixels)
         is_lit = across(sheet > LEAST_LIT * sheet.max(), data)
         weights = _weights(rectifier, recorded.weights) * is_lit
-        measurement = Measurement(data, background, weights)
+        measurement = without_offset(Measurement(data, background, weights))
         if self.white:
             white = _rectified_white(self.white, self.white.stat().st_mtime_ns, rectifier)
             measurement = flattened(measurement, white_gains(white, background[:1], sheet))

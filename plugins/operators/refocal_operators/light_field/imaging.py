@@ -2,9 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from refocal import Array, Device, Grid, Imaging, LightFieldPsf, Shape
 from refocal_operators.light_field.aliases import AliasTransform, Lattice
 from refocal_operators.light_field.matrices import Plane, build_matrices
+
+MATRIX_VALUES_PER_VALUE = 8
+"""How many are read in the time of one value of a transform."""
 
 
 class LightFieldImaging(Imaging):
@@ -67,11 +72,20 @@ class LightFieldImaging(Imaging):
             taps, plane = self._smoothers[z], estimate[:, z, ...]
             for axis in (1, 2):
                 shifts = enumerate(taps, -(len(taps) // 2))
-                plane = sum(tap * xp.roll(plane, shift, axis=axis) for shift, tap in shifts)
+                plane = sum(
+                    tap * xp.take(plane, self._neighbours(axis, shift), axis=axis)
+                    for shift, tap in shifts
+                )
             smoothed[:, z, ...] = plane
 
         self.device.each(smooth, [z for z, taps in enumerate(self._smoothers) if len(taps) > 1])
         return smoothed
+
+    def _neighbours(self, axis: int, shift: int) -> Array:
+        """Mirrored at the frame's edge. The margin of these planes is unseen, and never moves."""
+        start, size = self.grid.crop_start[axis], self.grid.crop_shape[axis]
+        at = (np.arange(self.grid.shape[axis]) + shift - start) % (2 * size)
+        return self.device.array(start + np.minimum(at, 2 * size - 1 - at), "int64")
 
     def _mix(self, product: Callable[[Array, Array], Array], spectra: Array, width: int) -> Array:
         """All frames and symmetries meet a matrix at once, as reading it is most of the cost."""
@@ -81,5 +95,7 @@ class LightFieldImaging(Imaging):
         def multiply(span: slice) -> None:
             mixed[span, ...] = product(spectra[span, ...], self._matrices[span, ...])
 
-        self.device.each(multiply, self.device.spans(size, rows * width))
+        # Pieces go by the work, not by the small result, or a tile would get a single thread.
+        work = spectra.shape[2] * width // MATRIX_VALUES_PER_VALUE
+        self.device.each(multiply, self.device.spans(size, max(work, 1)))
         return mixed
