@@ -62,6 +62,27 @@ def test_a_stack_is_placed(case, peak, step):
     assert found.focus_um.min() == pytest.approx(first, abs=allowed)
 
 
+def test_shells_with_no_spots_are_restored_nearly_as_well_as_if_told():
+    acquisition = Acquisition((40, 96, 96), (0.24, 0.09, 0.09), -1, "into-sample")
+    psf = PSF.but(na=1.35, sample_index=1.47)
+    grid, random = Strata().grid(psf, acquisition), np.random.default_rng(2)
+    z, y, x = np.ix_(grid.depths_um, *(0.09 * (np.arange(n) - n / 2) for n in grid.plane_shape))
+    shells = random.uniform((1.5, -4, -4, 0.5), (7, 4, 4, 1.5), (8, 4))
+    dye = sum(
+        np.exp(-100 * (np.hypot(z - depth, np.hypot(y - row, x - column)) - radius) ** 2)
+        for depth, row, column, radius in shells
+    )
+    image = Strata().imaging(psf, acquisition, grid, refocal.cpu()).project(np.float32([dye]))[0]
+    frame = random.poisson(2000 * image / image.max() + 100)
+
+    def error(**place):
+        keys = {"voxel_um": acquisition.voxel_um, "background": 100, "solver": {"iterations": 25}}
+        volume = refocal.restore(frame, microscope=psf, **keys, **place).volume
+        return refocal.smoothed_error(volume, dye[grid.crop], grid.voxel_um)
+
+    assert error() < 1.25 * error(first_focus_um=-1, z_direction="into-sample")
+
+
 def test_the_scale_changes_nothing():
     assert place(1e-15 * recorded()) == place(1e6 * recorded()) == place(recorded())
 

@@ -88,8 +88,7 @@ def _by_radius(
     psf: SampledPsf, depth_um: float, step: float, pixel: float
 ) -> tuple[Floats, Floats]:
     """The light in thin rings, with axes (focus, ring), and their radii."""
-    stacks, known = psf.stacks((step, pixel, pixel)), psf.known_depths_um
-    stack = np.tensordot([np.interp(depth_um, known, one) for one in np.eye(len(known))], stacks, 1)
+    stack = np.tensordot(psf.shares(depth_um), psf.stacks((step, pixel, pixel)), 1)
     y, x = (np.arange(size) - size // 2 for size in stack.shape[1:])
     ring = (4 * np.hypot(y[:, None], x)).round().astype(np.intp).ravel()
     light = np.array([np.bincount(ring, plane.ravel()) for plane in stack])

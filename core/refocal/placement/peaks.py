@@ -62,7 +62,7 @@ class Peaks:
         self.lateral = np.arange(self._ring.max() + 1) / (2 * extent.max())
 
         spectra = forth.astype(np.complex64) @ _plane_spectra(patches)[:, :, rows, columns]
-        self.count = len(patches)
+        self.count, self.voxels = len(patches), len(patches) * planes * height * width
         self.show_structure = _is_correlated(spectra, self.axial)
         members = np.equal.outer(self._ring, np.arange(len(self.lateral))).astype(float)
         counts = np.ones(spectra.shape[1:]) @ members

@@ -30,6 +30,8 @@ class Ranking:
     z_sign: int
     lit_um: tuple[float, float]
     """The foci at which its peaks begin, from the coverslip's side, and have their middle."""
+    moment: float
+    """The best score for each voxel: about the skew of the filtered stack. Spots raise it."""
     shares: Floats
     """Each placement's score as a share of the best, with axes (sign, first focus)."""
     likeness: Floats
@@ -72,6 +74,7 @@ def rank(
         first_focus_um=float(firsts_um[first]),
         z_sign=signs[side],
         lit_um=(float(top), float(middle)),
+        moment=float(scores[side, first]) / peaks.voxels,
         shares=scores / scores[side, first],
         likeness=likeness(matched, peaks.power)[chosen, nearest] @ (weights / weights.sum()),
     )

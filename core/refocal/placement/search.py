@@ -20,8 +20,12 @@ TIED, UNLIKE = 0.98, 0.85
 """A placement with this share of the best score is a rival, if it is less alike than this."""
 WORTH_A_TRIAL = 0.8
 """The share of the best score at which the other direction gets a trial restoration too."""
-TRIAL_CYCLES = 12
+TRIAL_CYCLES, HAZY_TRIAL_CYCLES = 12, 26
+"""The width of a trial's column. The direction shows in haze, which needs the wider one."""
+SPOTTY = 3000
+"""The moment below which smooth structures pass for deep ones, so that trials have to follow."""
 
+TIE = "quite different values explain the stack equally well"
 ADVICE = {
     "first_focus_um": "the focus of the first plane, in micrometres of stage travel from the "
     "coverslip into the sample",
@@ -72,18 +76,23 @@ def find_placement(
     rivals = tied & (ranking.likeness < UNLIKE)
     own = scope.signs.index(ranking.z_sign)
     undecided = {"first_focus_um": rivals.any(), "z_direction": np.delete(rivals, own, 0).any()}
-    if open_keys := tuple(key for key in keys if undecided[key]):
-        _ask(open_keys, "quite different values explain the stack equally well")
+    open_keys = tuple(key for key in keys if undecided[key])
+    is_even = "first_focus_um" in keys and scope.blurs_evenly()
+    is_smooth = "first_focus_um" in keys and ranking.moment < SPOTTY and not is_even
+    if open_keys and not is_smooth:
+        _ask(open_keys, TIE)
     found = _filled(acquisition, keys, round(ranking.first_focus_um, 2), ranking.z_sign)
-    if "first_focus_um" in keys and scope.blurs_evenly():
+    if is_even or is_smooth:
         may_turn = bool(np.delete(ranking.shares, own, 0).max(initial=0) > WORTH_A_TRIAL)
-        column, binning = field.column(scope.size(TRIAL_CYCLES))
+        column, binning = field.column(scope.size(TRIAL_CYCLES if is_even else HAZY_TRIAL_CYCLES))
         step, dy, dx = found.spacing_um
         _, planes, rows, columns = column.data.shape
         seen = replace(
             found, shape=(planes, rows, columns), voxel_um=(step, binning * dy, binning * dx)
         )
-        best = refined(operator, psf, seen, ranking.lit_um, column, may_turn, device)
+        best, is_tied = refined(operator, psf, seen, ranking.lit_um, column, may_turn, device)
+        if is_tied and "z_direction" in open_keys:
+            _ask(open_keys, TIE)
         return Placement(replace(best, shape=found.shape, voxel_um=found.voxel_um))
     if np.delete(tied, own, 0).any():
         return Placement(found, "Either z direction fits, and gives much the same result.")

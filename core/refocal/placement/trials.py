@@ -1,6 +1,6 @@
-"""Trial restorations, for a PSF that widens with depth but stays nearly symmetric.
+"""Trial restorations, for a specimen with no spots or a PSF that widens but stays symmetric.
 
-A filter cannot tell such a PSF from a smooth specimen. But no specimen has negative light, so a
+A filter cannot tell a wide PSF from a smooth specimen. But no specimen has negative light, so a
 PSF that is too wide fails to fit the sharpest features, while one that is too narrow still does.
 """
 
@@ -40,8 +40,8 @@ def refined(
     column: Measurement,
     may_turn: bool,
     device: Device,
-) -> Acquisition:
-    """Moves a first guess for as long as that improves the fit to a column of the stack."""
+) -> tuple[Acquisition, bool]:
+    """A first guess, moved to fit a column of the stack, and whether it fits as well turned."""
     solver = Recipe().build_solver()
     top, middle = lit_um
     held = np.random.default_rng(0).random(column.data.shape) < HELD_OUT
@@ -53,25 +53,35 @@ def refined(
         (last,) = deque(islice(solver.steps(problem), ITERATIONS), maxlen=1)
         return float(device.host(unseen.deviance(imaging.project(last.estimate))).item())
 
-    def moved(distance_um: float) -> Acquisition:
-        return replace(found, first_focus_um=round(found.focus_um[0].item() + distance_um, 2))
+    def descent(start: Acquisition, gap_um: float, middle_um: float) -> tuple[float, float]:
+        """How far to move a specimen with this gap above it, and the misfit there."""
+        distance, least, steepest = 0.0, misfit(start), 0.0
+        shallower = [-share * gap_um for share in SHALLOWER if share * gap_um > LEAST_MOVE_UM]
+        deeper = [share * middle_um for share in DEEPER]
+        for way, gain in (shallower, SLIGHTLY), (deeper, CLEARLY):
+            for further in way if distance == 0 else ():
+                value = misfit(_moved(start, further))
+                steepest = max(steepest, least - value)
+                if value > gain * least or least - value < KNEE * steepest:
+                    break
+                distance, least = further, value
+        return distance, least
 
-    distance, least, steepest = 0.0, misfit(found), 0.0
-    shallower = [-share * top for share in SHALLOWER if share * top > LEAST_MOVE_UM]
-    for way, gain in (shallower, SLIGHTLY), ([share * middle for share in DEEPER], CLEARLY):
-        for further in way if distance == 0 else ():
-            value = misfit(moved(further))
-            steepest = max(steepest, least - value)
-            if value > gain * least or least - value < KNEE * steepest:
-                break
-            distance, least = further, value
-
-    best = moved(distance)
+    distance, least = descent(found, top, middle)
+    best = _moved(found, distance)
     if not may_turn:
-        return best
+        return best, False
+    # Turned about the specimen's middle, its far side faces the coverslip, at an unknown gap.
     turned = replace(
-        best,
-        first_focus_um=round(2 * (middle + distance) - best.focus_um[0].item(), 2),
+        _moved(best, 2 * (middle - found.focus_um[0].item())),
         z_direction="toward-coverslip" if best.z_sign > 0 else "into-sample",
     )
-    return turned if misfit(turned) < CLEARLY * least else best
+    further, value = descent(turned, middle + distance, middle + distance)
+    if value < CLEARLY * least:
+        return _moved(turned, further), False
+    return best, least > CLEARLY * value
+
+
+def _moved(acquisition: Acquisition, distance_um: float) -> Acquisition:
+    first = acquisition.focus_um[0].item()
+    return replace(acquisition, first_focus_um=round(first + distance_um, 2))
