@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.camera.noise import Raw, evenly
+from refocal.camera.noise import Raw, evenly, quantum
 
 Mask = NDArray[np.bool_]
 
@@ -84,5 +84,7 @@ def _is_padding(planes: Raw, value: float, or_absent: bool) -> bool:
         return False
     with np.errstate(invalid="ignore"):
         edge = np.nanmedian(np.abs(planes[beside].astype(np.float32) - value))
-        inner = np.nanquantile(np.abs(planes[~mask][::7].astype(np.float32) - value), 0.25)
-    return bool(edge > CLIFF * inner > 0)
+        light = np.abs(planes[~mask][::7].astype(np.float32) - value)
+        inner = np.nanquantile(light, 0.25)
+    # Rounded counts cannot fade in by less than one step.
+    return bool(edge > CLIFF * inner > 0 and edge > 1.5 * quantum(light))

@@ -76,8 +76,8 @@ class Sensor:
         if isinstance(background, Path | np.ndarray):
             level = camera_image("input.background", background, shape, per_plane=True)
         else:
-            level = dark + max(background - float(dark.mean()), 0.0)
-        shift = _uniform(0.0)
+            level = dark + max(background - max(float(dark.mean()), 0.0), 0.0)
+        shift = _uniform(-min(camera.offset or 0.0, 0.0))
         if (noise := camera.read_noise) is not None:
             shift = (noise**2 / camera.gain if camera.gain else PEDESTAL_SIGMAS * noise) - dark
         return cls(

@@ -17,7 +17,7 @@ class Camera(Settings):
     """What is known about the detector. Nothing has to be."""
 
     offset: float | None = Field(
-        None, ge=0, description="Counts that a pixel records with no light. Default: from the file."
+        None, description="Counts that a pixel records with no light. Default: from the file."
     )
     gain: float | None = Field(
         None, gt=0, description="Counts per photoelectron; it sets how much read noise matters."

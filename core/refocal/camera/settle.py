@@ -16,6 +16,8 @@ from refocal.contracts.psf import PsfModel
 
 NOISY_NEGATIVES = 0.01
 """With this share of pixels below 0, the offset was subtracted and they show the read noise."""
+SUNKEN = 0.9
+"""With this share, more than the offset was subtracted, and no light is a negative count."""
 
 
 def settle_camera(
@@ -44,20 +46,19 @@ def settle_camera(
             found += (find_hot_pixels(frame) + origin[1:]).tolist()
         hot = tuple(sorted(set(map(tuple, found))))
 
+    rows = sample_rows(frame)
+    values = rows[np.isfinite(rows) & (rows != blank)]
     if isinstance(background, str):
+        if camera.offset is None and dark is None and (values < 0).sum() > SUNKEN * rows.size:
+            camera = camera.but(offset=short(float(np.median(values))))
         offset = camera.offset if dark is None else float(dark.mean())
-        background = short(estimate_background(frame, blank) if offset is None else offset)
+        background = short(estimate_background(frame, blank) if offset is None else max(offset, 0))
 
     ignored = np.array(hot, np.intp).reshape(-1, 2) - origin[1:]
-    read_noise = _read_noise(frame, blank) if camera.read_noise is None else camera.read_noise
+    read_noise = camera.read_noise
+    negatives = values[values < (zero := min(camera.offset or 0, 0))] - zero
+    if read_noise is None and negatives.size > NOISY_NEGATIVES * rows.size:
+        read_noise = short(-MAD_TO_SIGMA * float(np.median(negatives)))
     saturation = camera.saturation or clipping_level(frame, ignored)
     settled = camera.but(blank=blank, hot_pixels=hot, read_noise=read_noise, saturation=saturation)
     return settled, background
-
-
-def _read_noise(frame: Raw, blank: float | None) -> float | None:
-    rows = sample_rows(frame)
-    negatives = rows[(rows < 0) & np.isfinite(rows) & (rows != blank)]
-    if negatives.size <= NOISY_NEGATIVES * rows.size:
-        return None
-    return short(-MAD_TO_SIGMA * float(np.median(negatives)))

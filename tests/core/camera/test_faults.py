@@ -67,6 +67,17 @@ def test_type_byte_order_and_compression_change_nothing(tmp_path, brief, dtype, 
     runs.assert_same(run(tmp_path, S.astype(dtype), compression=compression), brief)
 
 
+@pytest.mark.parametrize("image", [point() + 10, S], ids=["clean", "noisy"])
+@pytest.mark.parametrize("taken", [10, 30, 32768])
+def test_counts_below_zero_keep_their_light(tmp_path, image, taken):
+    volume = run(tmp_path, np.int16(np.rint(image) - taken), solver={"iterations": 20})
+    expected = restored(image, solver={"iterations": 20})
+    assert near(volume) == pytest.approx(near(expected), rel=0.2)
+    assert not runs.record(tmp_path)["record"]["pixels_left_out"]
+    assert main(["run", str(tmp_path / "out/cell.run.yaml")]) == 0
+    runs.assert_same(runs.result(tmp_path), volume)
+
+
 @pytest.mark.parametrize("factor", [1e-15, 1e-4, 1e6])
 def test_the_result_scales_with_the_input(clean, factor):
     scaled = restored(S * np.float32(factor)).astype(float) / factor
