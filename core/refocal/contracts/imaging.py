@@ -22,9 +22,8 @@ class Imaging(ABC):
 
     window: Callable[[], "Window | None"] = staticmethod(lambda: None)
     """Builds the same map for a small part of the image, if the operator allows tiles."""
-    doubt: float = 0.0
-    """The share of the misfit that late iterations can gain just by fitting how real instruments
-    differ from the map. Held-out pixels share such faults, so `auto` has to ask for more."""
+    period: int = 1
+    """Along x, from one pixel to the next that sees the specimen in the same way."""
 
     def __init__(self, grid: Grid, image_shape: Shape, device: Device) -> None:
         self.grid = grid

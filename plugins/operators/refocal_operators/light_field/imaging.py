@@ -15,8 +15,6 @@ MATRIX_VALUES_PER_VALUE = 8
 class LightFieldImaging(Imaging):
     """The grid repeats with its own size, so its two margins are one strip."""
 
-    doubt = 0.1  # Those gains end up as a bright sheet around the native plane.
-
     def __init__(
         self,
         psf: LightFieldPsf,
@@ -30,6 +28,7 @@ class LightFieldImaging(Imaging):
         super().__init__(grid, image_shape, device)
         self.psf = psf
         self.pixels, self.voxels = pixels, voxels = planes[0].pixels, planes[0].voxels
+        self.period = pixels
         self._smoothers = smoothers
         lattice = Lattice((grid.plane_shape[0] // voxels, grid.plane_shape[1] // voxels))
         self._specimen = AliasTransform(
