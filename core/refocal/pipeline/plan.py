@@ -14,8 +14,9 @@ from refocal.pipeline.resolve import outline
 from refocal.pipeline.settle import brightness, settle, survey_bytes
 from refocal.pipeline.setups import ChannelSetup, Setup, overrides
 from refocal.pipeline.source import Source
-from refocal.pipeline.tiles import Tiles, brightest_window, within
+from refocal.pipeline.tiles import Tiles, within
 from refocal.recipe.sections import Recipe
+from refocal.solving.sample import brightest_window
 
 TRIAL_OVERLAPS = 4
 """The side of the crop on which a solver is settled."""

@@ -13,7 +13,8 @@ from refocal.camera.settle import settle_camera
 from refocal.contracts.geometry import Shape
 from refocal.picture import Projections
 from refocal.pipeline.setups import ChannelSetup, Setup, overrides
-from refocal.pipeline.tiles import brightest_window, within
+from refocal.pipeline.tiles import within
+from refocal.solving.sample import brightest_window
 
 FROM_DATA = "the data"
 SURVEY_PIXELS = 1 << 25

@@ -145,17 +145,6 @@ def _refinements(cuts: Cuts) -> list[Cuts]:
     return series
 
 
-def brightest_window(
-    light: NDArray[np.floating], shape: tuple[int, int], period: tuple[int, int] = (1, 1)
-) -> Window:
-    """The one of this shape, starting at a whole period, that holds the most light."""
-    for size, step in zip(shape, period, strict=True):
-        total = np.cumsum(np.pad(light, ((1, 0), (0, 0))), axis=0, dtype=np.float64)
-        light = (total[size::step] - total[:-size:step]).T
-    top, left = np.multiply(np.unravel_index(light.argmax(), light.shape), period).tolist()
-    return slice(top, top + shape[0]), slice(left, left + shape[1])
-
-
 def within(outer: Window, inner: Window) -> Window:
     """A window of a window, in the coordinates of the first one's parent."""
     rows, columns = (

@@ -1,6 +1,7 @@
 """Pixels that are kept out of a fit, so that they can judge it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ LEAST_LOSS = 1e-4
 """For each pixel, relative to the pedestal: as good as a camera gets. It ends noise-free runs."""
 NEIGHBOUR = 2
 """Pixels this far apart share the model's errors, but no noise, even in a resampled image."""
+RING = np.rint([(3 * math.sin(k * math.pi / 4), 3 * math.cos(k * math.pi / 4)) for k in range(8)])
+"""Where the pixels lie, along y and x, that give a held-out one its local level."""
 
 Values = NDArray[np.float64]
 
@@ -38,21 +41,31 @@ class HeldOut:
         runs = size // stride if size >= LEAST_PIXELS * stride else 0
         chosen = stride * np.arange(runs) + np.random.default_rng(seed).integers(stride, size=runs)
         self._whole = problem
-        self._pixels = _Pixels(problem, chosen)
-        self._neighbours = _Pixels(problem, (chosen + NEIGHBOUR) % size)
         kept = np.ones((1, *shape), np.float32)
         kept.flat[chosen] = 0
         self.rest = problem.weighted(problem.device.array(kept) * problem.weights)
+
+        z, y, x = np.unravel_index(chosen, shape)
+        self._pixels = _Pixels(problem, (z, y, x))
+        self._neighbours = _Pixels(problem, np.unravel_index((chosen + NEIGHBOUR) % size, shape))
+        down, across = RING.astype(int).T[..., None]
+        self._ring = _Pixels(self.rest, (z, y + down, x + across))
 
     def __bool__(self) -> bool:
         return bool(self._pixels.weights.any())
 
     def loss(self, prediction: Array) -> float:
         """Half the held-out pixels' deviance, given an image without background."""
-        pixels = self._pixels
-        counts, expected = pixels.counts, pixels.expected(prediction)
-        deviance = counts * np.log(counts / expected) + expected - counts
-        return float((pixels.weights * (deviance + LEAST_LOSS * pixels.pedestal)).sum())
+        return self._pixels.loss(self._pixels.expected(prediction))
+
+    def detail_loss(self, prediction: Array) -> float:
+        """`loss`, blind to smooth errors: each expectation is scaled to fit its surroundings."""
+        ring = self._ring
+        counted, expected = (
+            (ring.weights * each).sum(axis=1) + self._pixels.pedestal
+            for each in (ring.counts, ring.expected(prediction))
+        )
+        return self._pixels.loss(self._pixels.expected(prediction) * counted / expected)
 
     def systematic_share(self, prediction: Array) -> float:
         """Of the misfit, the share that nearby pixels have in common, so that it is no noise."""
@@ -70,12 +83,13 @@ class HeldOut:
 
 
 class _Pixels:
-    """What a problem says of some pixels, on the host, with axes (frames, pixels)."""
+    """What a problem says of some pixels (z, y, x), on the host, after an axis of frames."""
 
-    def __init__(self, problem: Problem, indices: NDArray[np.integer]) -> None:
-        self._device = problem.device
-        self._places = np.unravel_index(indices, problem.imaging.image_shape)
-        self.pedestal = PEDESTAL * self._device.host(problem.mean_count).reshape(-1, 1)
+    def __init__(self, problem: Problem, places: Sequence[NDArray[np.integer]]) -> None:
+        self._device, self._places = problem.device, tuple(np.broadcast_arrays(*places))
+        self._indices: dict[tuple[int, ...], Array] = {}
+        mean = self._device.host(problem.mean_count)
+        self.pedestal = PEDESTAL * mean.reshape(-1, *[1] * self._places[0].ndim)
         self.counts = np.maximum(self._gather(problem.data) + self.pedestal, 1e-3 * self.pedestal)
         self.weights = self._gather(problem.weights)
         self._level = np.maximum(self._gather(problem.background), 0) + self.pedestal
@@ -83,16 +97,21 @@ class _Pixels:
     def expected(self, prediction: Array) -> Values:
         return np.asarray(np.maximum(self._gather(prediction), 0) + self._level)
 
+    def loss(self, expected: Values) -> float:
+        deviance = self.counts * np.log(self.counts / expected) + expected - self.counts
+        return float((self.weights * (deviance + LEAST_LOSS * self.pedestal)).sum())
+
     def residuals(self, prediction: Array) -> Values:
         expected = self.expected(prediction)
         return np.asarray((self.counts - expected) * np.sqrt(self.weights / expected))
 
     def _gather(self, array: Array) -> Values:
-        """Clipping an index to an axis of length 1 broadcasts it."""
-        device = self._device
-        indices = np.ravel_multi_index(self._places, array.shape[1:], mode="clip")
-        rows = device.xp.reshape(array, (array.shape[0], -1))
-        return device.host(device.take(rows, device.array(indices, "int64"))).astype(float)
+        device, shape = self._device, tuple(array.shape[1:])
+        if shape not in self._indices:  # Clipping keeps them in the image, and broadcasts.
+            indices = np.ravel_multi_index(self._places, shape, mode="clip")
+            self._indices[shape] = device.array(indices.ravel(), "int64")
+        taken = device.take(device.xp.reshape(array, (array.shape[0], -1)), self._indices[shape])
+        return device.host(taken).astype(float).reshape(array.shape[0], *self._places[0].shape)
 
 
 def _lost(xp: Any, whole: Array, rest: Array) -> tuple[Array, Array]:

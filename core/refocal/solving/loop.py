@@ -56,7 +56,12 @@ def solve(problem: Problem, solver: Solver, watch: Watcher | None = None) -> Sol
     """
     started = time.perf_counter()
     solver, stop = _stopping(problem, solver.settle(problem))
-    return _run(solver, stop, watch, started)
+    solution = _run(solver, stop, watch, started)
+    if not (count := stop.better_count):
+        return solution
+    started, solver = time.perf_counter() - solution.seconds, _told(solver, count)
+    del solution, stop
+    return _run(solver, Count(problem, count), started=started)
 
 
 def written(problem: Problem, estimate: Array) -> NDArray[np.float32]:
@@ -74,8 +79,14 @@ def _stopping(problem: Problem, solver: Solver) -> tuple[Solver, Count]:
         return solver.but(held_out_seed=seed or 0), Plateau(held_out, usual)
     # The missing pixels would show in the result, so a trial finds the count for a run with all.
     held_out = HeldOut(sample(problem), seed or 0, TRIAL_STRIDE)
-    count = _run(solver, Plateau(held_out, usual)).iterations if held_out else usual
-    return solver.but(iterations=count, held_out_seed=None), Count(problem, count)
+    trial = Plateau(held_out, usual)
+    kept = _run(solver, trial).iterations if held_out else usual
+    count = trial.better_count or kept
+    return _told(solver, count), Count(problem, count)
+
+
+def _told(solver: Solver, count: int) -> Solver:
+    return solver.but(iterations=count, held_out_seed=None)
 
 
 def _run(solver: Solver, stop: Count, watch: Watcher | None = None, started: float = 0) -> Solution:

@@ -1,6 +1,7 @@
 """A small part of a problem, on which a solver can afford to try its settings."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refocal.arrays.device import Array
 from refocal.contracts.problem import Problem
@@ -17,16 +18,22 @@ def sample(problem: Problem) -> Problem:
     )
     imaging, period = problem.imaging.window() or (problem.imaging, (1, 1))
     size = imaging.image_shape[1:]
-
-    sums = np.pad(light.cumsum(1, dtype=float).cumsum(2), ((0, 0), (1, 0), (1, 0)))
-    sums = sums[:, size[0] :] - sums[:, : -size[0]]
-    sums = (sums[:, :, size[1] :] - sums[:, :, : -size[1]])[:, :: period[0], :: period[1]]
-    frame, y, x = map(int, np.unravel_index(sums.argmax(), sums.shape))
-    starts, lengths = (frame, 0, y * period[0], x * period[1]), (1, *imaging.image_shape)
+    frame = int(light.sum(axis=(1, 2)).argmax())
+    spans = slice(frame, frame + 1), slice(None), *brightest_window(light[frame], size, period)
 
     def cut(array: Array) -> Array:
-        runs = zip(starts, lengths, array.shape, strict=True)
-        spans = (slice(at, at + length) if whole > 1 else slice(None) for at, length, whole in runs)
-        return xp.asarray(array[*spans], copy=True)
+        axes = zip(spans, array.shape, strict=True)
+        return xp.asarray(array[*(span if n > 1 else slice(None) for span, n in axes)], copy=True)
 
     return Problem(imaging, *map(cut, parts))
+
+
+def brightest_window(
+    light: NDArray[np.floating], shape: tuple[int, int], period: tuple[int, int] = (1, 1)
+) -> tuple[slice, slice]:
+    """The one of this shape, starting at a whole period, that holds the most light."""
+    for size, step in zip(shape, period, strict=True):
+        total = np.cumsum(np.pad(light, ((1, 0), (0, 0))), axis=0, dtype=np.float64)
+        light = (total[size::step] - total[:-size:step]).T
+    top, left = np.multiply(np.unravel_index(light.argmax(), light.shape), period).tolist()
+    return slice(top, top + shape[0]), slice(left, left + shape[1])

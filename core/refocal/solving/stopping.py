@@ -12,12 +12,18 @@ MOST_ITERATIONS = 1000
 SPACING = 1.05
 """From one judged iteration to the next."""
 PATIENCE = 1.36
-"""A run ends once this many times the iterations have gained less than `LEAST_GAIN`."""
+"""A gain is measured over this many times the iterations."""
+TIE = 0.003
+"""A later iteration is preferred to the best unless its loss is higher by this share."""
 LEAST_GAIN = 0.001
 """As a share of the loss. It grows with the cube of the count, as late gains are dear."""
-SYSTEMATIC_GAIN = 0.18
+SYSTEMATIC_GAIN = 0.21
 """The least gain too, as a share of the misfit that is no noise. What shrinks more slowly than
 that is the model's own fault, and fitting it would spoil the specimen."""
+MISMATCH = 0.3
+"""With so much of the misfit systematic, the loss may fall while noise is being fitted."""
+DETAIL_TIE = 0.02
+"""The run then goes back to where the detail's loss first came within this share of its least."""
 EARLY_ITERATIONS = 15
 STEEP = 0.03
 """In those, nothing before a step that lowers the fitted pixels' deviance by this share is kept:
@@ -33,6 +39,8 @@ class Count:
     def __init__(self, problem: Problem, total: int) -> None:
         self.problem = problem
         self.total = total
+        self.better_count: int | None = None
+        """An earlier iteration than any that was kept, if the run proves to have gone too far."""
         self._kept: Array = None
 
     def is_done(self, iteration: int, step: Step) -> bool:
@@ -75,44 +83,66 @@ class Plateau(Count):
         super().__init__(held_out.rest, usual)
         self._held_out, self._usual = held_out, usual
         self._losses: dict[int, float] = {}
-        self._due = self._best = 0
+        self._details: dict[int, float] = {}
+        self._due = self._best = self._chosen = 0
         self._deviance = math.inf
 
     def is_done(self, iteration: int, step: Step) -> bool:
-        if step.provisional or iteration < self._due:
-            self.total = max(self.total, iteration + 1)
+        self.total = max(self.total, math.ceil(PATIENCE * self._best), iteration + 1)
+        if iteration < self._due:
             return iteration >= MOST_ITERATIONS
         self._due = math.ceil(SPACING * iteration)
         prediction = self._prediction(step)
-        is_best = self._judge(iteration, prediction)
-        before = [loss for k, loss in self._losses.items() if max(PATIENCE * k, k + 2) <= iteration]
-        gain = 1 - self._losses[self._best] / min(before, default=math.inf)
-        lateness, systematic = iteration / self._usual, self._held_out.systematic_share(prediction)
-        wanted = max(
-            LEAST_GAIN * (1 + 2 * lateness**3), SYSTEMATIC_GAIN * min(lateness, 1) * systematic
-        )
-        if not gain > wanted or iteration >= MOST_ITERATIONS:
+        self._details[iteration] = self._held_out.detail_loss(prediction)
+        if step.provisional:
+            return iteration >= MOST_ITERATIONS
+        self._judge(iteration, prediction)
+        systematic = self._held_out.systematic_share(prediction)
+        if systematic > MISMATCH:
+            self.better_count = self._before_the_grain(iteration)
+        if self.better_count or self._has_levelled(iteration, systematic):
             self.total = iteration
             return True
-        self.total = max(self.total, math.ceil(PATIENCE * self._best), self._due)
-        if is_best:
+        if not self._has_risen(iteration):
             self._keep(step)
+            self._chosen = iteration
         return False
 
     def choice(self, iteration: int, step: Step) -> tuple[int, Array]:
         if iteration not in self._losses:
             self._judge(iteration, self._prediction(step))
-        if self._best == iteration:
-            self._kept = None
-            return super().choice(iteration, step)
-        return self._best, self._kept
+        if self._has_risen(iteration):
+            return self._chosen, self._kept
+        self._kept = None
+        return super().choice(iteration, step)
+
+    def _has_levelled(self, iteration: int, systematic: float) -> bool:
+        before = [loss for k, loss in self._losses.items() if max(PATIENCE * k, k + 2) <= iteration]
+        gain = 1 - self._losses[self._best] / min(before, default=math.inf)
+        lateness = iteration / self._usual
+        if self._has_risen(iteration) and gain <= 0:
+            return True
+        # Earlier than usual, a level stretch is often only a swing of the momentum.
+        wanted = LEAST_GAIN * (1 + 2 * lateness**3) if lateness >= 1 else -1
+        if lateness >= 1 / PATIENCE:
+            wanted = max(wanted, SYSTEMATIC_GAIN * systematic - TIE)
+        return not gain > wanted or iteration >= MOST_ITERATIONS
+
+    def _has_risen(self, iteration: int) -> bool:
+        return self._losses[iteration] > (1 + TIE) * self._losses[self._best]
+
+    def _before_the_grain(self, iteration: int) -> int | None:
+        """If the detail's loss has been rising, the first iteration that came near its least."""
+        least = min(self._details.values())
+        if self._details[iteration] <= (1 + TIE) * least or PATIENCE * iteration < self._usual:
+            return None
+        return next(k for k, loss in self._details.items() if loss <= (1 + DETAIL_TIE) * least)
 
     def _prediction(self, step: Step) -> Array:
         given = step.prediction
         return self.problem.imaging.project(step.estimate) if given is None else given
 
-    def _judge(self, iteration: int, prediction: Array) -> bool:
-        """Notes the loss, and says whether it is the least so far."""
+    def _judge(self, iteration: int, prediction: Array) -> None:
         if iteration <= EARLY_ITERATIONS:
             deviance = float(self.problem.device.xp.sum(self.problem.deviance(prediction)))
             if deviance < (1 - STEEP) * self._deviance:
@@ -121,7 +151,6 @@ class Plateau(Count):
         loss = self._losses[iteration] = self._held_out.loss(prediction)
         if not self._best or loss < self._losses[self._best]:
             self._best = iteration
-        return self._best == iteration
 
 
 def _squares(xp: Any, now: Array, before: Array, scale: Array) -> tuple[Array, Array]:

@@ -7,7 +7,8 @@ import refocal
 from refocal.pipeline import memory, settle
 from refocal.pipeline.plan import Allowance, make_plan
 from refocal.pipeline.source import sources
-from refocal.pipeline.tiles import Cuts, Tiles, brightest_window
+from refocal.pipeline.tiles import Cuts, Tiles
+from refocal.solving.sample import brightest_window
 from runs import KEYS, OPTICS, Echo, Identity, save, spots
 
 ECHO = KEYS | {"operator": Identity(), "solver": Echo()}

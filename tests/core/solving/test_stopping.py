@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tifffile
 
 import refocal
 from problems import CONFOCAL, ONE, cell, dense, least_error
@@ -144,6 +145,21 @@ def test_ends_on_data_without_noise():
     solution = refocal.solve(problem, DepthVariantEm())
     assert 30 < solution.iterations < MOST_ITERATIONS / 2
     assert error(solution.volumes) < error(problem.data) / 2
+
+
+def test_stops_before_the_grain_where_the_model_misfits_real_haze(data):
+    optics = {"na": 1.45, "immersion_index": 1.512, "sample_index": 1.45, "emission_nm": 461}
+    restored = refocal.restore(
+        tifffile.imread(data / "stacks/nucleus-widefield.tif"),
+        microscope={"name": "widefield", **optics},
+        voxel_um=(0.3, 0.13, 0.13),
+        first_focus_um=7.5,
+        z_direction="toward-coverslip",
+        background=620,
+    )
+    (solver,) = restored.solvers
+    assert 8 <= solver.iterations <= 16
+    assert solver.held_out_seed is None
 
 
 def test_a_sample_is_the_brightest_window(device):
