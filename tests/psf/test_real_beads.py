@@ -38,7 +38,7 @@ def test_real_beads_shrink(data, name, kind, most):
 def test_the_real_confocal_lines_are_sharper_with_the_psf_of_the_real_beads(data):
     stack, voxel = read_volume(data / "stacks/confocal-lines.tif")
     psf = Measured(path=data / "stacks/confocal-beads.tif")
-    volume = refocal.restore(stack, microscope=psf, voxel_um=voxel, solver=EM).volume
+    volume = refocal.restore(stack, microscope=psf, voxel_um=voxel, solver=EM, background=1).volume
 
     def width_and_dip(lines):
         profile = lines.sum(axis=(0, 1))

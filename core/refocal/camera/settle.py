@@ -1,5 +1,7 @@
 """The decisions about a camera that all tiles and time points share."""
 
+import logging
+
 import numpy as np
 
 from refocal.camera.background import estimate_background
@@ -53,6 +55,9 @@ def settle_camera(
             camera = camera.but(offset=short(float(np.median(values))))
         offset = camera.offset if dark is None else float(dark.mean())
         background = short(estimate_background(frame, blank) if offset is None else max(offset, 0))
+    if isinstance(background, float) and values.any() and np.nanmax(frame) < background:
+        warning = "Every pixel lies below the background or offset of %g, so nothing is restored."
+        logging.getLogger("refocal").warning(warning, background)
 
     ignored = np.array(hot, np.intp).reshape(-1, 2) - origin[1:]
     read_noise = camera.read_noise

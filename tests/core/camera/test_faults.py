@@ -78,6 +78,12 @@ def test_counts_below_zero_keep_their_light(tmp_path, image, taken):
     runs.assert_same(runs.result(tmp_path), volume)
 
 
+@pytest.mark.parametrize("keys", [{"background": 5000}, {"camera": {"offset": 5000}}])
+def test_a_background_above_all_light_is_reported(caplog, keys):
+    restored(S, solver=BRIEF, **keys)
+    assert "Every pixel lies below the background or offset of 5000" in caplog.text
+
+
 @pytest.mark.parametrize("factor", [1e-15, 1e-4, 1e6])
 def test_the_result_scales_with_the_input(clean, factor):
     scaled = restored(S * np.float32(factor)).astype(float) / factor
