@@ -7,8 +7,9 @@ import numpy as np
 
 from refocal import Acquisition, Floats, Grid, StackPsf
 
-MARGIN_PLANES = (1.0, 2.4, 5.0, 10.0, 20.0)
-"""Distances of the free planes beyond each end of the stack, in axial resolutions."""
+MARGIN_PLANES = 5
+MARGIN_DEPTH = 20
+"""The free planes at each end lie from one step to so many axial resolutions away."""
 MARGIN_RESOLUTIONS = 24
 """Least width of the free margin on each side, in lateral resolutions."""
 WIDENING = (8, 11, 22, 50), (1, 4 / 3, 4 / 3, 2)
@@ -58,8 +59,8 @@ def stack_grid(psf: StackPsf, acquisition: Acquisition) -> Grid:
     planes, *sizes = acquisition.shape
     step, *pixel = acquisition.spacing_um
     focus = acquisition.focus_um
-    beyond = resolution_um(psf, acquisition)[0] * np.array(MARGIN_PLANES if planes > 1 else ())
-    beyond *= acquisition.z_sign
+    farthest = MARGIN_DEPTH * resolution_um(psf, acquisition)[0]
+    beyond = acquisition.z_sign * np.geomspace(step, farthest, MARGIN_PLANES * (planes > 1))
     even = np.linspace(focus[0], focus[-1], planes)
     line = FocusLine.over(psf, acquisition)
     depths = line.depth_um(np.concatenate([even[0] - beyond[::-1], even, even[-1] + beyond]))
