@@ -47,7 +47,8 @@ class HeldOut:
 
         z, y, x = np.unravel_index(chosen, shape)
         self._pixels = _Pixels(problem, (z, y, x))
-        self._neighbours = _Pixels(problem, np.unravel_index((chosen + NEIGHBOUR) % size, shape))
+        alike = (chosen + max(NEIGHBOUR, problem.imaging.period)) % size
+        self._neighbours = _Pixels(problem, np.unravel_index(alike, shape))
         down, across = RING.astype(int).T[..., None]
         self._ring = _Pixels(self.rest, (z, y + down, x + across))
 

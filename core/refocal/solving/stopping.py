@@ -13,17 +13,20 @@ SPACING = 1.05
 """From one judged iteration to the next."""
 PATIENCE = 1.36
 """A gain is measured over this many times the iterations."""
-TIE = 0.003
+TIE = 0.001
 """A later iteration is preferred to the best unless its loss is higher by this share."""
-LEAST_GAIN = 0.001
-"""As a share of the loss. It grows with the cube of the count, as late gains are dear."""
+LEAST_GAIN = 0.002
+"""As a share of the loss. It grows with the square of the count, as late gains are dear."""
 SYSTEMATIC_GAIN = 0.21
 """The least gain too, as a share of the misfit that is no noise. What shrinks more slowly than
 that is the model's own fault, and fitting it would spoil the specimen."""
+CHANCE = 0.015
+"""A share that small is found in pure noise too."""
 MISMATCH = 0.3
 """With so much of the misfit systematic, the loss may fall while noise is being fitted."""
-DETAIL_TIE = 0.02
-"""The run then goes back to where the detail's loss first came within this share of its least."""
+DETAIL_RISE, DETAIL_TIE = 0.003, 0.02
+"""If the detail's loss has then risen by the first share, the run goes back to where that loss
+came within the second of its least."""
 EARLY_ITERATIONS = 15
 STEEP = 0.03
 """In those, nothing before a step that lowers the fitted pixels' deviance by this share is kept:
@@ -98,9 +101,10 @@ class Plateau(Count):
             return iteration >= MOST_ITERATIONS
         self._judge(iteration, prediction)
         systematic = self._held_out.systematic_share(prediction)
-        if systematic > MISMATCH:
+        has_levelled = self._has_levelled(iteration, systematic)
+        if systematic > MISMATCH and (has_levelled or PATIENCE * iteration >= self._usual):
             self.better_count = self._before_the_grain(iteration)
-        if self.better_count or self._has_levelled(iteration, systematic):
+        if self.better_count or has_levelled:
             self.total = iteration
             return True
         if not self._has_risen(iteration):
@@ -123,9 +127,9 @@ class Plateau(Count):
         if self._has_risen(iteration) and gain <= 0:
             return True
         # Earlier than usual, a level stretch is often only a swing of the momentum.
-        wanted = LEAST_GAIN * (1 + 2 * lateness**3) if lateness >= 1 else -1
+        wanted = LEAST_GAIN * lateness**2 if lateness >= 1 else -1
         if lateness >= 1 / PATIENCE:
-            wanted = max(wanted, SYSTEMATIC_GAIN * systematic - TIE)
+            wanted = max(wanted, SYSTEMATIC_GAIN * (systematic - CHANCE))
         return not gain > wanted or iteration >= MOST_ITERATIONS
 
     def _has_risen(self, iteration: int) -> bool:
@@ -134,7 +138,7 @@ class Plateau(Count):
     def _before_the_grain(self, iteration: int) -> int | None:
         """If the detail's loss has been rising, the first iteration that came near its least."""
         least = min(self._details.values())
-        if self._details[iteration] <= (1 + TIE) * least or PATIENCE * iteration < self._usual:
+        if self._details[iteration] <= (1 + DETAIL_RISE) * least:
             return None
         return next(k for k, loss in self._details.items() if loss <= (1 + DETAIL_TIE) * least)
 
