@@ -1,5 +1,6 @@
 """Whole runs, on frames from the direct simulation and on a real one."""
 
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -10,7 +11,7 @@ import yaml
 import refocal
 from light_fields import OPTICS_20X, SMALL_OPTICS, binned, fine_image, fine_sheet, recorded
 from refocal.cli import main
-from refocal_operators.light_field.calibration import find_grid
+from refocal_operators.light_field.calibration import NoGrid, find_grid
 
 LENSLETS, LENSLET_UM = 13, 6.25
 SINGLES = [(-40.0, 21.0, 20.3, 1e5), (-15.0, 19.2, 60.9, 1e5), (15.0, 61.7, 22.0, 1e5)]
@@ -168,6 +169,17 @@ def test_and_in_a_frame_of_beads_whose_spots_hide_the_discs():
     assert grid.centre_px == pytest.approx((94.5, 94.5), abs=0.2)
 
 
+@pytest.mark.parametrize("seed", [3, 9, 14])
+def test_the_spots_of_a_few_beads_give_no_false_grid(seed):
+    random = np.random.default_rng(seed)
+    emitters = [(random.uniform(-15, 15), *random.uniform(0, 51, 2), 1e5) for _ in range(8)]
+    fine = fine_image(SMALL_OPTICS, emitters, (17, 17), 24, rim=1)
+    frame = noisy(recorded(fine, 24, (9.2, 9.2), -2, (150, 150)) + 2)
+    with suppress(NoGrid):
+        grid = find_grid(frame, "frame", is_white=False, disc=1).lenslets
+        assert grid.pitch_px == pytest.approx((9.2, 9.2), abs=0.1)
+
+
 @pytest.mark.parametrize("period", [2, 3, 5])
 def test_an_array_of_beads_is_not_taken_for_the_lenslets(period):
     cell = binned(fine_image(SMALL_OPTICS, [(6.0, 1.6, 2.0, 1e5)], (period, period), 32), 4)
@@ -263,13 +275,14 @@ def test_a_pixels_back_projection_follows_its_ray(tmp_path):
     assert (x_um[-1] - x_um[0]) / 24 == pytest.approx(slope, rel=0.15)
 
 
-def test_the_real_vesicle_is_a_hollow_shell(tmp_path, data):
+@pytest.mark.parametrize("overrides", [[], ["input.background=auto", "solver.iterations=auto"]])
+def test_the_real_vesicle_is_a_hollow_shell(tmp_path, data, overrides):
     folder = data / "light-field" / "vesicle"
     optics = {"magnification": 60, "na": 1.2, "immersion_index": 1.35, "sample_index": 1.35}
     optics = OPTICS_20X | optics | {"emission_nm": 593, "lenslet_pitch_um": 100}
     given = {"path": str(folder / "raw.tif"), "background": str(folder / "dark.tif")}
     keys = {"z_um": {"start": -7, "stop": 7, "step": 1}, "white": str(folder / "white.tif")}
-    (output,) = refocal.run(write_recipe(tmp_path, optics, given, supersample=3, **keys))
+    (output,) = refocal.run(write_recipe(tmp_path, optics, given, supersample=3, **keys), overrides)
     volume = tifffile.imread(output.path)
     radius = np.hypot(*(np.indices(volume.shape[1:]) - np.reshape((42.5, 41), (2, 1, 1))))
     rings = [np.bincount(radius.astype(int).ravel(), plane.ravel()) for plane in volume[2:-2]]
@@ -277,4 +290,4 @@ def test_the_real_vesicle_is_a_hollow_shell(tmp_path, data):
     assert np.all(profiles.max(axis=1) > 4 * profiles[:, :12].mean(axis=1))
     assert np.ptp(profiles.argmax(axis=1)) <= 4
     light = volume.sum(axis=(1, 2))
-    assert light[7] < 1.3 * np.median(light)
+    assert light[6:9].max() < 1.3 * np.median(light)

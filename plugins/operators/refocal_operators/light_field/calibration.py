@@ -20,13 +20,18 @@ MOST_TRIALS = 12
 LEAST_MODULATION = 0.015
 """Of the light in a patch. Discs that just touch give 0.18, and an uneven field gives some too."""
 MAX_SCATTER = 0.08
-"""Of a wave's period."""
+CORNERS_SCATTER = 0.15
+"""Both of a wave's period. Noise alone gives 0.25."""
+SPOTS_SCATTER = 0.05
+"""In lenslets. The outlines of true discs scatter less."""
 LEAST_LIKENESS = 0.6
 """The correlation of the mean lenslet with the disc that is expected."""
 LEAST_DIAGONALS = 14
 """Waves across a specimen's frame. Fewer may be an array of beads, which has dark corners too."""
 MERGED = 1.15
 """Discs wider than this, in lenslets, have next to no outlines or dark corners left."""
+DARK_CORNER = 0.45
+"""Of the bright lenslets' mean. A grid that only the spots of some emitters suggest has more."""
 OUTLINE_LEVEL = 0.8
 """Of a lenslet's mean light."""
 
@@ -92,12 +97,9 @@ def find_grid(
             ):
                 return _by_outlines(light, fit, disc or 1, fit.scatter_px)
         if (fit := _by_discs(light, waves, disc or 1)) and fit.is_square:
-            # One emitter out of focus also gives a square grid, but of spots and at another pitch.
-            is_spots = (
-                not is_white and disc and likeness(*_rectified(light, fit), disc) < LEAST_LIKENESS
-            )
-            if not is_spots:
-                return _by_outlines(light, fit, disc or 1, np.inf)
+            fit = _by_outlines(light, fit, disc or 1, np.inf)
+            if is_white or not _is_spots(light, fit, disc):
+                return fit
     remedy = (
         "Use a frame of an evenly lit field, recorded through the lenslets and not saturated."
         if is_white
@@ -126,6 +128,13 @@ def likeness(rectified: Floats, pixels: int, disc: float) -> float:
 def _rectified(light: Floats, fit: Fit) -> tuple[Floats, int]:
     rectifier = Rectifier(fit.lenslets, light.shape)
     return rectifier(light), rectifier.pixels
+
+
+def _is_spots(light: Floats, fit: Fit, disc: float | None) -> bool:
+    """An emitter out of focus also gives a square grid, but of spots and at another pitch."""
+    if fit.scatter_px > SPOTS_SCATTER * fit.lenslets.pixels:
+        return True
+    return disc is not None and likeness(*_rectified(light, fit), disc) < LEAST_LIKENESS
 
 
 def _by_discs(light: Floats, waves: Floats, disc: float) -> Fit | None:
@@ -158,7 +167,7 @@ def _by_corners(light: Floats, compressed: Floats, waves: Floats, disc: float) -
     They are, if that makes the mean lenslet look right.
     """
     fit = _refined(compressed, waves, lambda pattern, _, design: _strongest_plane(-pattern, design))
-    if fit is None:
+    if fit is None or fit.scatter_px * np.hypot(*waves[0]) > CORNERS_SCATTER:
         return None
     # Of the four ways to name the lenslets' axes, the one that is nearest to the frame's.
     basis = max((fit.basis @ [[a, b], [-b, a]] for a in (1, -1) for b in (1, -1)), key=np.trace)
@@ -172,15 +181,17 @@ def _by_corners(light: Floats, compressed: Floats, waves: Floats, disc: float) -
     return None
 
 
-def _has_dark_corners(rectified: Floats, pixels: int) -> bool:
+def _has_dark_corners(roots: Floats, pixels: int) -> bool:
     """Unlike `likeness`, this holds where a few emitters light only spots of the discs."""
-    mean = by_lenslet(rectified, pixels).mean(axis=(0, 1), dtype=float)
+    lenslets = by_lenslet(roots, pixels)
     x = np.abs((np.arange(pixels) + 0.5) / pixels - 0.5)
-    centre, corner = (
-        np.average(mean, weights=np.exp(-60 * (away[:, None] ** 2 + away**2)))
-        for away in (x, 0.5 - x)
-    )
-    return bool(centre - corner > (mean.mean() - corner) / 2 > 0)
+    at_centre, at_corner = (np.exp(-60 * (away[:, None] ** 2 + away**2)) for away in (x, 0.5 - x))
+    mean, light = lenslets.mean(axis=(0, 1), dtype=float), lenslets**2
+    totals = light.sum(axis=(2, 3))
+    bright = light[totals >= np.percentile(totals, 75)].mean(axis=0, dtype=float)
+    centre, corner = (np.average(mean, weights=near) for near in (at_centre, at_corner))
+    is_dark = np.average(bright, weights=at_corner) < DARK_CORNER * bright.mean()
+    return bool(is_dark and centre - corner > (mean.mean() - corner) / 2 > 0)
 
 
 def _refined(

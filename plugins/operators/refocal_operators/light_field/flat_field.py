@@ -61,7 +61,8 @@ def without_offset(measurement: Measurement) -> Measurement:
     would slow the fit of all that is dimmer than itself.
     """
     data, background, weights = measurement.data, measurement.background, measurement.weights
-    dips = np.where(weights > 0, background - data, 0)[..., ::2, ::2]
+    some = np.s_[..., ::2, ::2]
+    dips = np.where(weights[some] > 0, background[some] - data[some], 0)
     pedestal = 2 * np.maximum(np.quantile(dips, 0.999, axis=(1, 2, 3), keepdims=True), 0)
     offset = np.maximum(background - pedestal, 0, dtype=np.float32)
     return Measurement(data - offset, background - offset, weights)
