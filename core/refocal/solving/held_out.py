@@ -72,7 +72,10 @@ class HeldOut:
         """Of the misfit, the share that nearby pixels have in common, so that it is no noise."""
         own, near = (each.residuals(prediction) for each in (self._pixels, self._neighbours))
         shared, whole = (own * near).sum(), (own**2 + near**2).sum() / 2
-        return float(shared / whole) if shared > 0 else 0.0
+        if shared <= 0:
+            return 0.0
+        by_chance = 2 / math.sqrt(np.count_nonzero(own))
+        return max(float(shared / whole) - by_chance, 0.0)
 
     def hole_depth(self) -> float:
         """The share of its light that a voxel near a held-out pixel loses, on average."""

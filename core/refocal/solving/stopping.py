@@ -20,13 +20,11 @@ LEAST_GAIN = 0.002
 SYSTEMATIC_GAIN = 0.21
 """The least gain too, as a share of the misfit that is no noise. What shrinks more slowly than
 that is the model's own fault, and fitting it would spoil the specimen."""
-CHANCE = 0.015
-"""A share that small is found in pure noise too."""
 MISMATCH = 0.3
 """With so much of the misfit systematic, the loss may fall while noise is being fitted."""
-DETAIL_RISE, DETAIL_TIE = 0.003, 0.02
-"""If the detail's loss has then risen by the first share, the run goes back to where that loss
-came within the second of its least."""
+GRAIN = 0.02
+"""If the detail's loss then rises by this share, the run goes back to where it was as low before.
+Swings of the momentum raise it by half as much."""
 EARLY_ITERATIONS = 15
 STEEP = 0.03
 """In those, nothing before a step that lowers the fitted pixels' deviance by this share is kept:
@@ -102,9 +100,12 @@ class Plateau(Count):
         self._judge(iteration, prediction)
         systematic = self._held_out.systematic_share(prediction)
         has_levelled = self._has_levelled(iteration, systematic)
-        if systematic > MISMATCH and (has_levelled or PATIENCE * iteration >= self._usual):
-            self.better_count = self._before_the_grain(iteration)
-        if self.better_count or has_levelled:
+        is_due = has_levelled or PATIENCE * iteration >= self._usual
+        if is_due and systematic > MISMATCH and (count := self._before_the_grain(iteration)):
+            # While the rise is too small to tell, the run goes on.
+            has_levelled = self._details[iteration] > (1 + GRAIN) * min(self._details.values())
+            self.better_count = count if has_levelled else None
+        if has_levelled or iteration >= MOST_ITERATIONS:
             self.total = iteration
             return True
         if not self._has_risen(iteration):
@@ -129,18 +130,20 @@ class Plateau(Count):
         # Earlier than usual, a level stretch is often only a swing of the momentum.
         wanted = LEAST_GAIN * lateness**2 if lateness >= 1 else -1
         if lateness >= 1 / PATIENCE:
-            wanted = max(wanted, SYSTEMATIC_GAIN * (systematic - CHANCE))
-        return not gain > wanted or iteration >= MOST_ITERATIONS
+            wanted = max(wanted, SYSTEMATIC_GAIN * systematic)
+        return not gain > wanted
 
     def _has_risen(self, iteration: int) -> bool:
         return self._losses[iteration] > (1 + TIE) * self._losses[self._best]
 
     def _before_the_grain(self, iteration: int) -> int | None:
-        """If the detail's loss has been rising, the first iteration that came near its least."""
-        least = min(self._details.values())
-        if self._details[iteration] <= (1 + DETAIL_RISE) * least:
-            return None
-        return next(k for k, loss in self._details.items() if loss <= (1 + DETAIL_TIE) * least)
+        """Where the detail's loss levelled off, if that is long ago and it is still rising."""
+        details = self._details
+        least = min(details, key=details.__getitem__)
+        first = next(k for k, loss in details.items() if loss <= (1 + GRAIN) * details[least])
+        since = [loss for k, loss in details.items() if least <= k < iteration]
+        is_rising = details[iteration] > max(since, default=math.inf)
+        return first if is_rising and 2 * first <= iteration else None
 
     def _prediction(self, step: Step) -> Array:
         given = step.prediction

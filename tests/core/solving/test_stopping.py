@@ -13,7 +13,8 @@ from refocal_solvers import DepthVariantEm
 
 
 def scripted(problem, misses, provisional=0, **keys):
-    """Solves with steps that hold their own number, and predict the data that much too high."""
+    """Solves with steps that hold their own number, and miss each pixel by up to that much."""
+    noise = problem.device.array(np.random.default_rng(0).uniform(-1, 1, problem.data.shape))
 
     class Scripted(refocal.Solver):
         name = "scripted"
@@ -22,7 +23,7 @@ def scripted(problem, misses, provisional=0, **keys):
             estimate = problem.start()
             for number, miss in enumerate(misses, 1):
                 estimate[...] = number if np.isfinite(miss) else miss
-                prediction = problem.data + float(miss)
+                prediction = problem.data + float(miss) * noise
                 yield refocal.Step(estimate, prediction, provisional=number <= provisional)
 
     seen = []
