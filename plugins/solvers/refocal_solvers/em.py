@@ -57,7 +57,9 @@ class EmState:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         device = self.device = problem.device
-        self.estimate, self.point = problem.start(), problem.start()
+        self.point = problem.start()
+        self.estimate = device.empty(self.point.shape)
+        self.estimate[...] = self.point
         self.slope = device.empty(self.point.shape)
         self.prediction = device.empty(problem.data.shape)
         self.residual = device.empty(problem.data.shape)

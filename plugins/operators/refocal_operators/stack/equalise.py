@@ -5,6 +5,8 @@ former, and is therefore about a hundred times too short for the latter. Weighti
 1 / sigma is as far as one can go: a steeper weight diverges on an isolated emitter.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from refocal import Floats
@@ -13,24 +15,36 @@ KNOTS = 32
 """Rings at which the filter is computed. Any filter near the ideal one will do."""
 GAIN_RANGE = (4.0, 120.0)
 """Less is not worth having, and more amplifies noise."""
+LEAST_HAZE = 4.0
+"""Of all light over that in coarse detail. With less, as in a confocal, only noise would gain."""
+
+
+def largest_gain(strongest: Callable[[float], float], sampled: float) -> float | None:
+    """The filter's cap, or None if it would not pay.
+
+    `strongest` gives the largest singular value at a share of the band, relative to that at 0.
+    `sampled` is the share of the band that the pixels can hold.
+    """
+    if strongest(1 / 8) * LEAST_HAZE > 1:
+        return None
+    # Aliased detail does not fit the model, so there is no hurry to fit it.
+    gain = min(sampled, 1) ** 2 / max(strongest(1 / 2), 1 / GAIN_RANGE[1])
+    return gain if gain >= GAIN_RANGE[0] else None
 
 
 def equalised(
     matrices: Floats, frequency: Floats, band_limit: float, sampled: float
 ) -> Floats | None:
-    """W K for each ring, with W a capped (K K')^(-1/2); or None if K is even enough as it is.
-
-    `sampled` is the share of the band that the pixels can hold.
-    """
+    """W K for each ring, with W a capped (K K')^(-1/2); or None if K is even enough."""
     spread = frequency.max() * np.linspace(0, 1, KNOTS) ** 2
     knots = np.unique(np.abs(frequency - spread[:, None]).argmin(axis=1))
     power, modes = np.linalg.eigh(matrices[knots] @ matrices[knots].mT)
     sigma = np.sqrt(np.maximum(power / power.max(), 1e-12))
 
-    mid_band = np.abs(frequency[knots] - band_limit / 2).argmin()
-    # Aliased detail does not fit the model, so there is no hurry to fit it.
-    gain = min(min(sampled, 1) ** 2 / sigma[mid_band].max(), GAIN_RANGE[1])
-    if gain < GAIN_RANGE[0]:
+    def strongest(share: float) -> float:
+        return float(sigma[np.abs(frequency[knots] - share * band_limit).argmin()].max())
+
+    if (gain := largest_gain(strongest, sampled)) is None:
         return None
     filters = (modes * (gain / (1 + (gain - 1) * sigma))[:, None, :]) @ modes.mT
 

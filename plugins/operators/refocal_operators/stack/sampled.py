@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refocal import Acquisition, Array, Device, Floats, Grid, Imaging, PlaneTransform, SampledPsf
-from refocal_operators.stack.equalise import GAIN_RANGE
+from refocal_operators.stack.equalise import largest_gain
 from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, stack_grid
 from refocal_operators.stack.radial import fade
 
@@ -76,10 +76,12 @@ class SampledImaging(Imaging):
         sigma = reduce(xp.maximum, (xp.abs(transfer) for *_, transfer in self._strata))
         sigma /= xp.max(sigma)
         frequency = np.hypot(np.fft.fftfreq(height, dy)[:, None], np.fft.rfftfreq(width, dx))
-        mid_band = int(np.abs(frequency - 0.25 / self._nyquist_um[1]).argmin())
-        sampled = min(self._nyquist_um[1] / max(dy, dx), 1)
-        gain = sampled**2 / max(float(xp.max(sigma[:, mid_band])), 1 / GAIN_RANGE[1])
-        if gain < GAIN_RANGE[0]:
+        band_limit = 0.5 / self._nyquist_um[1]
+
+        def strongest(share: float) -> float:
+            return float(xp.max(sigma[:, int(np.abs(frequency - share * band_limit).argmin())]))
+
+        if (gain := largest_gain(strongest, self._nyquist_um[1] / max(dy, dx))) is None:
             return None
         lift = gain / (1 + (gain - 1) * sigma)
         # The filter reaches planes that the PSF does not, and nothing would hold them back.
