@@ -16,6 +16,10 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", (DOCS / page).read_text("utf-8"), re.S | re.M)
 
 
+def lit_voxels(volume):
+    return volume.sum(dtype=float) ** 2 / (volume.astype(float) ** 2).sum()
+
+
 @pytest.fixture(autouse=True)
 def beside_the_recording(data, tmp_path, monkeypatch):
     (tmp_path / "cells.nd2").symlink_to(data / "formats/nd2/cluster.nd2")
@@ -46,7 +50,9 @@ def test_tutorial(capsys):
         (restored,) = open_positions(name)
         assert (restored.shape, restored.voxel_um[1:]) == (raw.shape, raw.voxel_um[1:])
         assert [one.name for one in restored.channels] == [one.name for one in raw.channels]
-        assert restored.read().max() > raw.read().max()
+        # A solid bead's voxels hold less than its pixels, which gather light from several planes.
+        for channel in range(2):
+            assert lit_voxels(restored.read(0, channel)) < 0.8 * lit_voxels(raw.read(0, channel))
 
 
 def test_reading_from_python(capsys):

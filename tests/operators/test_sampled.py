@@ -82,7 +82,12 @@ def test_the_adjoint_passes_the_dot_test(travel_um, device):
 
 
 def test_the_sharp_adjoint_lifts_detail_and_keeps_to_the_slope(device):
-    imaging = build(Strata(), Lopsided(), STACK, device)
+    class Hazy(Lopsided):
+        def stacks(self, voxel_um):
+            return np.random.default_rng(0).random((3, 7, 21, 21))
+
+    assert build(Strata(), Lopsided(), STACK, device).sharp_adjoint() is None
+    imaging = build(Strata(), Hazy(), STACK, device)
     residual = device.array(np.random.default_rng(3).normal(size=(1, *STACK.shape)))
     plain = device.host(imaging.back_project(residual))
     sharp = device.host(imaging.sharp_adjoint()(residual, device.empty(plain.shape)))

@@ -18,7 +18,7 @@ from refocal.contracts.problem import Problem
 from refocal.contracts.psf import PsfModel
 from refocal.recipe.sections import Recipe
 
-ITERATIONS = 28
+ITERATIONS, WITHOUT_HEAD_START = 28, 70
 HELD_OUT = 0.15
 """Share of the pixels that judge a trial and take no part in it: a narrow PSF fits noise too."""
 SLIGHTLY, CLEARLY = 0.997, 0.99
@@ -50,7 +50,9 @@ def refined(
         imaging = operator.imaging(psf, acquisition, operator.grid(psf, acquisition), device)
         problem = Problem.of(imaging, replace(column, weights=column.weights * ~held))
         unseen = problem.weighted(device.array(column.weights * held))
-        (last,) = deque(islice(solver.steps(problem), ITERATIONS), maxlen=1)
+        steps = solver.steps(problem)
+        count = ITERATIONS if next(steps).provisional else WITHOUT_HEAD_START
+        (last,) = deque(islice(steps, count - 1), maxlen=1)
         return float(device.host(unseen.deviance(imaging.project(last.estimate))).item())
 
     def descent(start: Acquisition, gap_um: float, middle_um: float) -> tuple[float, float]:
