@@ -1,7 +1,8 @@
 """Focal stacks: time and error beside RedLionfish and, if `dw` is on the path, deconwolf.
 
 Times are of whole processes, with each tool's FFT plans cached. A peer gets the PSF that suits it
-best: ours, from the middle of the specimen.
+best: ours, from the middle of the specimen. As it knows no depths, its result is scored at the best
+shift along z, of up to a plane.
 """
 
 import shutil
@@ -65,7 +66,8 @@ def restore(tool, folder, keys, iterations):
     if tool == "refocal":
         cost, _ = run(folder, keys | {"solver": {"iterations": iterations}})
     elif tool == "deconwolf":
-        options = "--iter", iterations, "--float", "--overwrite", "--out", result
+        threads = "--threads", refocal.cpu().threads  # By itself it takes half of the cores.
+        options = *threads, "--iter", iterations, "--float", "--overwrite", "--out", result
         cost = timed("dw", *options, *files)
     else:
         cost = timed(sys.executable, "-c", REDLIONFISH, *files, iterations, result)
@@ -79,7 +81,11 @@ def race(folder, keys, depth, error):
 
     def measure(tool, iterations):
         cost, volume = restore(tool, folder, keys, iterations)
-        return {"iterations": iterations, "error": error(volume), "seconds": cost.seconds}
+        shifts = [0] if tool == "refocal" else np.linspace(-1, 1, 9)
+        least = min(
+            error(ndimage.shift(volume, (z, 0, 0), order=1, mode="nearest")) for z in shifts
+        )
+        return {"iterations": iterations, "error": least, "seconds": cost.seconds}
 
     for tool in peers():
         restore(tool, folder, keys, 1)
@@ -101,13 +107,14 @@ def race(folder, keys, depth, error):
 
 
 def iteration(folder):
-    """64 x 512 x 512: one iteration, from the difference between runs of 4 and of 24."""
+    """64 x 512 x 512: one iteration, from the difference between runs of 4 and of 34."""
     keys = stack_recipe(folder, np.random.default_rng(0).poisson(200, (64, 512, 512)))
     write_peer_psf(folder, keys, 5)
     figures = {}
     for tool in ["refocal", *peers()]:
-        _, short, long = (restore(tool, folder, keys, count)[0] for count in (1, 4, 24))
-        figures[tool] = {"seconds": (long.seconds - short.seconds) / 20, "peak GB": long.peak_gb}
+        restore(tool, folder, keys, 1)
+        short, long = (min(restore(tool, folder, keys, n)[0] for _ in range(2)) for n in (4, 34))
+        figures[tool] = {"seconds": (long.seconds - short.seconds) / 30, "peak GB": long.peak_gb}
     return figures
 
 
