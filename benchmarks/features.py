@@ -1,6 +1,6 @@
 """Every microscope, operator, solver, reader and command, at three sizes.
 
-A run is of five iterations, so that set-up and files weigh more than they usually do. Each entry is
+A run is of three iterations, so that set-up and files weigh more than they usually do. Each entry is
 [seconds by the command, seconds by `refocal.restore`, peak GB of the command].
 """
 
@@ -21,7 +21,7 @@ GEOMETRY = {
 }
 WIDEFIELD = {"name": "widefield", **OIL}
 PINHOLE = {**OIL, "excitation_nm": 488, "pinhole_au": 1}
-FIVE = {"iterations": 5}
+BRIEF = {"iterations": 3}
 
 
 def cell(shape):
@@ -39,7 +39,7 @@ def stacks(folder):
 
 
 def both_ways(folder, image, given, **keys):
-    keys = {"microscope": WIDEFIELD, "solver": FIVE, "device": DEVICE} | keys
+    keys = {"microscope": WIDEFIELD, "solver": BRIEF, "device": DEVICE} | keys
     api = seconds_of(refocal.restore, image, **given, **keys)  # First, as it fills the caches.
     cost, _ = run(folder, keys | {"input": given | {"path": "image.tif"}})
     return [cost.seconds, api, cost.peak_gb]
@@ -82,7 +82,7 @@ def light_fields(folder):
     for size, lenslets in LENSLETS.items():
         frame = np.random.default_rng(0).poisson(100, (15 * lenslets,) * 2).astype(np.uint16)
         tifffile.imwrite(folder / "image.tif", frame)
-        for label, solver in [("light-field", FIVE), ("refocus", "refocus")]:
+        for label, solver in [("light-field", BRIEF), ("refocus", "refocus")]:
             keys = {"microscope": LIGHT_FIELD, "operator": operator, "solver": solver}
             figures[label][size] = both_ways(folder, frame, {"background": 0}, **keys)
     return figures
@@ -90,10 +90,10 @@ def light_fields(folder):
 
 def solvers(folder):
     """The other solvers. `map` is told its weight."""
-    others = {"dv-em, plain": FIVE | {"accelerate": False}}
+    others = {"dv-em, plain": BRIEF | {"accelerate": False}}
     for prior in ("goods-roughness", "total-variation", "hessian", "sparsity"):
-        others[f"map, {prior}"] = FIVE | {"name": "map", "prior": prior, "weight": 0.01}
-    others["least-squares"] = FIVE | {"name": "least-squares"}
+        others[f"map, {prior}"] = BRIEF | {"name": "map", "prior": prior, "weight": 0.01}
+    others["least-squares"] = BRIEF | {"name": "least-squares"}
     others["back-projection"] = {"name": "back-projection"}
     return table(folder, {label: {"solver": each} for label, each in others.items()})
 
@@ -151,7 +151,7 @@ def commands(folder):
             "device": DEVICE,
         }
         simulation = {"shape": list(image.shape), "oversample": 1}
-        entries = [{"label": name, "solver": FIVE | {"name": name}} for name in ("dv-em", "rl")]
+        entries = [{"label": name, "solver": BRIEF | {"name": name}} for name in ("dv-em", "rl")]
         recipes = {
             "check": told | {"output": "volume.ome.tif"},
             "psf": told,

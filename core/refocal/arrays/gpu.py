@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from refocal.arrays.device import Array, Kernel, ViewingDevice
 
 PLAN_CACHE_BYTES = 1 << 30
+STAGED_BYTES = 1 << 24
+"""`cupy.asarray` keeps a pinned copy on the host, so larger arrays go to the GPU directly."""
 
 
 class Gpu(ViewingDevice):
@@ -19,11 +21,15 @@ class Gpu(ViewingDevice):
 
     def __init__(self) -> None:
         super().__init__("gpu", cupy)
-        self.fft = cupyx.scipy.fft
+        self.fft = _AlignedFft()
         cupy.fft.config.get_plan_cache().set_memsize(PLAN_CACHE_BYTES)
 
     def array(self, values: Any, dtype: str = "float32") -> Array:
-        return cupy.asarray(values).astype(dtype, copy=False)
+        if not isinstance(values, np.ndarray) or values.nbytes < STAGED_BYTES:
+            return cupy.asarray(values).astype(dtype, copy=False)
+        array = cupy.empty(values.shape, dtype)
+        array.set(np.ascontiguousarray(values, dtype))
+        return array
 
     def host(self, array: Array) -> NDArray[Any]:
         return np.asarray(cupy.asnumpy(array))
@@ -55,6 +61,14 @@ class Gpu(ViewingDevice):
 _take = cupy.ElementwiseKernel(
     "raw T values, int64 row, int64 index", "T taken", "taken = values[row + index]", "take"
 )
+
+
+class _AlignedFft:
+    """cuFFT refuses real input that starts at an odd float, as a slice of odd planes can."""
+
+    def __getattr__(self, name: str) -> Any:
+        transform = getattr(cupyx.scipy.fft, name)
+        return lambda x, *rest, **keys: transform(x.copy() if x.data.ptr % 8 else x, *rest, **keys)
 
 
 class _FusableCuPy:
