@@ -6,7 +6,7 @@ the log-likelihood.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -18,10 +18,21 @@ SETTLING_ITERATIONS = 2
 """Plain ones after those, lest momentum carry on what is only a correction of the haze."""
 SHARP_WORTH = 50
 """How many iterations' momentum the true adjoint is then credited with."""
-BRAKE = 0.7
-"""Share of its age that momentum keeps at each fall. Starting anew throws away too much."""
 EDGE_SHARE = 0.85
 """Least sensitivity in those, relative to the plane's. An edge loses haze but keeps its detail."""
+
+
+class Drag(NamedTuple):
+    """What holds momentum back."""
+
+    friction: float
+    brake: float
+    """Share of its age that it keeps at each fall. Starting anew throws away too much."""
+
+
+USUAL_DRAG = Drag(friction=3, brake=0.7)
+LIGHT_DRAG = Drag(friction=2, brake=0.95)
+"""After the head start only slow modes are left, and one swing is many falls in a row."""
 
 
 class DepthVariantEm(Solver):
@@ -64,7 +75,7 @@ class EmState:
         self.prediction = device.empty(problem.data.shape)
         self.residual = device.empty(problem.data.shape)
         self.age = device.zeros((problem.frames, 1, 1, 1))
-        self.friction = 3
+        self.drag = USUAL_DRAG
         # Keeps voxels alive, and away from subnormal numbers, which are slow.
         self.least = 1e-12 * device.xp.max(self.point, axis=(1, 2, 3), keepdims=True)
 
@@ -81,7 +92,7 @@ class EmState:
     def climb(self, accelerate: bool, damping: float = 0) -> Step:
         """A step, shorter by `damping`. A frame that was carried downhill loses momentum."""
         device = self.device
-        momentum = self.age / (self.age + self.friction)  # Nesterov's
+        momentum = self.age / (self.age + self.drag.friction)  # Nesterov's
         arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
         (rise,) = device.map(
             _update,
@@ -91,7 +102,7 @@ class EmState:
             out=[self.point, self.estimate],
         )
         if accelerate:
-            self.age = device.xp.where(rise < 0, BRAKE * self.age, self.age) + 1
+            self.age = device.xp.where(rise < 0, self.drag.brake * self.age, self.age) + 1
         return Step(self.estimate, self.prediction)
 
     def sharp_steps(self) -> Iterator[Step]:
@@ -116,7 +127,7 @@ class EmState:
             yield Step(self.slope, self.prediction, provisional=True)
         for _ in range(SETTLING_ITERATIONS):
             yield replace(self.step(accelerate=False), provisional=True)
-        self.age, self.friction = self.age + SHARP_WORTH, 2  # Only slow modes are left.
+        self.age, self.drag = self.age + SHARP_WORTH, LIGHT_DRAG
 
     def _compare(self, kernel: Any) -> list[Array]:
         problem = self.problem

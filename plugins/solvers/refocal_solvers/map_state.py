@@ -5,11 +5,8 @@ stiffness), so the estimate comes to rest exactly where the penalised likelihood
 """
 
 from refocal import Prior, Problem, Step
-from refocal_solvers.em import EmState
+from refocal_solvers.em import USUAL_DRAG, EmState
 from refocal_solvers.penalising import Penalising
-
-FRICTION = 3
-"""More than EM has after its head start: a prior pulls back, and the estimate would swing."""
 
 
 class MapState(EmState):
@@ -19,7 +16,7 @@ class MapState(EmState):
         self.penalising = Penalising(problem, prior, level)
 
     def penalised_step(self, weight: float) -> Step:
-        self.friction = FRICTION
+        self.drag = USUAL_DRAG  # A prior pulls back, so with less the estimate would swing.
         self.find_slope()
         self.penalising.subtract(weight, self.point, self.slope)
         return self.climb(accelerate=True, damping=weight * self.penalising.stiffness)
