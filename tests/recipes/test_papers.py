@@ -48,6 +48,12 @@ def test_the_bead_is_asymmetric_only_under_a_mismatch(run):
     assert found["Axial asymmetry, mismatched"] > 10 * found["Axial asymmetry, matched"]
 
 
+def test_acceleration_matches_the_papers_20000_iterations_on_the_annulus_in_250(run):
+    # At full size, as a coarser annulus converges too soon to show a swing of the momentum.
+    found, _ = run("preza-annulus", "solver.iterations=1", "compare.3.solver.iterations=250")
+    assert found["accelerated: iterations to match DV-EM"] <= 250
+
+
 def test_only_dv_em_keeps_nearing_the_annulus(run):
     found, _ = run(
         "preza-annulus",
