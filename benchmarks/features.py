@@ -1,6 +1,6 @@
 """Every microscope, operator, solver, reader and command, at three sizes.
 
-A run is of three iterations, so that set-up and files weigh more than they usually do. Each entry is
+A run is of three iterations, so set-up and files weigh more than they usually do. Each entry is
 [seconds by the command, seconds by `refocal.restore`, peak GB of the command].
 """
 
