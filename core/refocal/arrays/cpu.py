@@ -60,7 +60,7 @@ class Cpu(ViewingDevice):
         return raw[-raw.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 
     def half_spectra(self, planes: Array, shape: tuple[int, int]) -> Array:
-        if len(planes) > 1 or math.prod(shape) <= FFTW_VALUES:
+        if not _is_for_fftw(planes, shape):
             return super().half_spectra(planes, shape)
         from refocal.arrays.fftw import plans
 
@@ -72,7 +72,7 @@ class Cpu(ViewingDevice):
         return forward.output_array[None]
 
     def planes(self, spectra: Array, shape: tuple[int, int]) -> Array:
-        if len(spectra) > 1 or math.prod(shape) <= FFTW_VALUES:
+        if not _is_for_fftw(spectra, shape):
             columns_done = self.fft.ifft(spectra, axis=1, norm="forward", overwrite_x=True)
             return self.fft.irfft(columns_done, shape[1], norm="forward")
         from refocal.arrays.fftw import plans
@@ -139,6 +139,10 @@ class Cpu(ViewingDevice):
         by_piece = np.array(self.each(run, _pieces(shape)))
         by_frame = by_piece.reshape(shape[0], len(by_piece) // shape[0], -1).sum(axis=1)
         return [sums.reshape(-1, 1, 1, 1) for sums in by_frame.T.astype(np.float32)]
+
+
+def _is_for_fftw(batch: Array, shape: tuple[int, int]) -> bool:
+    return len(batch) == 1 and math.prod(shape) > FFTW_VALUES
 
 
 def _part(array: Array, piece: Piece) -> Array:

@@ -15,7 +15,7 @@ from refocal.contracts.psf import Floats
 from refocal.contracts.solver import Solver
 from refocal.metrics import i_divergence, relative_error, smoothed_error
 from refocal.simulation.canvas import Canvas
-from refocal.solving.loop import Progress, solve, written
+from refocal.solving.loop import Progress, solve
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ class Judge:
             row = {"iteration": progress.iteration, "seconds": progress.seconds}
             row["deviance"] = problem.device.host(deviance).item()
             if self.truth is not None or self.figures:
-                row |= self._measures(self._on_grid(written(problem, estimate)[0], problem.grid))
+                (volume,) = problem.device.host(problem.written(estimate))
+                row |= self._measures(self._on_grid(volume, problem.grid))
             rows.append(row)
             watch(progress)
 

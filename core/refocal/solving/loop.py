@@ -64,11 +64,6 @@ def solve(problem: Problem, solver: Solver, watch: Watcher | None = None) -> Sol
     return _run(solver, Count(problem, count), started=started)
 
 
-def written(problem: Problem, estimate: Array) -> NDArray[np.float32]:
-    """The part of an estimate that users get, as a new NumPy array (frames, z, y, x)."""
-    return np.array(problem.device.host(problem.written(estimate)), dtype=np.float32)
-
-
 def _stopping(problem: Problem, solver: Solver) -> tuple[Solver, Count]:
     count, seed, usual = solver.iterations, solver.held_out_seed, solver.usual_iterations
     if count != "auto" or solver.converges:
