@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from refocal.comparison.figure import Figure
+from refocal.comparison.resampling import resampled
 from refocal.comparison.results import Outcome
 from refocal.contracts.geometry import Grid
 from refocal.contracts.operator import Operator
@@ -14,7 +15,6 @@ from refocal.contracts.problem import Problem
 from refocal.contracts.psf import Floats
 from refocal.contracts.solver import Solver
 from refocal.metrics import i_divergence, relative_error, smoothed_error
-from refocal.simulation.canvas import Canvas
 from refocal.solving.loop import Progress, solve
 
 
@@ -42,27 +42,17 @@ class Judge:
             row["deviance"] = problem.device.host(deviance).item()
             if self.truth is not None or self.figures:
                 (volume,) = problem.device.host(problem.written(estimate))
-                row |= self._measures(self._on_grid(volume, problem.grid))
+                row |= self._measures(resampled(volume, problem.grid, self.grid))
             rows.append(row)
             watch(progress)
 
         solution = solve(problem, solver, measure)
-        volume = self._on_grid(solution.volumes[0], problem.grid)
+        volume = resampled(solution.volumes[0], problem.grid, self.grid)
         history = {column: np.array([row[column] for row in rows]) for column in rows[0]}
         final = rows[solution.iterations - 1] | {"seconds": solution.seconds}
         if self.truth is not None:
             final["smoothed_error"] = smoothed_error(volume, self.truth, self.grid.voxel_um)
         return Outcome(label, operator, solution.solver, volume, history, final)
-
-    def has_voxels_of(self, grid: Grid) -> bool:
-        """Whether another grid differs only in its margins."""
-        ours, theirs = ((*each.origin_um, *each.voxel_um) for each in (self.grid, grid))
-        return grid.crop_shape == self.grid.crop_shape and np.allclose(ours, theirs, atol=1e-6)
-
-    def _on_grid(self, volume: Floats, grid: Grid) -> Floats:
-        if self.has_voxels_of(grid):
-            return volume
-        return Canvas.written(self.grid).add_cells(volume, Canvas.written(grid).axes).volume
 
     def _measures(self, volume: Floats) -> dict[str, float]:
         measures = {}

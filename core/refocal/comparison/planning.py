@@ -49,21 +49,28 @@ def plan_comparison(recipe: Recipe) -> Contest:
     setups, contenders = _contenders(recipe, source, labels)
     device = select_device(recipe.device)
     _refuse_too_large(recipe, setups, contenders, device)
-    # The geometry has to be found if any one operator needs it.
-    setups.sort(key=lambda each: -len(each.operator.unknowns(each.leading_psf, each.acquisition)))
-    first = settle(setups[0], device)
-    others = [replace(first, operator=each.operator, window=each.window) for each in setups[1:]]
+    setups = _settled(setups, device)
+    first = setups[0]
     truth = source.simulated.truth(first.grid) if source.simulated else None
     if recipe.truth:
-        truth = read_truth(recipe.truth, first.grid, first.acquisition.voxel_um[0])
+        truth = read_truth(recipe.truth, setups)
     notes = first.notes
     if positions * math.prod(first.recording.shape[:2]) > 1:
         chosen = f"time point {first.times.start} and channel {first.channels[0].index}"
         notes += (f"Compared on position {source.position}, {chosen} only, counting from 0.",)
     has_truth = truth is not None and truth.any()
-    return Contest(
-        recipe, contenders, (first, *others), truth if has_truth else None, device, notes
+    return Contest(recipe, contenders, tuple(setups), truth if has_truth else None, device, notes)
+
+
+def _settled(setups: list[Setup], device: Device) -> list[Setup]:
+    """The one with the most voxels comes first, so that resampling takes detail from none."""
+    # The geometry has to be found if any one operator needs it.
+    neediest, *others = sorted(
+        setups, key=lambda each: -len(each.operator.unknowns(each.leading_psf, each.acquisition))
     )
+    found = settle(neediest, device)
+    alike = [replace(found, operator=each.operator, window=each.window) for each in others]
+    return sorted([found, *alike], key=lambda each: -math.prod(each.grid.crop_shape))
 
 
 def _labels(entries: tuple[Entry, ...]) -> list[str]:

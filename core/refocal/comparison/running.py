@@ -6,6 +6,7 @@ from functools import partial
 
 from refocal.comparison.measuring import Judge
 from refocal.comparison.planning import Contest
+from refocal.comparison.resampling import have_same_voxels
 from refocal.comparison.results import Comparison, Outcome
 from refocal.contracts.problem import Problem
 from refocal.errors import RefocalError
@@ -25,7 +26,7 @@ def run_comparison(contest: Contest, watch: EntryWatcher | None = None) -> Compa
     for setup in contest.setups if contest.contenders else ():
         outcomes = list(_outcomes(contest, setup, judge, watch or (lambda *_: None)))
         found |= {outcome.label: outcome for outcome in outcomes}
-        if not judge.has_voxels_of(setup.grid):
+        if not have_same_voxels(first.grid, setup.grid):
             labels = ", ".join(outcome.label for outcome in outcomes)
             notes.append(f"Solved on other voxels, and resampled to the common grid: {labels}.")
     ordered = tuple(found[contender.label] for contender in contest.contenders)

@@ -1,11 +1,15 @@
 """A truth from a file, on the grid of a comparison."""
 
 import math
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
+from refocal.comparison.resampling import resampled
 from refocal.contracts.geometry import Grid
 from refocal.contracts.psf import Floats
 from refocal.errors import RefocalError
+from refocal.pipeline.setups import Setup
 from refocal.simulation.canvas import Canvas
 from refocal.simulation.volume import Volume
 
@@ -14,27 +18,35 @@ STEP_TOLERANCE = 0.05
 """The true step follows the coverslip's position a little, and that may have been estimated."""
 
 
-def read_truth(truth: Path | Volume, grid: Grid, focus_step_um: float | None) -> Floats:
-    """By its position if that is given; otherwise it has to overlay the result."""
-    truth = Volume(path=truth) if isinstance(truth, Path) else truth
+def read_truth(truth: Path | Volume, setups: Sequence[Setup]) -> Floats:
+    """On the first setup's grid: by its position if that is given, or else by what it overlays."""
+    truth, grid = Volume(path=truth) if isinstance(truth, Path) else truth, setups[0].grid
     dye, voxel_um = truth.read()
     if truth.origin_um:
-        canvas = Canvas.written(grid).add_cells(dye, truth.axes(dye, voxel_um, truth.origin_um))
-        if not canvas.volume.any():
+        placed = Canvas.written(grid).add_cells(dye, truth.axes(dye, voxel_um, truth.origin_um))
+        if not placed.volume.any():
             raise RefocalError(
                 f"truth.origin_um: none of {truth.path} lies in the result, whose first voxel is "
                 f"at {_listed(grid.origin_um)} um. Give its position in the same coordinates."
             )
-        return canvas.volume
-    if dye.shape != grid.crop_shape or not _overlays(voxel_um, grid, focus_step_um):
-        raise RefocalError(
-            f"truth: {truth.path} is on another grid. It has {_listed(dye.shape)} voxels of "
-            f"{_listed(voxel_um)} um, and the result {_listed(grid.crop_shape)} of "
-            f"{_listed(grid.voxel_um)} um. To have it resampled, say where its first voxel lies: "
-            f"`truth: {{path: ..., origin_um: [z, y, x]}}`. The result's lies at "
-            f"{_listed(grid.origin_um)} um."
-        )
-    return dye
+        return placed.volume
+    focus_step_um = setups[0].acquisition.voxel_um[0]
+    for own in chain((setup.grid for setup in setups), map(_uncropped, setups)):
+        if dye.shape == own.crop_shape and _overlays(voxel_um, own, focus_step_um):
+            return resampled(dye, own, grid)
+    raise RefocalError(
+        f"truth: {truth.path} is on another grid. It has {_listed(dye.shape)} voxels of "
+        f"{_listed(voxel_um)} um, and the result {_listed(grid.crop_shape)} of "
+        f"{_listed(grid.voxel_um)} um. To have it resampled, say where its first voxel lies: "
+        f"`truth: {{path: ..., origin_um: [z, y, x]}}`. The result's lies at "
+        f"{_listed(grid.origin_um)} um."
+    )
+
+
+def _uncropped(setup: Setup) -> Grid:
+    """The grid that the result would have without input.crop."""
+    operator, psf = setup.operator, setup.leading_psf
+    return operator.grid(psf, operator.prepared(psf, setup.acquisition))
 
 
 def _overlays(voxel_um: tuple[float | None, ...], grid: Grid, focus_step_um: float | None) -> bool:

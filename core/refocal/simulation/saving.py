@@ -31,11 +31,9 @@ def save_simulation(recipe: Recipe, recipe_file: Path | None) -> dict[str, Path]
     acquisition, grid = simulated.acquisition, simulated.grid
     known = {key: getattr(acquisition, key) for key in ("first_focus_um", "z_direction")}
     geometry = {key: value for key, value in known.items() if value is not None}
-    # A cropped result no longer overlays the truth, which then needs its place.
-    place = {"origin_um": grid.origin_um, "voxel_um": grid.voxel_um}
     restoring = recipe.but(
         input=recipe.input.but(path=paths["image"], simulate=None, **geometry),
-        truth={"path": paths["truth"], **place} if recipe.input.crop else paths["truth"],
+        truth=paths["truth"],
         output=output,
         record=None,
     )

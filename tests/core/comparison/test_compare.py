@@ -136,19 +136,51 @@ def test_a_strangers_solver_and_operator_take_part():
     assert "resampled" in comparison.notes[-1]
 
 
-def test_a_light_field_is_compared_across_voxel_sizes():
+def light_field(**keys):
     optics = {"magnification": 20, "na": 0.5, "immersion_index": 1.33, "lenslet_pitch_um": 60}
-    recipe = {
+    return {
         "input": {"simulate": {"specimen": "beads", "shape": [1, 63, 63]}, "background": 0},
         "microscope": OPTICS | optics | {"name": "light-field", "lenslet_focal_length_um": 1200},
         "operator": {"z_um": [5, 10], "pixels_per_lenslet": 9, "supersample": 4},
         "solver": {"iterations": 5},
-        "compare": [{}, {"operator": {"supersample": 2}}],
+        **keys,
     }
-    fine, coarse = run_comparison(plan_comparison(load_recipe(recipe))).outcomes
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_light_field_is_compared_on_the_finest_voxels_in_any_order(order):
+    recipe = light_field(compare=[{}, {"operator": {"supersample": 2}}][::order])
+    fine, coarse = run_comparison(plan_comparison(load_recipe(recipe))).outcomes[::order]
     assert (fine.label, coarse.label) == ("recipe", "supersample=2")
     assert coarse.volume.shape == fine.volume.shape == (2, 28, 28)
     assert coarse.volume.sum() == pytest.approx(fine.volume.sum(), rel=0.05)
+
+
+def test_a_truth_may_overlay_a_coarser_entry(tmp_path):
+    coarse = np.random.default_rng(0).random((2, 14, 14), np.float32)
+    tifffile.imwrite(path := tmp_path / "t.tif", coarse)
+    recipe = light_field(compare=[{"operator": {"supersample": 2}}, {}], truth=str(path))
+    truth = plan_comparison(load_recipe(recipe)).truth
+    assert truth.reshape(2, 14, 2, 14, 2).sum(axis=(2, 4)) == pytest.approx(coarse, abs=1e-4)
+
+
+@pytest.mark.parametrize("direction", ["into-sample", "toward-coverslip"])
+def test_a_truth_keeps_its_depth_when_planes_are_cropped(tmp_path, direction):
+    sphere = {"name": "spheres", "centres_um": [[0.6, 0, 0]], "diameter_um": 0.5}
+    recipe = small_recipe({"specimen": sphere}, {"z_direction": direction}, compare=[{}])
+    assert main(["simulate", saved(tmp_path, recipe)]) == 0
+    cropped = load_recipe(tmp_path / "simulation.simulated.yaml", ["input.crop.z=[1,8]"])
+    contest = plan_comparison(cropped)
+    grid, light = contest.setups[0].grid, contest.truth.sum(axis=(1, 2))
+    assert np.average(grid.depths_um[grid.crop[0]], weights=light) == pytest.approx(0.6, abs=0.02)
+
+
+def test_a_truth_of_the_whole_image_is_cropped_with_it(tmp_path):
+    whole = np.random.default_rng(0).random((10, 16, 20), np.float32)
+    tifffile.imwrite(path := tmp_path / "t.tif", whole)
+    recipe = small_recipe(given={"crop": {"y": [2, 12], "x": [5, 20]}}, compare=[{}])
+    truth = plan_comparison(load_recipe(recipe | {"truth": str(path)})).truth
+    assert truth == pytest.approx(whole[:, 2:12, 5:], abs=1e-4)
 
 
 @pytest.mark.parametrize("step_um", [None, 0.25, 0.2])
