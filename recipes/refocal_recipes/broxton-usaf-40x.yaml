@@ -6,6 +6,7 @@ input:
     operator: {supersample: 32}     # Voxels half the size of those that restore it.
     peak_counts: 10000
   background: 0
+camera: {blank: null}               # The zeros around the target are dark, not padding.
 microscope:
   name: light-field
   magnification: 40

@@ -108,6 +108,23 @@ def test_the_light_field_resolves_what_eq_11_says_except_at_the_native_plane(run
     assert found["widefield: cut-off at -15 um (lp/mm)"] == 0
 
 
+def test_the_target_is_measured_on_each_entrys_own_voxels(run):
+    found, _ = run(
+        "broxton-usaf-20x",
+        *SMALL_LENSLETS,
+        "microscope.lenslet_focal_length_um=1200",
+        "input.simulate.shape=[1,243,243]",
+        "input.simulate.specimen.groups=[8]",
+        "input.simulate.operator.supersample=8",
+        "operator.supersample=6",
+        "compare.0={label: coarse, operator: {supersample: 1}, solver: {iterations: 30}}",
+        "figures.0.z_um=[-15]",
+        "figures.0.shown_um=[-15]",
+    )
+    coarse, fine = (found[f"{it}: best cut-off (lp/mm)"] for it in ("coarse", "deconvolution"))
+    assert coarse < 256 < fine
+
+
 def test_deconvolution_shows_a_grain_better_than_refocusing_does(run):
     found, _ = run(
         "broxton-pollen",

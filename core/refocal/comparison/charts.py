@@ -14,6 +14,7 @@ from refocal.comparison.figure import Figure
 from refocal.comparison.results import Comparison, Outcome
 from refocal.contracts.psf import Floats
 from refocal.picture import Panel, Projections, draw_panels, grey_levels
+from refocal.pipeline.failures import naming_failure
 
 TITLES = {
     "iteration": "Iterations",
@@ -87,7 +88,10 @@ def views(
 
 
 def plate(figure: Figure, comparison: Comparison) -> Plate:
-    with matplotlib.rc_context({"axes.prop_cycle": f"cycler(color={list(COLOURS)})"}):
+    with (
+        naming_failure(f"The figure {figure.name}", "cpu"),
+        matplotlib.rc_context({"axes.prop_cycle": f"cycler(color={list(COLOURS)})"}),
+    ):
         page = _page()
         measures = figure.draw(page, comparison)
         return Plate(figure.name, inspect.getdoc(figure) or "", _png(page), measures)

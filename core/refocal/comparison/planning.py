@@ -11,6 +11,7 @@ from refocal.contracts.operator import Operator
 from refocal.contracts.psf import Floats
 from refocal.contracts.solver import Solver
 from refocal.errors import RefocalError
+from refocal.pipeline.failures import naming_failure
 from refocal.pipeline.memory import GB, budget_bytes, job_bytes
 from refocal.pipeline.resolve import outline
 from refocal.pipeline.settle import settle
@@ -45,6 +46,9 @@ def plan_comparison(recipe: Recipe) -> Contest:
             "`compare: [{label: plain, solver: {accelerate: false}}, {label: fast}]`."
         )
     labels = _labels(recipe.compare)
+    for figure in recipe.figures:
+        with naming_failure(f"The figure {figure.name}", "cpu"):
+            figure.check(recipe)
     (source, *_), positions = sources(recipe)
     setups, contenders = _contenders(recipe, source, labels)
     device = select_device(recipe.device)
@@ -68,7 +72,8 @@ def _settled(setups: list[Setup], device: Device) -> list[Setup]:
     neediest, *others = sorted(
         setups, key=lambda each: -len(each.operator.unknowns(each.leading_psf, each.acquisition))
     )
-    found = settle(neediest, device)
+    with naming_failure("Finding the background and the geometry", device.name):
+        found = settle(neediest, device)
     alike = [replace(found, operator=each.operator, window=each.window) for each in others]
     return sorted([found, *alike], key=lambda each: -math.prod(each.grid.crop_shape))
 

@@ -1,7 +1,6 @@
 """Solving every entry of a comparison, with each operator built once."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from refocal.comparison.measuring import Judge
@@ -9,7 +8,7 @@ from refocal.comparison.planning import Contest
 from refocal.comparison.resampling import have_same_voxels
 from refocal.comparison.results import Comparison, Outcome
 from refocal.contracts.problem import Problem
-from refocal.errors import RefocalError
+from refocal.pipeline.failures import naming_failure
 from refocal.pipeline.record import settled_recipe
 from refocal.pipeline.setups import Setup
 from refocal.recipe.sections import Entry
@@ -49,26 +48,18 @@ def _outcomes(
     contest: Contest, setup: Setup, judge: Judge, watch: EntryWatcher
 ) -> Iterator[Outcome]:
     channel, operator = setup.channels[0], setup.operator
-    with _blaming(f"The operator {operator.name}"):
+    blaming = partial(naming_failure, device=contest.device.name, is_one_of_many=True)
+    with blaming(f"The operator {operator.name}"):
         imaging = operator.imaging(channel.psf, setup.prepared, setup.grid, contest.device)
         problem = Problem.of(imaging, setup.measure(channel)[0])
         # Made on first use, so that one entry alone would be timed for them.
         _ = problem.sensitivity, problem.floor, problem.operator
     for entry in contest.contenders:
         if entry.operator == operator:
-            with _blaming(f"The entry {entry.label!r}"):
+            with blaming(f"The entry {entry.label!r}"):
                 tell = partial(watch, entry.label)
                 outcome = judge.outcome(entry.label, operator, problem, entry.solver, tell)
             yield outcome
-
-
-@contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        kind = "" if isinstance(error, RefocalError) else f"{type(error).__name__}: "
-        raise RefocalError(f"{culprit} failed, so nothing was written. {kind}{error}") from error
 
 
 def _image_voxel_um(setup: Setup) -> tuple[float, float, float]:

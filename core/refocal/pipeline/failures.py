@@ -34,19 +34,24 @@ class Failures:
 
 
 @contextmanager
-def naming_failure(culprit: str, device: str) -> Iterator[None]:
-    """Drivers, array libraries and plugins each raise errors in their own way."""
+def naming_failure(culprit: str, device: str, *, is_one_of_many: bool = False) -> Iterator[None]:
+    """Drivers, array libraries and plugins each raise errors in their own way.
+
+    refocal's own errors explain themselves, except for which one of many they are about.
+    """
     try:
         yield
-    except RefocalError:
+    except RefocalError as error:
+        if is_one_of_many:
+            raise RefocalError(f"{culprit} failed. {error}") from error
         raise
     except Exception as error:
         if isinstance(error, MemoryError):
-            remedy = "Lower memory_gb, so that the work is cut into smaller jobs."
+            remedy = "Lower memory_gb, so that a run is cut into smaller jobs, or use input.crop."
         elif device == "gpu":
             remedy = "Check the GPU with `nvidia-smi` and run again, or set device: cpu."
         else:
-            remedy = "Called from Python, refocal.run shows the traceback."
+            remedy = "Called from Python, refocal shows the traceback."
         raise RefocalError(
             f"{culprit} failed on the device ({device}): {type(error).__name__}: {error}\n{remedy}"
         ) from error

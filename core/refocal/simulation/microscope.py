@@ -13,6 +13,7 @@ from refocal.contracts.geometry import Acquisition, Grid
 from refocal.contracts.operator import Operator
 from refocal.contracts.psf import Floats, PsfModel, StackPsf
 from refocal.errors import RefocalError
+from refocal.pipeline.failures import naming_failure
 from refocal.pipeline.memory import GB, PROCESS_BYTES, budget_bytes
 from refocal.recipe.sections import Entry, Input, Recipe
 from refocal.simulation.canvas import Canvas
@@ -63,11 +64,13 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
     device = device or select_device(recipe.device)
     fine = _finer(acquisition, _oversampling(settings, psf))
     _refuse_too_large(operator, psf, fine, budget_bytes(recipe.memory_gb, device))
-    light = _light(settings, view, operator, psf, fine, device)
+    with naming_failure(f"Imaging the specimen {settings.specimen.name}", device.name):
+        light = _light(settings, view, operator, psf, fine, device)
     if not light.max() > 0:
         raise RefocalError(
-            "input.simulate.specimen: none of it is in view, which spans depths of "
-            f"{view.low_um[0]:.3g} to {view.high_um[0]:.3g} um. Move it, or image other depths."
+            "input.simulate.specimen: none of it is in view, which is "
+            f"{view.size_um[1]:.3g} x {view.size_um[2]:.3g} um across and spans depths of "
+            f"{view.low_um[0]:.3g} to {view.high_um[0]:.3g} um. Move it, or widen the view."
         )
     scale = settings.peak_counts / float(light.max()) if settings.peak_counts else 1.0
     image = _record(scale * light, settings)

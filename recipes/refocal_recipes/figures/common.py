@@ -4,23 +4,44 @@ from typing import Any
 
 import numpy as np
 
-from refocal import Comparison, Floats, Grid, Recipe, RefocalError, Simulated, simulate
+from refocal import (
+    Comparison,
+    Figure,
+    Floats,
+    Grid,
+    Recipe,
+    RefocalError,
+    Simulated,
+    Specimen,
+    simulate,
+)
 
 Axes = Any
 """A `matplotlib.axes.Axes`."""
 
 
+def require_simulation(figure: Figure, recipe: Recipe, kind: type[Specimen] = Specimen) -> None:
+    settings = recipe.input.simulate
+    if settings is None or not isinstance(settings.specimen, kind):
+        specimen = "" if kind is Specimen else f", with the specimen {kind.name}"
+        raise RefocalError(f"figures: {figure.name} needs input.simulate{specimen}.")
+
+
+def require_truth(figure: Figure, recipe: Recipe) -> None:
+    if not (recipe.compare and (recipe.truth or recipe.input.simulate)):
+        raise RefocalError(f"figures: {figure.name} needs entries under `compare`, and a truth.")
+
+
 def simulated(recipe: Recipe, **changes: Any) -> Simulated:
     """The recipe's simulation, with some of its keys changed."""
-    if recipe.input.simulate is None:
-        raise RefocalError("figures: this one images a specimen again, so it needs input.simulate.")
+    assert recipe.input.simulate
     settings = recipe.input.simulate.but(**changes)
     return simulate(recipe.but(input=recipe.input.but(simulate=settings)))
 
 
 def truth_of(comparison: Comparison) -> Floats:
-    if comparison.truth is None or not comparison.outcomes:
-        raise RefocalError("figures: this one needs entries under `compare`, and a truth.")
+    if comparison.truth is None:
+        raise RefocalError("figures: the specimen lies outside the result. Move it into view.")
     return comparison.truth
 
 

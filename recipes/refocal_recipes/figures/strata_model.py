@@ -3,12 +3,14 @@
 import numpy as np
 from pydantic import Field
 
-from refocal import Comparison, Figure, Floats, Length, Page, RefocalError, relative_error
+from refocal import Comparison, Figure, Floats, Length, Page, Recipe, RefocalError, relative_error
 from refocal_recipes.figures.common import (
     centred,
     depths_of,
     literal,
     on_axis,
+    require_simulation,
+    require_truth,
     show,
     simulated,
     truth_of,
@@ -39,11 +41,14 @@ class Superposition(Figure):
 
     name = "superposition"
 
+    def check(self, recipe: Recipe) -> None:
+        require_simulation(self, recipe, Spheres)
+
     def draw(self, page: Page, comparison: Comparison) -> dict[str, float]:
         recipe = comparison.recipe
         whole = simulated(recipe, **NOISELESS)
-        if not isinstance(spheres := whole.settings.specimen, Spheres):
-            raise RefocalError("figures: superposition needs a specimen of spheres.")
+        spheres = whole.settings.specimen
+        assert isinstance(spheres, Spheres)
         alone = {}
         for centre in spheres.centres_um:
             top = max(centre[0] - spheres.diameter_um / 2, 0)
@@ -75,6 +80,9 @@ class AxialAsymmetry(Figure):
 
     name = "axial-asymmetry"
 
+    def check(self, recipe: Recipe) -> None:
+        require_simulation(self, recipe)
+
     def draw(self, page: Page, comparison: Comparison) -> dict[str, float]:
         recipe = comparison.recipe
         optics = recipe.channel(0).microscope.build()
@@ -104,6 +112,13 @@ class StrataCount(Figure):
 
     name = "strata-count"
     thickness_um: Length = Field(description="The depth across which strata are counted.")
+
+    def check(self, recipe: Recipe) -> None:
+        require_simulation(self, recipe)
+        require_truth(self, recipe)
+        operators = (recipe.with_entry(entry).operator.as_keys() for entry in recipe.compare)
+        if not any(keys.get("spacing_um") for keys in operators):
+            raise RefocalError(f"figures: {self.name} needs an entry with operator.spacing_um.")
 
     def draw(self, page: Page, comparison: Comparison) -> dict[str, float]:
         truth_of(comparison)

@@ -3,8 +3,17 @@
 import numpy as np
 from pydantic import Field
 
-from refocal import Comparison, Figure, Floats, Grid, Page, Position
-from refocal_recipes.figures.common import centred, depths_of, literal, on_axis, show, truth_of, xz
+from refocal import Comparison, Figure, Floats, Grid, Page, Position, Recipe, RefocalError
+from refocal_recipes.figures.common import (
+    centred,
+    depths_of,
+    literal,
+    on_axis,
+    require_truth,
+    show,
+    truth_of,
+    xz,
+)
 
 PEAK_PROMINENCE = 0.1
 """Of the highest value on the axis. Smaller bumps are not counted as peaks."""
@@ -30,6 +39,9 @@ class Restorations(Figure):
 
     name = "restorations"
     width_um: float = Field(5.8, gt=0, description="The side of the square that is shown.")
+
+    def check(self, recipe: Recipe) -> None:
+        require_truth(self, recipe)
 
     def draw(self, page: Page, comparison: Comparison) -> dict[str, float]:
         truth, outcomes = truth_of(comparison), comparison.outcomes
@@ -75,13 +87,16 @@ class Visibility(Figure):
     name = "visibility"
     depths_um: tuple[Position, Position] = Field(description="The two objects' true depths.")
 
+    def check(self, recipe: Recipe) -> None:
+        if not recipe.compare:
+            raise RefocalError(f"figures: {self.name} needs entries under `compare`.")
+
     def track(self, volume: Floats, grid: Grid) -> dict[str, float]:
         return {"visibility": visibility(xz(volume), depths_of(grid), self.depths_um)}
 
     def draw(self, page: Page, comparison: Comparison) -> dict[str, float]:
         from scipy.signal import find_peaks
 
-        truth_of(comparison)
         page.set_size_inches(6, 3.8)
         axes, measures = page.subplots(), {}
         for outcome in comparison.outcomes:

@@ -11,16 +11,25 @@ from refocal import (
     Comparison,
     Figure,
     Floats,
+    Grid,
     LightFieldPsf,
     Page,
     Position,
     RadialPsf,
     Recipe,
     RefocalError,
+    Restored,
     Simulated,
     restore,
 )
-from refocal_recipes.figures.common import Axes, literal, show, simulated, truth_of
+from refocal_recipes.figures.common import (
+    Axes,
+    literal,
+    require_simulation,
+    require_truth,
+    show,
+    simulated,
+)
 from refocal_recipes.specimens.solids import Usaf
 
 CUT_OFF = 0.1
@@ -55,10 +64,10 @@ def cut_off(frequencies: Floats, contrast: Floats) -> float:
 
 
 @dataclass(frozen=True)
-class _Trial:
-    """The target at one depth, as each method shows it."""
+class _Plane:
+    """The target as one method shows it, with positions from the middle of the field."""
 
-    planes: dict[str, Floats]
+    values: Floats
     y_um: Floats
     x_um: Floats
 
@@ -74,31 +83,32 @@ class UsafThroughDepth(Figure):
     z_um: tuple[Position, ...] = Field(min_length=1, description="The depths that are measured.")
     shown_um: tuple[Position, ...] = Field(min_length=1, description="Those that are shown too.")
 
+    def check(self, recipe: Recipe) -> None:
+        require_truth(self, recipe)
+        require_simulation(self, recipe, Usaf)
+        if not isinstance(recipe.microscope.build(), LightFieldPsf):
+            raise RefocalError(f"figures: {self.name} needs a light-field microscope.")
+
     def draw(self, page: Page, comparison: Comparison) -> dict[str, float]:
-        truth_of(comparison)
         psf, settings = comparison.recipe.microscope.build(), comparison.recipe.input.simulate
-        if not (
-            isinstance(psf, LightFieldPsf) and settings and isinstance(settings.specimen, Usaf)
-        ):
-            raise RefocalError(f"figures: {self.name} needs a light field of the specimen usaf.")
+        assert isinstance(psf, LightFieldPsf) and settings and isinstance(settings.specimen, Usaf)
         target, depths = settings.specimen, sorted({*self.z_um, *self.shown_um})
         trials = {z: _trial(comparison, target, z) for z in depths}
-        methods = list(trials[depths[0]].planes)
+        methods = list(trials[depths[0]])
         page.set_size_inches(12, 2.6 * len(methods) + 6.5)
         pictures, maps, limits = page.subfigures(3, height_ratios=(2.6 * len(methods), 2.7, 3.8))
         cells = pictures.subplots(len(methods), len(self.shown_um), squeeze=False)
         for (row, column), axes in np.ndenumerate(cells):
             z, method = self.shown_um[column], methods[row]
-            trial = trials[z]
-            show(axes, trial.planes[method], trial.y_um, trial.x_um, f"{method}, {z:g} um", vmin=0)
+            plane = trials[z][method]
+            show(axes, plane.values, plane.y_um, plane.x_um, f"{method}, {z:g} um", vmin=0)
             axes.set_axis_off()
 
         frequencies = np.array([1000 / period for period, *_ in target.patches()])
         curves, measures = limits.subplots(), dict[str, float]()
         for axes, method in zip(maps.subplots(1, len(methods), sharey=True), methods, strict=True):
-            found = [
-                contrasts(it.planes[method], it.y_um, it.x_um, target) for it in trials.values()
-            ]
+            planes = (trial[method] for trial in trials.values())
+            found = [contrasts(it.values, it.y_um, it.x_um, target) for it in planes]
             cut_offs = [cut_off(frequencies, contrast) for contrast in found]
             summary = _measures(psf, dict(zip(depths, cut_offs, strict=True)), self.shown_um)
             measures |= {f"{method}: {label}": value for label, value in summary}
@@ -111,25 +121,30 @@ class UsafThroughDepth(Figure):
         return measures
 
 
-def _trial(comparison: Comparison, target: Usaf, z_um: float) -> _Trial:
-    recipe = comparison.recipe
+def _trial(comparison: Comparison, target: Usaf, z_um: float) -> dict[str, _Plane]:
+    """The target at one depth, by method."""
+    recipe, psf = comparison.recipe, comparison.recipe.microscope.build()
     assert recipe.input.simulate
     source = recipe.input.simulate.operator.build().but(z_um=z_um)
-    moved = recipe.but(operator=comparison.outcomes[0].operator.but(z_um=z_um))
+    moved = recipe.but(operator=recipe.build_operator(psf).but(z_um=z_um))
     image = simulated(moved, operator=source, specimen=target.but(depth_um=z_um))
-    planes = {WIDEFIELD: _defocused(recipe, image, z_um)}
+
+    def placed(values: Floats, voxels: Grid | Restored) -> _Plane:
+        _, y, x = Canvas.regular(voxels.origin_um, voxels.voxel_um, (1, *values.shape)).axes
+        return _Plane(values, y.centres - image.view.axis_um[1], x.centres - image.view.axis_um[2])
+
+    planes = {WIDEFIELD: placed(_defocused(recipe, image, z_um), image.grid)}
     for outcome in comparison.outcomes:
         restored = restore(
             image.image,
-            microscope=recipe.microscope.build(),
+            microscope=psf,
             operator=outcome.operator.but(z_um=z_um),
             solver=outcome.solver,
             background=recipe.input.background,
+            camera=recipe.camera,
         )
-        planes[outcome.label] = restored.volume.squeeze()
-    _, rows, columns = Canvas.written(image.grid).axes
-    _, y, x = image.view.axis_um
-    return _Trial(planes, rows.centres - y, columns.centres - x)
+        planes[outcome.label] = placed(restored.volume.squeeze(), restored)
+    return planes
 
 
 def _defocused(recipe: Recipe, image: Simulated, z_um: float) -> Floats:

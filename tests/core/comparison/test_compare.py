@@ -219,6 +219,49 @@ def test_a_mistake_writes_nothing(tmp_path, capsys, keys, message):
     assert list(tmp_path.iterdir()) == [recipe]
 
 
+@pytest.mark.parametrize(
+    ("figure", "keys", "message"),
+    [
+        ({"name": "slices", "z_um": [1]}, {"input": {"path": "cell.tif"}}, "and a truth"),
+        ("axial-asymmetry", {"input": {"path": "cell.tif"}}, "needs input.simulate"),
+        ("superposition", {}, "with the specimen spheres"),
+        ({"name": "strata-count", "thickness_um": 2}, {}, "operator.spacing_um"),
+        ({"name": "usaf-through-depth", "z_um": [1], "shown_um": [1]}, {}, "the specimen usaf"),
+    ],
+)
+def test_a_figure_refuses_before_anything_is_solved(tmp_path, capsys, figure, keys, message):
+    recipe = saved(tmp_path, small_recipe(compare=[{}], figures=[figure], **keys))
+    assert main(["check", recipe]) == 2
+    assert message in capsys.readouterr().err
+
+
+class Blot(refocal.Figure):
+    name = "blot"
+
+    def draw(self, page, comparison):
+        raise ValueError("no ink")
+
+
+class Blank(refocal.Specimen):
+    name = "blank"
+
+    def draw(self, canvas, view, random):
+        raise ValueError("no dye")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"figures": [Blot()]}, "figure blot failed.*ValueError: no ink"),
+        ({"simulate": {"specimen": Blank()}}, "specimen blank failed.*ValueError: no dye"),
+    ],
+)
+def test_a_strangers_fault_is_named(tmp_path, keys, message):
+    with pytest.raises(RefocalError, match=message):
+        refocal.compare(small_recipe(compare=[{}], output=str(tmp_path), **keys))
+    assert not contents(tmp_path)
+
+
 def test_a_failure_leaves_the_earlier_comparison_as_it_was(folder, monkeypatch):
     before = contents(folder)
     entries = [{}, {"label": "wild", "solver": Halving(factor=1e30, iterations=3)}]
