@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from refocal.comparison.runner import Report
     from refocal.recipe.sections import Recipe
 
+OF_ONE_ENTRY = ("solver", "time", "jobs")
+"""Rows of a run's plan that would be taken for the whole comparison's."""
+
 
 def compare(recipe: RecipeArgument, overrides: SetOption = None) -> None:
     """Run several solvers or operators on one image, and write a report."""
@@ -37,6 +40,7 @@ def check_comparison(recipe: "Recipe", recipe_file: Path | None) -> None:
     from refocal.comparison.planning import plan_comparison
     from refocal.pipeline.batch import Target
     from refocal.pipeline.memory import GB, budget_bytes
+    from refocal.pipeline.methods import shown
     from refocal.pipeline.outputs import Outputs
     from refocal.pipeline.overview import overview
     from refocal.pipeline.plan import Allowance, Plan
@@ -46,10 +50,12 @@ def check_comparison(recipe: "Recipe", recipe_file: Path | None) -> None:
     setup, device = contest.setups[0], contest.device
     limit_gb = budget_bytes(recipe.memory_gb, device) / GB
     plan = Plan(setup, Tiles.whole(setup.prepared.shape[1:]), 1, Allowance(), limit_gb, device.name)
-    target = Target(recipe, setup.source, Outputs(Folder.of(contest, recipe_file).path))
+    target = Target(contest.recipe, setup.source, Outputs(Folder.of(contest, recipe_file).path))
     for heading, rows in overview(plan, target):
-        table(heading, rows)
-    table("Entries", ([it.label, it.solver.name, it.operator.name] for it in contest.contenders))
+        table(heading, (row for row in rows if row[0] not in OF_ONE_ENTRY))
+    table("Entries", ([it.label, it.operator.name, shown(it.solver)] for it in contest.contenders))
+    for note in contest.notes[len(setup.notes) :]:
+        say(note)
     say("The comparison is ready to run.")
 
 

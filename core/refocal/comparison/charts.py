@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import dataclass
 from io import BytesIO
+from statistics import median_high
 
 import matplotlib
 import matplotlib.figure
@@ -29,6 +30,8 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 LINES = ("solid", "dashed", "dotted")
 """Words that mean the same to Matplotlib and to CSS."""
 DOTS_PER_INCH = 130
+OFF_SCALE = 4
+"""A volume this many times dimmer or brighter than the common white shows little on that scale."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,16 @@ def common_levels(comparison: Comparison) -> tuple[float, float]:
     """Those of the truth, or else the entries' median, so that a wild one hides no other."""
     volumes = [outcome.volume for outcome in comparison.outcomes]
     volumes = volumes if comparison.truth is None else [comparison.truth]
-    return 0.0, float(np.median([grey_levels(Projections.of(each))[1] for each in volumes]))
+    # The brighter of the middle two, as a baseline is dim and would burn out its one rival.
+    return 0.0, median_high(map(_white, volumes))
+
+
+def is_off_scale(volume: Floats, levels: tuple[float, float]) -> bool:
+    return not levels[1] / OFF_SCALE <= _white(volume) <= levels[1] * OFF_SCALE
+
+
+def _white(volume: Floats) -> float:
+    return grey_levels(Projections.of(volume))[1]
 
 
 def views(
@@ -101,7 +113,7 @@ def _plain_ticks(axis: Axis) -> None:
     """Matplotlib's own labels run into each other on a short logarithmic axis."""
     low, high = axis.get_view_interval()
     axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-    axis.set_major_formatter("{x:g}")
+    axis.set_major_formatter("{x:,.9g}")
     axis.set_minor_formatter(ticker.NullFormatter())
 
 

@@ -2,23 +2,31 @@
 
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from refocal.arrays.device import Device
 from refocal.arrays.select import select_device
 from refocal.comparison.truth import read_truth
+from refocal.comparison.words import in_words
 from refocal.contracts.operator import Operator
 from refocal.contracts.psf import Floats
 from refocal.contracts.solver import Solver
 from refocal.errors import RefocalError
+from refocal.files import output_stem
+from refocal.pipeline.batch import Batch
 from refocal.pipeline.failures import naming_failure
 from refocal.pipeline.memory import GB, budget_bytes, job_bytes
+from refocal.pipeline.outputs import NAME, output_pattern
 from refocal.pipeline.resolve import outline
 from refocal.pipeline.settle import settle
 from refocal.pipeline.setups import Setup
 from refocal.pipeline.source import Source, sources
 from refocal.recipe.dump import plain
 from refocal.recipe.sections import Entry, Recipe
+
+MAX_DEFAULT_LABEL = 500
+"""The most that `Entry.label` takes, and the record has to load."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ def plan_comparison(recipe: Recipe) -> Contest:
     for figure in recipe.figures:
         with naming_failure(f"The figure {figure.name}", "cpu"):
             figure.check(recipe)
+    recipe, files = _first_file(recipe)
     (source, *_), positions = sources(recipe)
     setups, contenders = _contenders(recipe, source, labels)
     device = select_device(recipe.device)
@@ -59,11 +68,23 @@ def plan_comparison(recipe: Recipe) -> Contest:
     if recipe.truth:
         truth = read_truth(recipe.truth, setups)
     notes = first.notes
+    if files > 1:
+        notes += (f"Compared on {source.path.name} only, the first of {files} files.",)
     if positions * math.prod(first.recording.shape[:2]) > 1:
         chosen = f"time point {first.times.start} and channel {first.channels[0].index}"
         notes += (f"Compared on position {source.position}, {chosen} only, counting from 0.",)
     has_truth = truth is not None and truth.any()
     return Contest(recipe, contenders, tuple(setups), truth if has_truth else None, device, notes)
+
+
+def _first_file(recipe: Recipe) -> tuple[Recipe, int]:
+    """The recipe for the first file of a batch, and how many files that has."""
+    batch = Batch.of(recipe.but(output=None)).recipes
+    path, output = batch[0].input.path, recipe.output
+    if output:
+        pattern = output_pattern(recipe, Path.cwd(), is_batch=False)
+        output = Path(str(pattern).replace(NAME, output_stem(path or "simulation")))
+    return recipe.but(input=batch[0].input, output=output), len(batch)
 
 
 def _settled(setups: list[Setup], device: Device) -> list[Setup]:
@@ -90,9 +111,8 @@ def _labels(entries: tuple[Entry, ...]) -> list[str]:
 
 
 def _described(entry: Entry) -> str:
-    keys = [*plain(entry.solver.as_keys()).items(), *plain(entry.operator.as_keys()).items()]
-    words = [value if key == "name" else f"{key}={value}" for key, value in keys]
-    return " ".join(words) or "recipe"
+    parts = (in_words(plain(it.as_keys()), "=", " ") for it in (entry.solver, entry.operator))
+    return " ".join(filter(None, parts))[:MAX_DEFAULT_LABEL] or "recipe"
 
 
 def _contenders(

@@ -6,6 +6,7 @@ from html import escape
 
 from refocal.comparison import charts
 from refocal.comparison.results import Comparison, Outcome
+from refocal.comparison.words import in_words
 from refocal.contracts.component import Component
 from refocal.recipe.dump import dump_recipe, plain
 
@@ -55,11 +56,13 @@ def number(value: float) -> str:
 
 def _table(outcomes: Sequence[Outcome]) -> Iterator[str]:
     columns = list(outcomes[0].final)
+    solvers, operators = [it.solver for it in outcomes], [it.operator for it in outcomes]
     yield "<div class=scroll><table><tr><th>Entry<th>Solver<th>Operator"
     yield from (f"<th class=number>{escape(charts.title(column))}" for column in columns)
     for index, outcome in enumerate(outcomes):
         yield f"<tr><td>{_named(index, outcome)}"
-        yield f"<td>{_settings(outcome.solver)}<td>{_settings(outcome.operator)}"
+        yield f"<td>{_settings(outcome.solver, solvers, with_shared=True)}"
+        yield f"<td>{_settings(outcome.operator, operators, with_shared=False)}"
         for column, value in outcome.final.items():
             best = column in ERRORS and value == min(other.final[column] for other in outcomes)
             yield f"<td class='number{' best' * best}'>{number(value)}"
@@ -83,6 +86,13 @@ def _views(comparison: Comparison) -> Iterator[str]:
     shown = [("Image", charts.views(comparison.image, comparison.image_voxel_um, None))]
     shown += [(label, charts.views(volume, voxel_um, levels)) for label, volume in volumes]
     yield "<h2>Views</h2><p class=note>All volumes share one grey scale; the image has its own.</p>"
+    yield from _gallery(shown)
+    if apart := [each for each in volumes if charts.is_off_scale(each[1], levels)]:
+        yield "<p class=note>These are too dim or too bright for that scale. Here each has its own."
+        yield from _gallery([(label, charts.views(it, voxel_um, None)) for label, it in apart])
+
+
+def _gallery(shown: Sequence[tuple[str, bytes]]) -> Iterator[str]:
     yield "<div class=views>"
     for label, png in shown:
         yield f"<figure><figcaption>{escape(label)}</figcaption>{_image(png, label)}</figure>"
@@ -104,17 +114,16 @@ def _named(index: int, outcome: Outcome) -> str:
     return f"<span class=line style='{style}'></span>{escape(outcome.label)}"
 
 
-def _settings(component: Component) -> str:
-    """Its name, over the keys that are not at their defaults."""
-    changed = component.model_dump(exclude_defaults=True, exclude={"iterations", "held_out_seed"})
-    return f"{escape(component.name)}<br><small>{escape(_in_words(plain(changed)))}</small>"
-
-
-def _in_words(value: object) -> str:
-    if not isinstance(value, dict):
-        return str(value).lower() if isinstance(value, bool) else str(value)
-    pairs = ((key, _in_words(item)) for key, item in value.items())
-    return ", ".join(item if key == "name" else f"{key}:\u00a0{item}" for key, item in pairs)
+def _settings(component: Component, rivals: Sequence[Component], *, with_shared: bool) -> str:
+    """Its name, over the keys that tell it from its namesakes, and those not at their defaults."""
+    unlisted = {"iterations", "held_out_seed"}
+    namesakes = [rival for rival in rivals if type(rival) is type(component)]
+    listed = {key for key, value in component if any(getattr(it, key) != value for it in namesakes)}
+    if with_shared or len(namesakes) < len(rivals):
+        listed |= component.model_dump(exclude_defaults=True).keys()
+    keys = {key: value for key, value in plain(component).items() if key in listed - unlisted}
+    text = in_words(keys, ":\u00a0", ", ")
+    return f"{escape(component.name)}<br><small>{escape(text)}</small>"
 
 
 def _image(png: bytes, about: str) -> str:

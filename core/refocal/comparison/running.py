@@ -3,16 +3,22 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
+
 from refocal.comparison.measuring import Judge
 from refocal.comparison.planning import Contest
 from refocal.comparison.resampling import have_same_voxels
 from refocal.comparison.results import Comparison, Outcome
 from refocal.contracts.problem import Problem
+from refocal.contracts.psf import Floats
 from refocal.pipeline.failures import naming_failure
 from refocal.pipeline.record import settled_recipe
 from refocal.pipeline.setups import Setup
 from refocal.recipe.sections import Entry
 from refocal.solving.loop import Progress
+
+OTHER_UNITS = 10
+"""No restoration gains or loses light by this factor, short of stopping at once."""
 
 EntryWatcher = Callable[[str, Progress], None]
 """Is told an entry's label after each of its iterations."""
@@ -23,12 +29,16 @@ def run_comparison(contest: Contest, watch: EntryWatcher | None = None) -> Compa
     judge = Judge(first.grid, contest.truth, contest.recipe.figures)
     found: dict[str, Outcome] = {}
     for setup in contest.setups if contest.contenders else ():
-        outcomes = list(_outcomes(contest, setup, judge, watch or (lambda *_: None)))
+        outcomes = _outcomes(contest, setup, judge, watch or (lambda *_: None))
         found |= {outcome.label: outcome for outcome in outcomes}
-        if not have_same_voxels(first.grid, setup.grid):
-            labels = ", ".join(outcome.label for outcome in outcomes)
-            notes.append(f"Solved on other voxels, and resampled to the common grid: {labels}.")
     ordered = tuple(found[contender.label] for contender in contest.contenders)
+    moved = [
+        each.operator for each in contest.setups if not have_same_voxels(first.grid, each.grid)
+    ]
+    if labels := ", ".join(outcome.label for outcome in ordered if outcome.operator in moved):
+        notes.append(f"Solved on other voxels, and resampled to the common grid: {labels}.")
+    if contest.recipe.truth and contest.truth is not None and ordered:
+        notes += _doubts_about_units(contest.truth, ordered)
     measurement, left_out = first.measure(first.channels[0])
     if left_out:
         notes.append(str(left_out))
@@ -60,6 +70,16 @@ def _outcomes(
                 tell = partial(watch, entry.label)
                 outcome = judge.outcome(entry.label, operator, problem, entry.solver, tell)
             yield outcome
+
+
+def _doubts_about_units(truth: Floats, outcomes: tuple[Outcome, ...]) -> Iterator[str]:
+    """A mask or a normalised phantom would rank the entries by their brightness alone."""
+    shares = [float(np.abs(each.volume).sum() / truth.sum()) for each in outcomes]
+    if min(shares) > OTHER_UNITS or max(shares) < 1 / OTHER_UNITS:
+        yield (
+            f"The entries hold about {np.median(shares):.3g} times the truth's light. If the truth "
+            "is not in counts, only the smoothed error ranks them rightly."
+        )
 
 
 def _image_voxel_um(setup: Setup) -> tuple[float, float, float]:

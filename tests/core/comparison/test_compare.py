@@ -1,5 +1,6 @@
 import csv
 from collections.abc import Iterator
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -15,9 +16,11 @@ from refocal.cli import main
 from refocal.comparison import charts
 from refocal.comparison.folder import file_names
 from refocal.comparison.planning import plan_comparison
+from refocal.comparison.report import report
 from refocal.comparison.running import run_comparison
 from refocal_operators import Strata
-from runs import OPTICS
+from runs import OPTICS, save, spots
+from runs import recipe as stack_recipe
 from simulations import saved, small_recipe
 
 ODD_LABEL = '=HYPERLINK("x") <script>alert(1)</script> $x^$ ../細胞'
@@ -92,7 +95,9 @@ def test_the_report_stands_alone_and_shows_labels_as_text(folder):
     assert ODD_LABEL in text
     assert not [tag for tag, attributes in tags if tag == "script" or "href" in attributes]
     sources = [attributes["src"] for _, attributes in tags if "src" in attributes]
-    assert len(sources) == 3 + 5  # Measures; then the image, the truth and the entries.
+    views = [text[at] for at in range(text.index("Views"), len(text)) if text[at].strip()][2:7]
+    assert views == ["Image", "Truth", "plain", ODD_LABEL, "fast"]
+    assert len(sources) == 3 + [tag for tag, _ in tags].count("figure")  # Measures, then views.
     assert all(source.startswith("data:image/png;base64,iVBOR") for source in sources)
 
 
@@ -112,7 +117,56 @@ def test_the_record_repeats_the_comparison(folder, no_charts):
 
 def test_check_lists_the_entries(folder, capsys):
     assert main(["check", folder.parent / "recipe.yaml"]) == 0
-    assert "convolution" in capsys.readouterr().out
+    plan, entries = capsys.readouterr().out.split("Entries")
+    assert "convolution" in entries and "iterations 4" in entries
+    assert "iterations" not in plan and "of solving" not in plan
+
+
+def test_a_dim_baseline_neither_burns_out_its_rival_nor_stays_black(no_charts):
+    entries = [{"solver": {"iterations": 30}}, {"label": "dim", "solver": "back-projection"}]
+    comparison = replace(compared(entries), truth=None)
+    alone = replace(comparison, outcomes=comparison.outcomes[:1])
+    assert charts.common_levels(comparison) == charts.common_levels(alone)
+    assert report(comparison, (), "").count("<figcaption>dim") == 2
+
+
+def test_the_table_says_what_tells_the_operators_apart(no_charts):
+    recipe = light_field(compare=[{"label": "a"}, {"label": "b", "operator": {"supersample": 2}}])
+    page = report(run_comparison(plan_comparison(load_recipe(recipe))), (), "")
+    table = page.partition("</table>")[0]
+    assert "supersample:\u00a04" in table and "z_um" not in table
+
+
+def test_an_entry_without_a_label_is_named_in_the_recipes_words():
+    entries = [
+        {"solver": {"accelerate": False}},
+        {"solver": {"name": "map", "prior": {"name": "hessian"}}},
+    ]
+    contest = plan_comparison(load_recipe(small_recipe(compare=entries)))
+    assert [it.label for it in contest.contenders] == ["accelerate=false", "map prior=hessian"]
+
+
+def test_a_long_list_of_keys_gives_a_label_that_the_record_can_hold():
+    entry = {"operator": {"z_um": [5 + plane / 7 for plane in range(32)], "supersample": 1}}
+    comparison = run_comparison(plan_comparison(load_recipe(light_field(compare=[entry]))))
+    assert comparison.recipe.compare[0].label.startswith("z_um=[5")
+
+
+@pytest.mark.parametrize("output", ["out/{name}.ome.tif", "out/*.tif"])
+def test_a_batch_is_compared_on_its_first_file(tmp_path, no_charts, output):
+    for seed, name in enumerate("ab"):
+        save(tmp_path / f"{name}.tif", spots(seed=seed))
+    found = refocal.compare(stack_recipe(tmp_path, "*.tif", compare=[{}], output=output))
+    assert found.folder == tmp_path / "out/a"
+    assert np.array_equal(found.comparison.image, spots(seed=0))
+    assert "a.tif only, the first of 2 files" in found.comparison.notes[-1]
+
+
+@pytest.mark.parametrize(("scale", "is_doubted"), [(1, False), (1e-4, True), (1e3, True)])
+def test_a_truth_in_other_units_is_pointed_out(tmp_path, scale, is_doubted):
+    truth = refocal.simulate(load_recipe(small_recipe())).truth()
+    tifffile.imwrite(path := tmp_path / "t.tif", scale * truth)
+    assert bool(compared([{}], truth=str(path)).notes) == is_doubted
 
 
 def test_entries_that_share_an_operator_build_it_once(monkeypatch):

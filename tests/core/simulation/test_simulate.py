@@ -97,3 +97,19 @@ def test_simulate_does_not_write_over_its_specimen(tmp_path, capsys):
     assert main(["simulate", recipe]) == 2
     assert "which is an input" in capsys.readouterr().err
     assert tifffile.imread(path).shape == (2, 4, 4)
+
+
+@pytest.mark.parametrize("output", [".", "{name}.ome.tif"])
+def test_simulate_stays_in_the_recipes_folder(tmp_path, output):
+    (home := tmp_path / "project").mkdir()
+    assert main(["simulate", saved(home, small_recipe(output=output))]) == 0
+    assert list(tmp_path.iterdir()) == [home]
+    assert (home / "simulation.image.ome.tif").exists()
+
+
+def test_a_recipe_for_a_file_of_many_channels_gives_a_simulation_that_runs(tmp_path, capsys):
+    channels = [{"microscope": {"emission_nm": each}} for each in (500, 600)]
+    recipe = small_recipe(given={"axes": "PZCYX", "positions": [2]}, channels=channels)
+    assert main(["simulate", saved(tmp_path, recipe)]) == 0
+    assert "only the first is simulated" in capsys.readouterr().err
+    assert main(["run", tmp_path / "simulation.simulated.yaml"]) == 0
