@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -121,7 +122,9 @@ def file_names(labels: Iterable[str], ending: str) -> list[str]:
     """Names that stay inside a folder, and differ even where case is ignored."""
     names: dict[str, str] = {}
     for label in labels:
-        safe = re.sub(r"[^\w.]+", "-", label).encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+        # A cluster's locale may lack the label's letters.
+        spelled = os.fsdecode(label.encode(sys.getfilesystemencoding(), "replace"))
+        safe = re.sub(r"[^\w.]+", "-", spelled).encode()[:MAX_NAME_BYTES].decode(errors="ignore")
         name = stem = safe.strip("-.") or "entry"
         number = 1
         while name.casefold() in names:

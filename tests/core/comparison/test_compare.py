@@ -358,3 +358,9 @@ def test_any_labels_give_distinct_plain_file_names(labels):
     assert len({name.casefold() for name in names}) == len(labels)
     assert all(len(name.encode()) < 255 and name[0] not in ".-" for name in names)
     assert not set("".join(names)) & set('/\\:*?"<>|\0\n')
+
+
+def test_file_names_keep_to_the_letters_that_the_locale_has(monkeypatch):
+    assert file_names(["Zürich"], "") == ["Zürich"]
+    monkeypatch.setattr("sys.getfilesystemencoding", lambda: "ascii")
+    assert file_names(["Zürich", "細胞"], "") == ["Z-rich", "entry"]
