@@ -37,17 +37,23 @@ def pixel_shares(size, spacing, position, sigma):
     return np.diff(erf(edges / (sigma * np.sqrt(2)))) / 2
 
 
-def image_of_point(acquisition, grid, voxel, psfs):
+BLOB_UM = 0.12
+"""The sigma of each emitter, which lies in one plane."""
+
+
+def blob(shape, pixel_um, centre, sigma):
+    """A Gaussian, summed over each pixel."""
+    return np.outer(*map(pixel_shares, shape, pixel_um, centre, [sigma] * 2))
+
+
+def image_of_blob(acquisition, grid, voxel, psfs):
     """`psfs(depth)` gives (share, focus offset, depth of the PSF) for each PSF of a plane."""
     image = np.zeros(acquisition.shape)
     for share, offset, depth in psfs(grid.depths_um[voxel[0]]):
         for plane, focus in zip(image, acquisition.focus_um, strict=True):
             light, sigma = Gaussian().shape(focus + offset, depth)
-            y, x = (
-                pixel_shares(plane.shape[a], grid.pixel_um[a], voxel[a + 1] - start, sigma)
-                for a, start in enumerate(grid.crop_start[1:])
-            )
-            plane += share * light * np.outer(y, x)
+            centre, width = np.subtract(voxel, grid.crop_start)[1:], np.hypot(sigma, BLOB_UM)
+            plane += share * light * blob(plane.shape, grid.pixel_um, centre, width)
     return image
 
 
@@ -94,11 +100,11 @@ def test_agrees_with_direct_summation(operator, psfs, acquisition, device):
     for plane in range(grid.shape[0]):
         # Some emitters lie in the margins, and light the image from outside.
         lateral = [
-            start + random.integers(-3, size + 3) * (size > 1)
+            start + random.uniform(-3, size + 3) * (size > 1)
             for start, size in zip(grid.crop_start[1:], grid.crop_shape[1:], strict=True)
         ]
-        specimen[plane, *lateral] = 1
-        expected += image_of_point(acquisition, grid, (plane, *lateral), psfs)
+        specimen[plane] = blob(grid.plane_shape, grid.pixel_um, lateral, BLOB_UM)
+        expected += image_of_blob(acquisition, grid, (plane, *lateral), psfs)
     image = device.host(imaging.project(device.array(specimen[None])))[0]
     assert np.linalg.norm(image - expected) < 2e-3 * np.linalg.norm(expected)
 

@@ -1,4 +1,8 @@
-"""What a pixel's area, and sampling with it, do to each lateral frequency."""
+"""What sampling with pixels does to each lateral frequency.
+
+A voxel sums the dye over the area over which a pixel sums the light. That blur is therefore in the
+specimen already, and the map from one to the other must not add it again.
+"""
 
 from collections.abc import Callable
 from itertools import product
@@ -13,13 +17,13 @@ NODES = 65
 def pixel_transfer(grid: Grid, band_limit: float, sharpest: Callable[[Floats], Floats]) -> Floats:
     """The factor at each frequency of the half spectrum.
 
-    For an adequately sampled stack it is the pixel's sinc. Otherwise the frequencies that fold
-    onto each one are added, in the proportions of `sharpest`, the in-focus transfer function.
+    For an adequately sampled stack it is 1. Otherwise the frequencies that fold onto each one are
+    added, weighted by the pixel's sinc and by `sharpest`, the in-focus transfer function.
     Without them the kernel rings, and the model misses light that the pixels do record.
     """
     (height, width), (dy, dx) = grid.plane_shape, grid.pixel_um
     nodes = np.linspace(0, 0.5, NODES)  # cycles per pixel
-    factor = np.outer(np.sinc(nodes), np.sinc(nodes))
+    factor = np.ones((NODES, NODES))
     folds = [
         int(band_limit * step + 0.5) * (size > 1) for step, size in [(dy, height), (dx, width)]
     ]
