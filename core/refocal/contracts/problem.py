@@ -16,6 +16,8 @@ SENSITIVITY_FLOOR = 1e-3
 """Relative to the largest. Below it a voxel is barely seen, and rounding would steer it."""
 COUNT_FLOOR = 1e-6
 """Relative to the mean count. A band-limited kernel rings, so a prediction can reach 0."""
+LEAST_START = 0.05
+"""Of the light above the background, for a frame that has as much below it."""
 LARGEST_RATIO = 100.0
 """Of a count to its expectation. Beyond it the ringing is at fault, and would be amplified."""
 
@@ -88,13 +90,15 @@ class Problem:
         """A new estimate of even sheets that holds each frame's light."""
         device = self.device
         parts = self.data, self.background, self.weights, self.mean_count
-        light, squares, weight = device.sums(_light, *parts)
+        net, light, squares, weight = device.sums(_light, *parts)
         mean, spread = (device.host(each).ravel() for each in (light, squares * weight))
         contrast = np.sqrt(np.maximum(spread / np.maximum(mean**2, 1e-30) - 1, 0))
         thickness = device.array(starting_profile(self.imaging, contrast)[..., None, None])
         (seen,) = device.sums(_product, self.sensitivity, thickness)
         estimate = device.empty((self.frames, *self.grid.shape))
-        device.map(_product, light * self.mean_count / seen, thickness, out=[estimate])
+        # In a dim frame, most of what lies above the background is its noise.
+        level = device.xp.maximum(net, LEAST_START * light) * self.mean_count / seen
+        device.map(_product, level, thickness, out=[estimate])
         return estimate
 
     def written(self, estimate: Array) -> Array:
@@ -122,9 +126,10 @@ def _counts(xp: Any, data: Array, weights: Array) -> tuple[Array, Array]:
 
 def _light(
     xp: Any, data: Array, background: Array, weights: Array, mean: Array
-) -> tuple[Array, Array, Array]:
-    light = xp.maximum(data - background, 0.0) / mean  # So that no square overflows.
-    return weights * light, weights * light * light, weights
+) -> tuple[Array, Array, Array, Array]:
+    net = (data - background) / mean  # So that no square overflows.
+    light = xp.maximum(net, 0.0)
+    return weights * net, weights * light, weights * light * light, weights
 
 
 def _deviance(

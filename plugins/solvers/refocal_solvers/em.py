@@ -14,6 +14,9 @@ from refocal import LARGEST_RATIO, Array, Problem, Solver, Step
 
 SHARP_ITERATIONS = 15
 """How many iterations use the operator's sharp adjoint before the true one takes over."""
+SHARP_GAIN = 2.0
+SHARP_GAIN_DECAY = 0.8
+"""The most that a voxel gains in one of them shrinks, or a lone emitter would swing ever wider."""
 SETTLING_ITERATIONS = 2
 """Plain ones after those, lest momentum carry on what is only a correction of the haze."""
 SHARP_WORTH = 50
@@ -119,8 +122,10 @@ class EmState:
             (explained,) = self._compare(_residual_and_light)
             sharp_adjoint(self.residual, self.slope)
             # The last one stops dead: the true adjoint is too weak to steer at this speed.
-            momentum = device.array([[[[(done + 1) / (done + 3) * (done < SHARP_ITERATIONS)]]]])
-            (held,) = device.map(_sharp_update, *arrays, momentum, out=[self.point, self.estimate])
+            momentum = (done + 1) / (done + 3) * (done < SHARP_ITERATIONS)
+            most = SHARP_GAIN * SHARP_GAIN_DECAY ** max(done - 2, 0)
+            pace = (device.array([[[[number]]]]) for number in (momentum, most))
+            (held,) = device.map(_sharp_update, *arrays, *pace, out=[self.point, self.estimate])
             # These steps do not conserve light as EM does, so the estimate is shown scaled.
             scale = explained / xp.where(held > 0, held, 1.0)
             device.map(_scaled, self.estimate, scale, out=[self.slope])
@@ -165,7 +170,9 @@ def _update(
 ) -> tuple[Array, Array, Array]:
     estimate = xp.maximum(point * (slope / (sensitivity + damping) + 1), least)
     change = estimate - previous
-    return _carried(xp, estimate, momentum * change), estimate, slope * change
+    # A voxel falls by a share of itself. Falling at an even pace, it would reach 0 and stay there.
+    onward = momentum * change / (xp.maximum(estimate, previous) + 1e-37)
+    return estimate * (onward + 1), estimate, slope * change
 
 
 def _sharp_update(
@@ -176,18 +183,15 @@ def _sharp_update(
     sensitivity: Array,
     edge: Array,
     momentum: Array,
+    most: Array,
 ) -> tuple[Array, Array, Array]:
-    gain = xp.clip(slope / xp.maximum(sensitivity, edge), -0.7, 2.0)
+    gain = xp.clip(slope / xp.maximum(sensitivity, edge), xp.maximum(-most, -0.7), most)
     estimate = point * (gain + 1)
     change = estimate - previous
     # Bright emitters would ring, so each voxel that has overshot loses its own momentum.
     # It does so by degrees: a hard switch would make the result hang on rounding.
     onward = momentum * change * xp.clip(1 + 5 * gain * xp.sign(change), 0.0, 1.0)
-    return _carried(xp, estimate, onward), estimate, estimate * sensitivity
-
-
-def _carried(xp: Any, estimate: Array, onward: Array) -> Array:
-    return xp.maximum(estimate + onward, 0.1 * estimate)
+    return xp.maximum(estimate + onward, 0.1 * estimate), estimate, estimate * sensitivity
 
 
 def _scaled(xp: Any, values: Array, scale: Array) -> tuple[Array]:
