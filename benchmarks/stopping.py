@@ -24,7 +24,7 @@ SPECIMENS = {
     "beads": {"name": "beads", "count": 20},
     "pollen": {"name": "pollen"},
 }
-PRIORS = ("goods-roughness", "total-variation", "hessian", "sparsity")
+PRIORS = ("adaptive-roughness", "goods-roughness", "total-variation", "hessian", "sparsity")
 BACKGROUND = 10
 SEARCHED = 300
 """Iterations among which the best is sought."""

@@ -36,6 +36,7 @@ class Judge:
         rows: list[dict[str, float]] = []
 
         def measure(progress: Progress) -> None:
+            del rows[progress.iteration - 1 :]  # If the run is repeated, the repeat is reported.
             estimate = progress.step.estimate
             deviance = problem.deviance(problem.imaging.project(estimate))
             row = {"iteration": progress.iteration, "seconds": progress.seconds}

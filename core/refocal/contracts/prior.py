@@ -1,10 +1,11 @@
 """Priors: what the `map` solver adds to the likelihood."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from refocal.arrays.device import Array
 from refocal.contracts.component import Component
+from refocal.contracts.problem import Problem
 from refocal.contracts.space import Space
 
 
@@ -12,11 +13,20 @@ class Prior(Component):
     """A penalty on the specimen. Its fields are the recipe's `solver.prior` keys.
 
     Its methods get a block (frames, z, y, x) of the specimen's density, and the block's `Space`.
-    The density is above 0 and relative to the frame's mean. They leave it as it is.
+    The density is above 0 and in units of `unit_counts`. They leave it as it is.
     """
 
     reach: ClassVar[int] = 1
     """From how many voxels away the density bears on `gradient`."""
+
+    @property
+    def unit_counts(self) -> float | None:
+        """What a voxel of density 1 holds. None is the mean, which differs by frame and by tile."""
+        return None
+
+    def settle(self, problem: Problem) -> Self:
+        """A copy whose automatic keys are chosen for this problem."""
+        return self
 
     @abstractmethod
     def penalty(self, density: Array, space: Space) -> Array:

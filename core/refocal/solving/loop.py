@@ -24,7 +24,10 @@ TRIAL_STRIDE = 20
 
 @dataclass(frozen=True)
 class Progress:
-    """What a watcher is told after each iteration, those past the one that `auto` keeps too."""
+    """What a watcher is told after each iteration, those past the one that `auto` keeps too.
+
+    If `auto` has to repeat the run, it is told of that one as well, from iteration 1.
+    """
 
     iteration: int
     total: int
@@ -61,7 +64,7 @@ def solve(problem: Problem, solver: Solver, watch: Watcher | None = None) -> Sol
         return solution
     started, solver = time.perf_counter() - solution.seconds, _told(solver, count)
     del solution, stop
-    return _run(solver, Count(problem, count), started=started)
+    return _run(solver, Count(problem, count), watch, started)
 
 
 def _stopping(problem: Problem, solver: Solver) -> tuple[Solver, Count]:

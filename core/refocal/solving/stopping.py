@@ -3,23 +3,32 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from refocal.arrays.device import Array
 from refocal.contracts.problem import Problem
+from refocal.contracts.psf import Floats
 from refocal.contracts.solver import Step
 from refocal.solving.held_out import HeldOut
 
 MOST_ITERATIONS = 1000
 SPACING = 1.05
 """From one judged iteration to the next."""
+DEVIANCE_SPACING = 1.15
+"""The same for the fitted pixels' deviance, which takes a pass over the whole image."""
 PATIENCE = 1.36
 """A gain is measured over this many times the iterations."""
 TIE = 0.001
 """A later iteration is preferred to the best unless its loss is higher by this share."""
-LEAST_GAIN = 0.002
+LEAST_GAIN = 0.0005
 """As a share of the loss. It grows with the square of the count, as late gains are dear."""
-SYSTEMATIC_GAIN = 0.21
-"""The least gain too, as a share of the misfit that is no noise. What shrinks more slowly than
-that is the model's own fault, and fitting it would spoil the specimen."""
+LATE = 2
+"""A run goes past this many times its usual count only while the detail gains too."""
+SYSTEMATIC_GAIN = 0.3
+"""The least gain too, times the square of the misfit's share that is no noise. What shrinks more
+slowly than that is the model's own fault, and fitting it would spoil the specimen."""
+SWING = 0.05
+"""While the fitted pixels gain more than this, and than the others lose, momentum is to blame."""
 MISMATCH = 0.3
 """With so much of the misfit systematic, the loss may fall while noise is being fitted."""
 GRAIN = 0.02
@@ -30,8 +39,10 @@ STEEP = 0.03
 """In those, nothing before a step that lowers the fitted pixels' deviance by this share is kept:
 a few bright points may have no held-out pixel near them."""
 REST_ITERATIONS = 15
-REST_CHANGE = 0.05
-"""An estimate is at rest once it changes by less than this share in those."""
+REST_CHANGE = (0.01, 0.05)
+"""An estimate is at rest once it changes by less than a share in this range in those."""
+REST_SLOWING = 0.3
+"""That share, relative to its largest change. A bright one moves slowly, but has far to go."""
 
 
 class Count:
@@ -61,6 +72,8 @@ class Count:
 class Rest(Count):
     """Stops once the estimate hardly changes."""
 
+    _largest: Floats | float = 0.0
+
     def is_done(self, iteration: int, step: Step) -> bool:
         if iteration % REST_ITERATIONS == 0 and not step.provisional:
             if self._kept is not None and self._is_at_rest(step):
@@ -73,8 +86,10 @@ class Rest(Count):
     def _is_at_rest(self, step: Step) -> bool:
         problem = self.problem
         arrays = problem.written(step.estimate), self._kept, 1 / problem.mean_count
-        change, size = map(problem.device.host, problem.device.sums(_squares, *arrays))
-        return bool((change <= REST_CHANGE**2 * size).all())
+        moved, size = map(problem.device.host, problem.device.sums(_squares, *arrays))
+        change = np.sqrt(moved / np.where(size > 0, size, np.inf))
+        self._largest = np.maximum(self._largest, change)
+        return bool((change <= np.clip(REST_SLOWING * self._largest, *REST_CHANGE)).all())
 
 
 class Plateau(Count):
@@ -85,8 +100,8 @@ class Plateau(Count):
         self._held_out, self._usual = held_out, usual
         self._losses: dict[int, float] = {}
         self._details: dict[int, float] = {}
+        self._deviances: dict[int, float] = {}
         self._due = self._best = self._chosen = 0
-        self._deviance = math.inf
 
     def is_done(self, iteration: int, step: Step) -> bool:
         self.total = max(self.total, math.ceil(PATIENCE * self._best), iteration + 1)
@@ -122,15 +137,19 @@ class Plateau(Count):
         return super().choice(iteration, step)
 
     def _has_levelled(self, iteration: int, systematic: float) -> bool:
-        before = [loss for k, loss in self._losses.items() if max(PATIENCE * k, k + 2) <= iteration]
-        gain = 1 - self._losses[self._best] / min(before, default=math.inf)
-        lateness = iteration / self._usual
+        (gain, rise), lateness = _changes(self._losses, iteration), iteration / self._usual
+        if rise > TIE and systematic < MISMATCH:
+            fitted_gain, _ = _changes(self._deviances, iteration)
+            if fitted_gain > max(SWING, rise):
+                return False
         if self._has_risen(iteration) and gain <= 0:
+            return True
+        if lateness >= LATE and _changes(self._details, iteration)[0] < TIE:
             return True
         # Earlier than usual, a level stretch is often only a swing of the momentum.
         wanted = LEAST_GAIN * lateness**2 if lateness >= 1 else -1
         if lateness >= 1 / PATIENCE:
-            wanted = max(wanted, SYSTEMATIC_GAIN * systematic)
+            wanted = max(wanted, SYSTEMATIC_GAIN * systematic**2)
         return not gain > wanted
 
     def _has_risen(self, iteration: int) -> bool:
@@ -150,14 +169,23 @@ class Plateau(Count):
         return self.problem.imaging.project(step.estimate) if given is None else given
 
     def _judge(self, iteration: int, prediction: Array) -> None:
-        if iteration <= EARLY_ITERATIONS:
+        last, is_early = max(self._deviances, default=0), iteration <= EARLY_ITERATIONS
+        if is_early or iteration >= DEVIANCE_SPACING * last:
             deviance = float(self.problem.device.xp.sum(self.problem.deviance(prediction)))
-            if deviance < (1 - STEEP) * self._deviance:
+            if is_early and deviance < (1 - STEEP) * self._deviances.get(last, math.inf):
                 self._losses, self._best = {}, 0
-            self._deviance = deviance
+            self._deviances[iteration] = deviance
         loss = self._losses[iteration] = self._held_out.loss(prediction)
         if not self._best or loss < self._losses[self._best]:
             self._best = iteration
+
+
+def _changes(losses: dict[int, float], iteration: int) -> tuple[float, float]:
+    """How far the stretch that ends here goes below and above the least loss before it."""
+    before = {k: loss for k, loss in losses.items() if max(PATIENCE * k, k + 2) <= iteration}
+    least = min(before.values(), default=math.inf)
+    shares = [loss / least for k, loss in losses.items() if k not in before and least > 0]
+    return 1 - min(shares, default=1), max(shares, default=1) - 1
 
 
 def _squares(xp: Any, now: Array, before: Array, scale: Array) -> tuple[Array, Array]:

@@ -4,9 +4,16 @@ from refocal import Prior, Solver, hookimpl
 from refocal_solvers.em import DepthVariantEm, RichardsonLucy
 from refocal_solvers.linear import BackProjection, LeastSquares
 from refocal_solvers.map import MaximumAPosteriori
-from refocal_solvers.priors import GoodsRoughness, Hessian, Sparsity, TotalVariation
+from refocal_solvers.priors import (
+    AdaptiveRoughness,
+    GoodsRoughness,
+    Hessian,
+    Sparsity,
+    TotalVariation,
+)
 
 __all__ = [
+    "AdaptiveRoughness",
     "BackProjection",
     "DepthVariantEm",
     "GoodsRoughness",
@@ -26,4 +33,4 @@ def refocal_solvers() -> list[type[Solver]]:
 
 @hookimpl
 def refocal_priors() -> list[type[Prior]]:
-    return [GoodsRoughness, TotalVariation, Hessian, Sparsity]
+    return [AdaptiveRoughness, GoodsRoughness, TotalVariation, Hessian, Sparsity]

@@ -19,7 +19,7 @@ class MaximumAPosteriori(Solver):
     images = 2
 
     prior: Prior = Field(
-        "goods-roughness", validate_default=True, description="What is expected of the specimen."
+        "adaptive-roughness", validate_default=True, description="What is expected of the specimen."
     )
     weight: Annotated[float, Field(ge=0, le=1e6)] | Auto = Field(
         "auto",
@@ -29,17 +29,16 @@ class MaximumAPosteriori(Solver):
 
     @property
     def usual_iterations(self) -> int:
-        return 90
+        return 120
 
     def settle(self, problem: Problem) -> Self:
-        return self.but(weight=self._weight(problem))
+        prior = self.prior.settle(problem)
+        weight = best_weight(problem, prior) if self.weight == "auto" else self.weight
+        return self.but(prior=prior, weight=weight)
 
     def steps(self, problem: Problem) -> Iterator[Step]:
-        weight = self._weight(problem)
-        state = MapState(problem, self.prior)
+        settled = self.settle(problem)
+        state = MapState(problem, settled.prior)
         yield from state.sharp_steps()
         while True:
-            yield state.penalised_step(weight)
-
-    def _weight(self, problem: Problem) -> float:
-        return best_weight(problem, self.prior) if self.weight == "auto" else self.weight
+            yield state.penalised_step(float(settled.weight))

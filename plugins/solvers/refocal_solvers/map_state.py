@@ -13,6 +13,8 @@ class MapState(EmState):
     def __init__(self, problem: Problem, prior: Prior) -> None:
         super().__init__(problem)
         level = self.device.xp.max(self.point, axis=(1, 2, 3), keepdims=True)
+        if prior.unit_counts:
+            level[...] = prior.unit_counts
         self.penalising = Penalising(problem, prior, level)
 
     def penalised_step(self, weight: float) -> Step:

@@ -1,12 +1,60 @@
-"""The built-in priors. Each is convex and grows in proportion to the specimen, as the likelihood
-does, so a weight does not depend on the data's scale.
+"""The built-in priors. No weight depends on the data's scale: each penalty grows in proportion to
+the specimen, as the likelihood does, or is measured against a level that does.
 """
 
 from collections.abc import Iterable
+from typing import Annotated, Self
 
 from pydantic import Field
 
-from refocal import Array, Prior, Space
+from refocal import Array, Auto, Prior, Problem, Space, sample
+
+KNEE = 0.3
+"""The slope of the density's root at which adaptive roughness starts to give way."""
+FIRM, YIELDING = 2.0, 38.0
+"""Its two parts. Without the first, a bright bead would shrink to one voxel. Their sum is such that
+it wants about the same weight as Good's roughness."""
+
+
+class AdaptiveRoughness(Prior):
+    """Good's roughness that gives way at bright detail, where the photons can be trusted."""
+
+    name = "adaptive-roughness"
+
+    level_counts: Annotated[float, Field(gt=0)] | Auto = Field(
+        "auto",
+        description="What an ordinary voxel of the result holds. Detail that stands out from it is "
+        "smoothed less. auto is the mean of a bright window.",
+    )
+
+    @property
+    def unit_counts(self) -> float | None:
+        return None if self.level_counts == "auto" else self.level_counts
+
+    def settle(self, problem: Problem) -> Self:
+        if self.level_counts != "auto":
+            return self
+        start = (window := sample(problem)).start()
+        level = float(problem.device.xp.mean(start[:, *window.grid.crop]))
+        return self.but(level_counts=float(f"{level:.4g}") or 1.0)
+
+    def penalty(self, density: Array, space: Space) -> Array:
+        squares = _squares(space.slopes(space.xp.sqrt(density)).values(), 0 * density)
+        return FIRM * squares + YIELDING * 2 * KNEE * (space.xp.sqrt(squares + KNEE**2) - KNEE)
+
+    def gradient(self, density: Array, space: Space) -> Array:
+        root = space.xp.sqrt(density)
+        slopes = space.slopes(root)
+        squares = _squares(slopes.values(), None if slopes else 0 * root)
+        squares += KNEE**2
+        scale = -YIELDING * KNEE / space.xp.sqrt(squares)
+        scale -= FIRM
+        for slope in slopes.values():
+            slope *= scale
+        return space.divergence(slopes) / root
+
+    def stiffness(self, space: Space) -> float:
+        return (FIRM + YIELDING) / 2 * space.bound
 
 
 class GoodsRoughness(Prior):

@@ -8,7 +8,8 @@ from refocal_solvers.map_state import MapState
 
 HELD_OUT_STRIDE = 6
 """Trials are thrown away, so they can spare many pixels. Fewer could not tell weights apart."""
-TRIAL_ITERATIONS = 40
+TRIAL_ITERATIONS = 60
+"""With fewer, a heavy weight wins by clearing the head start's noise sooner."""
 HANDICAP = 4
 """A heavier weight converges later, so it has only to match a lighter one this much earlier."""
 TIE = 5e-4
