@@ -12,8 +12,9 @@ from problems import cell, dense, least_error
 from refocal_solvers import DepthVariantEm, MaximumAPosteriori
 from refocal_solvers.penalising import Penalising
 
-PRIORS = ["goods-roughness", "total-variation", "hessian", "sparsity"]
+PRIORS = ["adaptive-roughness", "goods-roughness", "total-variation", "hessian", "sparsity"]
 SIDES = (2.5, 1.25, 1)
+LEVEL = 30
 
 
 def ahead(values, axis):
@@ -24,8 +25,12 @@ def penalty(prior, x):
     """From the definitions, with none of the solver's code."""
     if prior == "sparsity":
         return x.sum()
+    rough = sum(ahead(np.sqrt(x), axis) ** 2 for axis in range(3))
     if prior == "goods-roughness":
-        return 4 * sum((ahead(np.sqrt(x), axis) ** 2).sum() for axis in range(3))
+        return 4 * rough.sum()
+    if prior == "adaptive-roughness":
+        knee = 0.3 * np.sqrt(LEVEL)
+        return (2 * rough + 76 * knee * (np.sqrt(rough + knee**2) - knee)).sum()
     parts = [ahead(x, axis) for axis in range(3)]
     if prior == "hessian":
         parts = [
@@ -47,7 +52,8 @@ def test_finds_what_an_optimiser_finds(prior):
         return misfit + weight * penalty(prior, root.reshape(shape) ** 2)
 
     best = optimize.minimize(objective, np.sqrt(data, dtype=float), method="BFGS")
-    solver = MaximumAPosteriori(prior=prior, weight=weight, iterations=1500)
+    keys = {"name": prior} | ({"level_counts": LEVEL} if prior == "adaptive-roughness" else {})
+    solver = MaximumAPosteriori(prior=keys, weight=weight, iterations=1500)
     found = refocal.solve(problem, solver).volumes.ravel()
     assert objective(np.sqrt(found, dtype=float)) == pytest.approx(best.fun, rel=1e-4)
     assert refocal.relative_error(found, best.x**2) < 0.005

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 Array = Any
 """An array of the device's own library."""
 Kernel = Callable[..., tuple[Array, ...]]
+Stencil = Callable[..., Array]
+"""`stencil(device, values, *numbers)`: arithmetic and differences, on axes (frames, z, y, x)."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -73,6 +75,10 @@ class Device:
     def sums(self, kernel: Kernel, *arrays: Array) -> list[Array]:
         """`map` with nothing to write."""
         return self.map(kernel, *arrays)
+
+    def subtractor(self, stencil: Stencil, numbers: int) -> Callable[..., None] | None:
+        """`subtract(out, values, *numbers)` in one pass over a volume, if there is such a way."""
+        return None
 
     def half_spectra(self, planes: Array, shape: tuple[int, int]) -> Array:
         """`rfft2` of planes (n, y, x) laid among zeros in the middle of `shape`.

@@ -1,6 +1,7 @@
 """CuPy on one NVIDIA GPU, with each kernel fused into one launch."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,11 +10,14 @@ import cupyx.scipy.fft
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.arrays.device import Array, Kernel, ViewingDevice
+from refocal.arrays.device import Array, Kernel, Stencil, ViewingDevice
+from refocal.arrays.stencil import Tracer
 
 PLAN_CACHE_BYTES = 1 << 30
 STAGED_BYTES = 1 << 24
 """`cupy.asarray` keeps a pinned copy on the host, so larger arrays go to the GPU directly."""
+THREADS = (64, 4)
+"""Of a stencil's block, along x and y."""
 
 
 class Gpu(ViewingDevice):
@@ -53,6 +57,21 @@ class Gpu(ViewingDevice):
         terms = _fused(kernel, len(out))(*out, *arrays) or ()
         return [self._sum_by_frame(term, shape) for term in terms]
 
+    def subtractor(self, stencil: Stencil, numbers: int) -> Callable[..., None]:
+        tracer = Tracer()
+        kernel, tables = (
+            _stencil(tracer.source(stencil, numbers), numbers),
+            self.array(np.array(tracer.tables)),
+        )
+
+        def subtract(out: Array, values: Array, *given: float) -> None:
+            planes, rows, columns = values.shape
+            blocks = math.ceil(columns / THREADS[0]), math.ceil(rows / THREADS[1]), planes
+            scalars = *map(np.int32, values.shape), *map(np.float32, given)
+            kernel(blocks, THREADS, (out, values, tables, *scalars))
+
+        return subtract
+
     def _sum_by_frame(self, terms: Array, shape: tuple[int, ...]) -> Array:
         # By rows first: CuPy gives each sum one block of threads.
         return cupy.broadcast_to(terms, shape).sum(axis=3).sum(axis=(1, 2)).reshape(-1, 1, 1, 1)
@@ -61,6 +80,19 @@ class Gpu(ViewingDevice):
 _take = cupy.ElementwiseKernel(
     "raw T values, int64 row, int64 index", "T taken", "taken = values[row + index]", "take"
 )
+
+
+@cache
+def _stencil(body: str, numbers: int) -> Any:
+    given = "".join(f", float number{k}" for k in range(numbers))
+    source = f"""extern "C" __global__ void stencil(float* __restrict__ out,
+        const float* __restrict__ values, const float* __restrict__ tables,
+        int nz, int ny, int nx{given}) {{
+    const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    const int z = blockIdx.z;
+    if (x < nx && y < ny) {{ {body} }}
+    }}"""
+    return cupy.RawKernel(source, "stencil")
 
 
 class _AlignedFft:

@@ -18,6 +18,9 @@ class Prior(Component):
 
     reach: ClassVar[int] = 1
     """From how many voxels away the density bears on `gradient`."""
+    fuses: ClassVar[bool] = False
+    """True lets a GPU run `gradient` as one kernel. It may then use only + - * /, `Space`'s
+    derivatives and `volumes`, and `xp.sqrt` and `xp.ones_like`."""
 
     @property
     def unit_counts(self) -> float | None:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from refocal.arrays.cpu import cpu
-from refocal.arrays.device import Device
+from refocal.arrays.device import Array, Device
+from refocal.arrays.stencil import Tracer
 from refocal.contracts.geometry import Grid, Shape
 from refocal.contracts.prior import Prior
 from refocal.contracts.psf import Floats
@@ -67,6 +68,20 @@ class PriorConformance(DeviceConformance):
             direction /= np.abs(direction).max() or 1
             direction = (prior.gradient(density * (1 + 1e-6 * direction), space) - gradient) / 1e-6
         assert np.abs(direction).max() <= 1.2 * prior.stiffness(space)
+
+    def test_fuses_if_it_says_so(self, prior: Prior, device: Device) -> None:
+        if not prior.fuses:
+            pytest.skip("this prior does not claim to")
+
+        def stencil(tracer: Device, density: Array) -> Array:
+            return prior.gradient(density, _space(_GRID.shape, tracer))
+
+        Tracer().source(stencil, numbers=0)  # Raises for what cannot be fused, without a GPU too.
+        if subtract := device.subtractor(stencil, numbers=0):
+            values, found = _density(_GRID.shape), device.zeros(_GRID.shape)
+            subtract(found, device.array(values[0]))
+            expected = stencil(cpu(), values)[0]
+            assert_close(-device.host(found), expected, 1e-4, "one kernel gives the same")
 
     def test_works_on_the_device_and_keeps_the_density(self, prior: Prior, device: Device) -> None:
         values = _density(_GRID.shape)

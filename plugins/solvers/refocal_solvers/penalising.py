@@ -1,15 +1,15 @@
-"""A prior's gradient over a whole estimate, in blocks that stay in the cache."""
+"""A prior's gradient over a whole estimate, as one kernel or in blocks that stay in the cache."""
 
 import math
 from itertools import product
 
-from refocal import Array, Prior, Problem, Space
+from refocal import Array, Device, Prior, Problem, Space
 
 LEAST_DENSITY = 1e-12
 """Keeps a dark frame from dividing by 0, and squares from becoming subnormal."""
-BLOCK_SHARE = 0.4
+BLOCK_SHARE = 0.8
 """Of the device's piece: a prior holds more temporaries than a kernel does."""
-BLOCK_SIDES = (0.7, 4.0)
+BLOCK_SIDES = (0.4, 9.0)
 """Planes against a cube's, columns against a square's: little surface, yet rows that copy fast."""
 
 
@@ -19,7 +19,12 @@ class Penalising:
         self._prior, self._device = prior, problem.device
         device, (planes, rows, columns) = problem.device, problem.grid.shape
         self.stiffness = prior.stiffness(Space(problem.grid, device))
-        self._per_level = 1 / device.xp.where(level > 0, level, 1.0)
+        self._per_level = [1 / (float(each) or 1) for each in device.host(level).ravel()]
+
+        def stencil(tracer: Device, *given: Array) -> Array:
+            return self._gradient(Space(problem.grid, tracer), *given)
+
+        self._fused = device.subtractor(stencil, numbers=2) if prior.fuses else None
 
         values, (deep, wide) = BLOCK_SHARE * device.piece_values, BLOCK_SIDES
         slabs = _cut(planes, max(deep * values ** (1 / 3), values / rows / columns), prior.reach)
@@ -32,17 +37,28 @@ class Penalising:
     def subtract(self, weight: float, estimate: Array, slope: Array) -> None:
         """Takes the weighted gradient at `estimate` from `slope`."""
 
+        if self._fused:
+            for number, per_level in enumerate(self._per_level):
+                self._fused(slope[number], estimate[number], per_level, weight)
+            return
+
         def run(index: int) -> None:
             number, (slab, space), *across = self._blocks[index]
             own, wide, inner = zip(slab, *across, strict=True)
             frame = slice(number, number + 1)
-            density = estimate[frame, *wide] * (self._per_level[frame, ...] / space.volumes)
-            density += LEAST_DENSITY
-            gradient = self._prior.gradient(density, space)
-            gradient *= weight
+            gradient = self._gradient(
+                space, estimate[frame, *wide], self._per_level[number], weight
+            )
             slope[frame, *own] -= gradient[:, *inner]
 
         self._device.each(run, range(len(self._blocks)))
+
+    def _gradient(self, space: Space, estimate: Array, per_level: Array, weight: Array) -> Array:
+        density = estimate * (per_level / space.volumes)
+        density += LEAST_DENSITY
+        gradient = self._prior.gradient(density, space)
+        gradient *= weight
+        return gradient
 
 
 def _cut(size: int, longest: float, reach: int) -> list[tuple[slice, slice, slice]]:

@@ -20,6 +20,7 @@ class AdaptiveRoughness(Prior):
     """Good's roughness that gives way at bright detail, where the photons can be trusted."""
 
     name = "adaptive-roughness"
+    fuses = True
 
     level_counts: Annotated[float, Field(gt=0)] | Auto = Field(
         "auto",
@@ -61,6 +62,7 @@ class GoodsRoughness(Prior):
     """Good's roughness, the squared slope over the density: smooth where there is little light."""
 
     name = "goods-roughness"
+    fuses = True
 
     def penalty(self, density: Array, space: Space) -> Array:
         return 4 * _squares(space.slopes(space.xp.sqrt(density)).values(), 0 * density)
@@ -104,6 +106,7 @@ class TotalVariation(_Norm):
     """Total variation, the slope's length: even regions with sharp edges."""
 
     name = "total-variation"
+    fuses = True
 
     def penalty(self, density: Array, space: Space) -> Array:
         return self._length(density, _squares(space.slopes(density).values()), space)
@@ -125,6 +128,7 @@ class Hessian(_Norm):
 
     name = "hessian"
     reach = 2
+    fuses = True
 
     def penalty(self, density: Array, space: Space) -> Array:
         *_, squares = _second_derivatives(density, space)
@@ -153,6 +157,7 @@ class Sparsity(Prior):
 
     name = "sparsity"
     reach = 0
+    fuses = True
 
     def penalty(self, density: Array, space: Space) -> Array:
         return density
