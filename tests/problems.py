@@ -41,7 +41,8 @@ def dense(shape, voxel_um, device=None, background=3.0):
 def cell(peak, microscope=WIDEFIELD, voxel_um=(0.24, 0.1, 0.1), shape=(16, 32, 32), **simulate):
     """A problem, and a function that gives the error of written volumes."""
     specimen = {"name": "cell", "filaments": 3, "shells": 2, "spots": 8}
-    simulate |= {"specimen": specimen, "shape": shape, "peak_counts": peak, "background_counts": 5}
+    simulate.setdefault("specimen", specimen)
+    simulate |= {"shape": shape, "peak_counts": peak, "background_counts": 5}
     given = {"simulate": simulate, "voxel_um": voxel_um}
     recipe = refocal.load_recipe({"input": given, "microscope": microscope})
     simulated = refocal.simulate(recipe, refocal.cpu())

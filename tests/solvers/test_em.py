@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refocal
+from problems import cell
 from refocal_operators import Strata
 from refocal_psf import Confocal, Widefield
 from refocal_solvers import DepthVariantEm
@@ -90,6 +91,20 @@ def test_the_head_start_gains_detail_and_keeps_the_light():
     light = (problem.data - problem.background).sum()
     for step in islice(DepthVariantEm().steps(problem), 4, 20):
         assert problem.imaging.project(step.estimate).sum() == pytest.approx(light, rel=0.05)
+
+
+def test_the_head_start_does_not_swing_on_bright_beads():
+    problem, error = cell(10_000, shape=(32, 48, 48), specimen={"name": "beads", "count": 8})
+    steps = islice(DepthVariantEm().steps(problem), 11, 25)
+    errors = [error(problem.written(step.estimate)) for step in steps]
+    assert max(errors) < 1.5 * errors[-1]
+
+
+def test_momentum_does_not_sweep_the_light_from_a_dim_stack():
+    problem, _ = beads((24, 48, 48), pixel=0.1, background=20, peak=30)
+    steps = islice(DepthVariantEm().steps(problem), 18, 100)
+    light = [problem.imaging.project(step.estimate).sum() for step in steps]
+    assert min(light) > 0.75 * light[-1]
 
 
 @pytest.mark.parametrize("scale", [1e-15, 1e6])

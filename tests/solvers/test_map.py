@@ -8,8 +8,9 @@ import tifffile
 from scipy import ndimage, optimize
 
 import refocal
-from problems import cell, dense, least_error
+from problems import CONFOCAL, cell, dense, least_error
 from refocal_solvers import DepthVariantEm, MaximumAPosteriori
+from refocal_solvers.map_state import MapState
 from refocal_solvers.penalising import Penalising
 
 PRIORS = ["adaptive-roughness", "goods-roughness", "total-variation", "hessian", "sparsity"]
@@ -108,6 +109,25 @@ def test_the_weight_follows_the_photons_and_not_the_gain():
     amplified = replace(dim, data=37 * dim.data, background=37 * dim.background)
     assert weight(amplified) == pytest.approx(weight(dim), rel=0.1)
     assert weight(dim) > 2 * weight(bright)
+
+
+def test_a_settled_prior_smooths_a_frame_the_same_whatever_else_it_holds():
+    problem, _ = cell(100, shape=(8, 12, 12))
+    solver = MaximumAPosteriori(weight=0.01).settle(problem)
+    estimate = np.random.default_rng(0).random((1, *problem.grid.shape), np.float32)
+    slopes = np.zeros((2, *estimate.shape), np.float32)
+    for slope, scale in zip(slopes, (1, 100), strict=True):
+        state = MapState(replace(problem, data=scale * problem.data), solver.prior)
+        state.penalising.subtract(1, estimate, slope)
+    assert slopes.any()
+    np.testing.assert_array_equal(*slopes)
+
+
+def test_the_default_prior_keeps_dim_beads_sharper_than_goods():
+    problem, error = cell(40, CONFOCAL, (0.2, 0.07, 0.07), specimen={"name": "beads", "count": 5})
+    solvers = MaximumAPosteriori(), MaximumAPosteriori(prior="goods-roughness")
+    adaptive, goods = (error(refocal.solve(problem, solver).volumes) for solver in solvers)
+    assert adaptive < 0.9 * goods
 
 
 def test_a_plugin_adds_a_prior(install):

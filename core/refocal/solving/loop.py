@@ -13,8 +13,9 @@ from refocal.contracts.problem import Problem
 from refocal.contracts.solver import Solver, Step
 from refocal.errors import RefocalError
 from refocal.solving.held_out import HeldOut
+from refocal.solving.plateau import Plateau
 from refocal.solving.sample import sample
-from refocal.solving.stopping import Count, Plateau, Rest
+from refocal.solving.stopping import Count, Rest
 
 DEEPEST_HOLE = 0.07
 """Of `HeldOut.hole_depth`. It is passed where the pixels are larger than the spot of light."""

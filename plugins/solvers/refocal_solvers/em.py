@@ -15,13 +15,13 @@ from refocal import LARGEST_RATIO, Array, Problem, Solver, Step
 SHARP_ITERATIONS = 15
 """How many iterations use the operator's sharp adjoint before the true one takes over."""
 SHARP_GAIN = 2.0
-SHARP_GAIN_DECAY = 0.8
+SHARP_GAIN_DECAY = 0.78
 """The most that a voxel gains in one of them shrinks, or a lone emitter would swing ever wider."""
 SETTLING_ITERATIONS = 2
 """Plain ones after those, lest momentum carry on what is only a correction of the haze."""
 SHARP_WORTH = 50
 """How many iterations' momentum the true adjoint is then credited with."""
-EDGE_SHARE = 0.85
+EDGE_SHARE = 0.7
 """Least sensitivity in those, relative to the plane's. An edge loses haze but keeps its detail."""
 
 

@@ -10,10 +10,12 @@ HELD_OUT_STRIDE = 6
 """Trials are thrown away, so they can spare many pixels. Fewer could not tell weights apart."""
 TRIAL_ITERATIONS = 60
 """With fewer, a heavy weight wins by clearing the head start's noise sooner."""
-HANDICAP = 4
+HANDICAP = 10
 """A heavier weight converges later, so it has only to match a lighter one this much earlier."""
 TIE = 5e-4
 """A heavier weight that loses by less than this share is still preferred."""
+CAUTION = 1.25
+"""The weight is raised by this factor, since the blur hides some noise from a prediction."""
 FIRST_SHARE = 0.05
 """Only sets where the search starts."""
 RUNG = 3.0
@@ -54,7 +56,7 @@ def best_weight(whole: Problem, prior: Prior) -> float:
     for rung in range(0, way * MOST_RUNGS, way):
         here, there = harm(rung), harm(rung + way)
         if (here > 0) != (there > 0):
-            return _rounded(first * RUNG ** (rung + 0.5 + way * here / (here - there)))
+            return _rounded(CAUTION * first * RUNG ** (rung + 0.5 + way * here / (here - there)))
     # No weight was too heavy, as in an empty frame, or none light enough, as without noise.
     return _rounded(first * RUNG ** (way * MOST_RUNGS))
 

@@ -180,6 +180,20 @@ def test_entries_that_share_an_operator_build_it_once(monkeypatch):
     assert len(built) == 1
 
 
+def test_a_run_that_auto_repeats_is_reported_as_it_was_repeated(monkeypatch):
+    def goes_too_far(self, iteration, step):
+        self.better_count = 3
+        return iteration == 6
+
+    monkeypatch.setattr("refocal.solving.plateau.Plateau.is_done", goes_too_far)
+    monkeypatch.setattr("refocal.solving.loop.DEEPEST_HOLE", 1)
+    comparison = compared([{"solver": {"iterations": "auto"}}])
+    (outcome,) = comparison.outcomes
+    assert list(outcome.history["iteration"]) == [1, 2, 3]
+    error = refocal.relative_error(outcome.volume, comparison.truth)
+    assert outcome.final["relative_error"] == pytest.approx(error, rel=1e-6)
+
+
 def test_a_strangers_solver_and_operator_take_part():
     entries = [{"label": "em"}, {"solver": Halving(iterations=2), "operator": Identity()}]
     comparison = compared(entries)

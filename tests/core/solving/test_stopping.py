@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 import refocal
-from problems import CONFOCAL, ONE, cell, dense, least_error
+from problems import CONFOCAL, ONE, WIDEFIELD, cell, dense, least_error
 from refocal.solving.stopping import MOST_ITERATIONS
 from refocal_solvers import DepthVariantEm
 
@@ -52,6 +52,13 @@ def test_goes_back_to_the_best_iteration(plain):
 def test_waits_out_a_warm_up(plain):
     solution, _ = scripted(plain, [9, 1, 9, 9, 9, 9, 9, 9, 8, 7, 3, 7, 8, 9, 9, 9], provisional=8)
     assert solution.iterations == 11
+
+
+@pytest.mark.parametrize(("first", "kept"), [(20, 12), (300, 99)])
+def test_a_small_rise_ends_a_run_only_if_the_data_are_dim(plain, first, kept):
+    swing = [10 + 0.02 * abs(k - 12) for k in range(2, 20)]
+    solution, _ = scripted(plain, [first, *swing, *np.linspace(9, 5, 80)])
+    assert solution.iterations == kept
 
 
 def test_a_solver_may_end_by_itself(plain):
@@ -161,6 +168,17 @@ def test_stops_before_the_grain_where_the_model_misfits_real_haze(data):
     (solver,) = restored.solvers
     assert 8 <= solver.iterations <= 16
     assert solver.held_out_seed is None
+
+
+def test_goes_on_where_a_bright_stack_from_another_simulator_still_gains(data):
+    image = tifffile.imread(data / "simulated/cell.tif")
+    geometry = {"voxel_um": (0.24, 0.1, 0.1), "first_focus_um": -1, "z_direction": "into-sample"}
+    restored = refocal.restore(image, microscope=WIDEFIELD, background=10, **geometry)
+    emitters = np.load(data / "simulated/cell-emitters.npy")
+    canvas = refocal.Canvas.regular(restored.origin_um, restored.voxel_um, image.shape)
+    truth = canvas.add_points(emitters[:, :3], emitters[:, 3]).volume
+    error = refocal.smoothed_error(restored.volume, truth, restored.voxel_um, (0.2, 0.08, 0.08))
+    assert error < 1.15 * 0.077  # The least in 300 iterations.
 
 
 def test_a_sample_is_the_brightest_window(device):

@@ -46,7 +46,10 @@ def equalised(
 
     if (gain := largest_gain(strongest, sampled)) is None:
         return None
-    filters = (modes * (gain / (1 + (gain - 1) * sigma))[:, None, :]) @ modes.mT
+    # Detail at the scale of one pixel is mostly noise, and lifting it in full would leave grain.
+    cycles_per_pixel = frequency[knots, None] / (2 * band_limit * sampled)
+    lift = gain / (1 + (gain - 1) * sigma) * np.sinc(np.minimum(cycles_per_pixel, 0.75)) ** 2
+    filters = (modes * lift[:, None, :].astype(np.float32)) @ modes.mT
 
     by_frequency = np.argsort(frequency[knots])
     place = np.interp(frequency, frequency[knots][by_frequency], np.arange(len(knots)))
