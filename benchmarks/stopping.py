@@ -123,12 +123,16 @@ def cost(_):
     problem = problem_of(imaging, np.full(acquisition.shape, 100, np.float32))
 
     def seconds(solver):
-        times = []
-        refocal.solve(problem, solver.but(iterations=8), lambda done: times.append(done.seconds))
+        times, count = [], 100 if DEVICE == "gpu" else 12
+        refocal.solve(
+            problem, solver.but(iterations=count), lambda done: times.append(done.seconds)
+        )
         return np.median(np.diff(times))
 
-    em = seconds(DepthVariantEm())
-    return {prior: seconds(MaximumAPosteriori(prior=prior, weight=0.01)) / em for prior in PRIORS}
+    def ratio(prior):
+        return seconds(MaximumAPosteriori(prior=prior, weight=0.01)) / seconds(DepthVariantEm())
+
+    return {prior: statistics.median(ratio(prior) for _ in range(3)) for prior in PRIORS}
 
 
 if __name__ == "__main__":

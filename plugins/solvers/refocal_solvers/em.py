@@ -21,6 +21,10 @@ SETTLING_ITERATIONS = 2
 """Plain ones after those, lest momentum carry on what is only a correction of the haze."""
 SHARP_WORTH = 50
 """How many iterations' momentum the true adjoint is then credited with."""
+LEAST_KEPT = 0.1
+"""The share of a voxel that momentum has to leave."""
+LATER_KEPT = 0.92
+"""The same after the head start, whose noise would otherwise sweep a dim specimen away with it."""
 EDGE_SHARE = 0.7
 """Least sensitivity in those, relative to the plane's. An edge loses haze but keeps its detail."""
 
@@ -79,6 +83,7 @@ class EmState:
         self.residual = device.empty(problem.data.shape)
         self.age = device.zeros((problem.frames, 1, 1, 1))
         self.drag = USUAL_DRAG
+        self.kept = device.array([[[[LEAST_KEPT]]]])
         # Keeps voxels alive, and away from subnormal numbers, which are slow.
         self.least = 1e-12 * device.xp.max(self.point, axis=(1, 2, 3), keepdims=True)
 
@@ -102,6 +107,7 @@ class EmState:
             *arrays,
             momentum,
             device.array([[[[damping]]]]),
+            self.kept,
             out=[self.point, self.estimate],
         )
         if accelerate:
@@ -133,6 +139,7 @@ class EmState:
         for _ in range(SETTLING_ITERATIONS):
             yield replace(self.step(accelerate=False), provisional=True)
         self.age, self.drag = self.age + SHARP_WORTH, LIGHT_DRAG
+        self.kept[...] = LATER_KEPT
 
     def _compare(self, kernel: Any) -> list[Array]:
         problem = self.problem
@@ -167,12 +174,11 @@ def _update(
     least: Array,
     momentum: Array,
     damping: Array,
+    kept: Array,
 ) -> tuple[Array, Array, Array]:
     estimate = xp.maximum(point * (slope / (sensitivity + damping) + 1), least)
     change = estimate - previous
-    # A voxel falls by a share of itself. Falling at an even pace, it would reach 0 and stay there.
-    onward = momentum * change / (xp.maximum(estimate, previous) + 1e-37)
-    return estimate * (onward + 1), estimate, slope * change
+    return xp.maximum(estimate + momentum * change, kept * estimate), estimate, slope * change
 
 
 def _sharp_update(
@@ -191,7 +197,7 @@ def _sharp_update(
     # Bright emitters would ring, so each voxel that has overshot loses its own momentum.
     # It does so by degrees: a hard switch would make the result hang on rounding.
     onward = momentum * change * xp.clip(1 + 5 * gain * xp.sign(change), 0.0, 1.0)
-    return xp.maximum(estimate + onward, 0.1 * estimate), estimate, estimate * sensitivity
+    return xp.maximum(estimate + onward, LEAST_KEPT * estimate), estimate, estimate * sensitivity
 
 
 def _scaled(xp: Any, values: Array, scale: Array) -> tuple[Array]:
