@@ -44,6 +44,9 @@ class Term:
     __mul__, __rmul__, __imul__ = _operators("*")
     __truediv__, __rtruediv__, __itruediv__ = _operators("/")
 
+    def __neg__(self) -> "Term":
+        return self.tracer.combined("-{0}", self)
+
     def __setitem__(self, index: tuple[Any, ...], value: float) -> None:
         """Only the last face along an axis can be set."""
         axis, old = index.index(-1), self.at

@@ -1,7 +1,7 @@
 """Priors: what the `map` solver adds to the likelihood."""
 
 from abc import abstractmethod
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from refocal.arrays.device import Array
 from refocal.contracts.component import Component
@@ -21,6 +21,10 @@ class Prior(Component):
     fuses: ClassVar[bool] = False
     """True lets a GPU run `gradient` as one kernel. It may then use only + - * /, `Space`'s
     derivatives and `volumes`, and `xp.sqrt` and `xp.ones_like`."""
+
+    def __init_subclass__(cls, **keys: Any) -> None:
+        super().__init_subclass__(**keys)
+        cls.fuses = vars(cls).get("fuses", False)  # A subclass may use what its parent did not.
 
     @property
     def unit_counts(self) -> float | None:

@@ -1,9 +1,9 @@
 """Solvers: what inverts a linear map. A solver only yields steps; `solve` owns the loop."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -26,6 +26,8 @@ class Step:
     """
     provisional: bool = False
     """True during a warm-up whose fit may worsen on the way, where `auto` must not stop."""
+    cut_short: Callable[[], dict[str, Any]] | None = None
+    """Ends the warm-up, which `auto` asks once it gains no detail. Returns the keys that say so."""
 
 
 class Solver(Component):

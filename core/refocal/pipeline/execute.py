@@ -102,7 +102,8 @@ def execute(plan: Plan, parts: Parts, workers: Workers, reporter: Reporter) -> T
 def _tasks(plan: Plan, channel: int, parts: Parts, tally: Tally) -> deque[_Task]:
     """What is left to do for a channel. What is finished goes into the tally."""
     queue: deque[_Task] = deque()
-    for job in plan.jobs(channel):
+    clearest = plan.setup.channels[channel].clearest_time  # Its job chooses, so it goes first.
+    for job in sorted(plan.jobs(channel), key=lambda job: clearest not in job.times):
         if outcome := parts.finished(plan, job):
             tally.add(job, outcome)
         else:

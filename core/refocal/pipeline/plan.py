@@ -103,7 +103,8 @@ class Plan:
         rows, columns = (min(TRIAL_OVERLAPS * max(a.overlap, 1), a.size) * a.pixels for a in axes)
         light = brightness(setup.channels[channel])
         window = brightest_window(light, (rows, columns), (axes[0].pixels, axes[1].pixels))
-        crop = replace(setup, times=setup.times[:1], window=within(setup.window, window))
+        time = setup.channels[channel].clearest_time
+        crop = replace(setup, times=range(time, time + 1), window=within(setup.window, window))
         trial = replace(self, setup=crop, tiles=Tiles.whole((rows, columns)), frames=1)
         is_cheap = trial.voxels_per_frame <= TRIAL_SHARE * math.prod(setup.grid.shape)
         return trial if is_cheap or len(self.tiles) > 1 else None

@@ -1,4 +1,4 @@
-"""Settling what the pixels of the first frame decide: camera, background and geometry."""
+"""Settling what the pixels decide: camera, background and geometry."""
 
 import math
 from dataclasses import replace
@@ -12,6 +12,7 @@ from refocal.camera.sensor import Sensor
 from refocal.camera.settle import settle_camera
 from refocal.contracts.geometry import Shape
 from refocal.picture import Projections
+from refocal.pipeline.clearest import clearest_time
 from refocal.pipeline.setups import ChannelSetup, Setup, overrides
 from refocal.pipeline.tiles import within
 from refocal.solving.sample import brightest_window
@@ -56,11 +57,20 @@ def _surveyed(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
     )
     found = [f"camera.{key}" for key, value in camera if value != getattr(channel.camera, key)]
     origins = {"input.background": FROM_DATA, **channel.origins, **dict.fromkeys(found, FROM_DATA)}
-    channel = replace(channel, camera=camera, background=background, origins=origins, before=before)
+    channel = replace(channel, camera=camera, background=background, origins=origins)
+    del frame
+    if overrides(setup.operator, "prepare"):
+        before = _projections(setup, channel, setup.times.start)
+    time = clearest_time(setup, channel)
+    clearest = before if time == setup.times.start else _projections(setup, channel, time)
+    return replace(channel, before=before, clearest_time=time, clearest=clearest)
+
+
+def _projections(setup: Setup, channel: ChannelSetup, time: int) -> Projections:
+    one = replace(setup, times=range(time, time + 1))  # A copy, as a setup keeps its sensors.
     if overrides(setup.operator, "prepare"):  # The window then counts prepared pixels.
-        prepared, _ = replace(setup).measure(channel)  # A copy, as a setup keeps its sensors.
-        channel = replace(channel, before=Projections.of(prepared.data[0]))
-    return channel
+        return Projections.of(one.measure(channel)[0].data[0])
+    return _survey(one, channel)[1]
 
 
 def _survey(setup: Setup, channel: ChannelSetup) -> tuple[NDArray[Any], Projections]:
@@ -117,12 +127,12 @@ def _gained(setup: Setup, channel: ChannelSetup, device: Device) -> ChannelSetup
 
 
 def _trial(setup: Setup, channel: ChannelSetup) -> tuple[NDArray[Any], Sensor, Shape]:
-    """All planes of a bright window of the first frame, the sensor, and where the window starts."""
+    """All planes of a bright window of the clearest frame, the sensor, and where it starts."""
     light = brightness(channel)
     height, width = (min(TRIAL_SIDE, size) for size in light.shape)
     bright = within(setup.window, brightest_window(light, (height, width)))
     rows, columns = map(_widened, bright, setup.acquisition.shape[1:])
-    frame = setup.recording.read(setup.times.start, channel.index, (slice(None), rows, columns))
+    frame = setup.recording.read(channel.clearest_time, channel.index, (slice(None), rows, columns))
     return frame, channel.sensor(setup.acquisition.shape), (0, rows.start, columns.start)
 
 
@@ -134,9 +144,9 @@ def _widened(span: slice, size: int) -> slice:
 
 
 def brightness(channel: ChannelSetup) -> NDArray[np.float32]:
-    """The brightest count along z at each pixel of the first frame."""
-    assert channel.before
-    return np.nan_to_num(channel.before.xy, posinf=0, neginf=0)
+    """The brightest count along z at each pixel of the clearest frame."""
+    assert channel.clearest
+    return np.nan_to_num(channel.clearest.xy, posinf=0, neginf=0)
 
 
 def _contrast(channel: ChannelSetup) -> float:

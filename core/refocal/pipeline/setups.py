@@ -39,6 +39,9 @@ class ChannelSetup:
     """Where each value came from, in words, by its dotted key."""
     before: Projections | None = None
     """Of the first frame."""
+    clearest_time: int = 0
+    """The frame on which the geometry and the solver's automatic keys are chosen."""
+    clearest: Projections | None = None
 
     def sensor(self, shape: Shape) -> Sensor:
         assert not isinstance(self.background, str), "The background is settled first."

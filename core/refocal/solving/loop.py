@@ -63,7 +63,7 @@ def solve(problem: Problem, solver: Solver, watch: Watcher | None = None) -> Sol
     solution = _run(solver, stop, watch, started)
     if not (count := stop.better_count):
         return solution
-    started, solver = time.perf_counter() - solution.seconds, _told(solver, count)
+    started, solver = time.perf_counter() - solution.seconds, _told(solution.solver, count)
     del solution, stop
     return _run(solver, Count(problem, count), watch, started)
 
@@ -79,8 +79,10 @@ def _stopping(problem: Problem, solver: Solver) -> tuple[Solver, Count]:
     # The missing pixels would show in the result, so a trial finds the count for a run with all.
     held_out = HeldOut(sample(problem), seed or 0, TRIAL_STRIDE)
     trial = Plateau(held_out, usual)
-    kept = _run(solver, trial).iterations if held_out else usual
-    count = trial.better_count or kept
+    count = usual
+    if held_out:
+        found = _run(solver, trial)
+        solver, count = found.solver, trial.better_count or found.iterations
     return _told(solver, count), Count(problem, count)
 
 
@@ -95,6 +97,8 @@ def _run(solver: Solver, stop: Count, watch: Watcher | None = None, started: flo
         if iteration.bit_count() == 1:
             _require_sound(step, problem, solver, iteration)
         is_done = stop.is_done(iteration, step)
+        if step.cut_short and stop.has_warmed_up(iteration):
+            solver = solver.but(**step.cut_short())
         if watch:
             problem.device.wait()
             paused = time.perf_counter()

@@ -29,6 +29,8 @@ MISMATCH = 0.3
 """With so much of the misfit systematic, the loss may fall while noise is being fitted."""
 GRAIN = 0.01
 """If the detail's loss then rises by this share, the run goes back to where it was as low."""
+WARM_UP_GAIN = 0.003
+"""A warm-up that gains less detail in an iteration is mostly lifting noise."""
 EARLY_ITERATIONS = 15
 STEEP = 0.03
 """In those, nothing before a step that lowers the fitted pixels' deviance by this share is kept:
@@ -71,6 +73,10 @@ class Plateau(Count):
             self._keep(step)
             self._chosen = iteration
         return False
+
+    def has_warmed_up(self, iteration: int) -> bool:
+        now, before = (self._details.get(k) for k in (iteration, iteration - 1))
+        return bool(now and before and now > (1 - WARM_UP_GAIN) * before)
 
     def choice(self, iteration: int, step: Step) -> tuple[int, Array]:
         if iteration not in self._losses:

@@ -30,6 +30,10 @@ class Count:
     def is_done(self, iteration: int, step: Step) -> bool:
         return iteration >= self.total
 
+    def has_warmed_up(self, iteration: int) -> bool:
+        """Asked after `is_done`, of a warm-up that can be cut short."""
+        return False
+
     def choice(self, iteration: int, step: Step) -> tuple[int, Array]:
         """Given the last step, the iteration to keep and the written part of its specimen."""
         return iteration, self.problem.written(step.estimate)

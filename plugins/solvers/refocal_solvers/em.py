@@ -14,6 +14,8 @@ from refocal import LARGEST_RATIO, Array, Problem, Solver, Step
 
 SHARP_ITERATIONS = 15
 """How many iterations use the operator's sharp adjoint before the true one takes over."""
+FEWEST_SHARP = 9
+"""`auto` leaves so many. Before that, a few faint points may have yet to show."""
 SHARP_GAIN = 2.0
 SHARP_GAIN_DECAY = 0.78
 """The most that a voxel gains in one of them shrinks, or a lone emitter would swing ever wider."""
@@ -50,6 +52,13 @@ class DepthVariantEm(Solver):
     images = 2
 
     accelerate: bool = Field(True, description="False gives the papers' plain update.")
+    head_start: int = Field(
+        SHARP_ITERATIONS,
+        ge=0,
+        le=SHARP_ITERATIONS,
+        description="How many early iterations take long steps, where the operator allows them. "
+        "Fewer leave less noise in a dim stack. iterations: auto may lower it.",
+    )
 
     @property
     def usual_iterations(self) -> int:
@@ -57,8 +66,8 @@ class DepthVariantEm(Solver):
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         state = EmState(problem)
-        if self.accelerate:
-            yield from state.sharp_steps()
+        if self.accelerate and self.head_start:
+            yield from state.sharp_steps(self.head_start)
         while True:
             yield state.step(self.accelerate)
 
@@ -114,7 +123,7 @@ class EmState:
             self.age = device.xp.where(rise < 0, self.drag.brake * self.age, self.age) + 1
         return Step(self.estimate, self.prediction)
 
-    def sharp_steps(self) -> Iterator[Step]:
+    def sharp_steps(self, count: int = SHARP_ITERATIONS) -> Iterator[Step]:
         """A head start, if the operator offers one. It leads near the maximum, but not to it."""
         sharp_adjoint = self.problem.imaging.sharp_adjoint()
         if sharp_adjoint is None:
@@ -124,18 +133,26 @@ class EmState:
         arrays = self.point, self.estimate, self.slope, sensitivity, edge
         # This forgets the start's level, which differs by tile.
         yield replace(self.step(accelerate=False), provisional=True)
-        for done in range(1, SHARP_ITERATIONS + 1):
+        done = 0
+
+        def cut_short() -> dict[str, Any]:
+            nonlocal count
+            count = min(count, done + 1)
+            return {"head_start": count}
+
+        while (done := done + 1) <= count:
             (explained,) = self._compare(_residual_and_light)
             sharp_adjoint(self.residual, self.slope)
             # The last one stops dead: the true adjoint is too weak to steer at this speed.
-            momentum = (done + 1) / (done + 3) * (done < SHARP_ITERATIONS)
+            momentum = (done + 1) / (done + 3) * (done < count)
             most = SHARP_GAIN * SHARP_GAIN_DECAY ** max(done - 2, 0)
             pace = (device.array([[[[number]]]]) for number in (momentum, most))
             (held,) = device.map(_sharp_update, *arrays, *pace, out=[self.point, self.estimate])
             # These steps do not conserve light as EM does, so the estimate is shown scaled.
             scale = explained / xp.where(held > 0, held, 1.0)
             device.map(_scaled, self.estimate, scale, out=[self.slope])
-            yield Step(self.slope, self.prediction, provisional=True)
+            can_end = done + 1 >= FEWEST_SHARP
+            yield Step(self.slope, self.prediction, True, cut_short if can_end else None)
         for _ in range(SETTLING_ITERATIONS):
             yield replace(self.step(accelerate=False), provisional=True)
         self.age, self.drag = self.age + SHARP_WORTH, LIGHT_DRAG

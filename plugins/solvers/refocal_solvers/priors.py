@@ -22,7 +22,7 @@ class AdaptiveRoughness(Prior):
     name = "adaptive-roughness"
     fuses = True
 
-    level_counts: Annotated[float, Field(gt=0)] | Auto = Field(
+    level_counts: Annotated[float, Field(ge=1e-30, le=1e30)] | Auto = Field(
         "auto",
         description="What an ordinary voxel of the result holds. Detail that stands out from it is "
         "smoothed less. auto is the mean of a bright window.",

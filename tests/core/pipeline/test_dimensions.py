@@ -90,11 +90,21 @@ def test_a_series_is_batched_on_one_operator_and_keeps_its_order():
 
 
 def test_a_series_takes_one_automatic_choice_for_each_channel():
-    image = spots((5, 2, 3, 8, 8)) + np.arange(10, dtype=np.uint16).reshape(5, 2, 1, 1, 1) * 500
+    image = spots((1, 2, 3, 8, 8)) + np.arange(10, dtype=np.uint16).reshape(5, 2, 1, 1, 1) * 500
     restored = refocal.restore(image, **ECHO | {"solver": Echo(factor="auto")})
     factors = [solver.factor for solver in restored.solvers]
     assert factors == [image[:2, c].max() for c in range(2)]
     assert_same(restored, (image - 10.0) * np.reshape(factors, (2, 1, 1, 1)))
+
+
+@pytest.mark.parametrize("side", [8, 64])
+def test_a_series_that_starts_dark_takes_the_choice_of_a_bright_frame(side):
+    image = spots((7, 1, 3, side, side))
+    image[:4] = 10
+    image[5, 0, :, 2:5, 2:5] = 30_000
+    restored = refocal.restore(image, **ECHO | {"solver": Echo(factor="auto")})
+    assert restored.solvers[0].factor == 30_000
+    assert_same(restored, 30_000 * (image - 10.0))
 
 
 @pytest.mark.parametrize("camera", [{}, {"flat": "flat.tif", "offset": 4, "read_noise": 2}])

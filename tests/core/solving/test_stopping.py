@@ -110,6 +110,15 @@ def test_is_near_the_best_iteration_and_can_be_repeated(peak):
     assert np.array_equal(refocal.solve(problem, solution.solver).volumes, solution.volumes)
 
 
+def test_a_dim_stack_gets_a_shorter_head_start_which_the_record_repeats():
+    dim, error = cell(20, voxel_um=(0.4, 0.16, 0.16), shape=(16, 48, 48), specimen="pollen")
+    solution = refocal.solve(dim, DepthVariantEm())
+    assert solution.solver.head_start < 15
+    assert np.array_equal(refocal.solve(dim, solution.solver).volumes, solution.volumes)
+    longer = refocal.solve(dim, solution.solver.but(head_start=15))
+    assert error(solution.volumes) < error(longer.volumes)
+
+
 def test_a_given_count_holds_nothing_out():
     problem, _ = cell(100)
     solution = refocal.solve(problem, DepthVariantEm(iterations=1))
