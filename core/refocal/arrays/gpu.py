@@ -92,7 +92,7 @@ def _stencil(body: str, numbers: int) -> Any:
     const int z = blockIdx.z;
     if (x < nx && y < ny) {{ {body} }}
     }}"""
-    return cupy.RawKernel(source, "stencil", options=("--use_fast_math",))
+    return cupy.RawKernel(source, "stencil")
 
 
 class _AlignedFft:

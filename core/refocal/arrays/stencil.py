@@ -71,13 +71,12 @@ class Tracer(Device):
 
         def load(offset: Offset) -> str:
             z, y, x = (_held_inside(axis, offset) for axis in (1, 2, 3))
-            return f"(values + voxel)[({z} * ny + {y}) * nx + {x}]"
+            return f"values[((long long){z} * ny + {y}) * nx + {x}]"
 
         given = [Term(self, f"number{k}".format) for k in range(numbers)]
         result = stencil(self, Term(self, load), *given).at((0, 0, 0))
         lines = [f"const float {name} = {value};" for value, name in self._names.items()]
-        voxel = "const long long voxel = ((long long)z * ny + y) * nx + x;"
-        return "\n".join([voxel, *lines, f"out[voxel] -= {result};"])
+        return "\n".join([*lines, f"out[((long long)z * ny + y) * nx + x] -= {result};"])
 
     def named(self, expression: str) -> str:
         return self._names.setdefault(expression, f"t{len(self._names)}")
@@ -98,7 +97,7 @@ class Tracer(Device):
     def array(self, values: Any, dtype: str = "float32") -> Array:
         row = len(self.tables)
         self.tables.append(np.ravel(values))
-        return Term(self, lambda offset: f"tables[{row} * nz + z + {_held_inside(1, offset)}]")
+        return Term(self, lambda offset: f"tables[{row} * nz + {_held_inside(1, offset)}]")
 
     def difference(self, values: Array, axis: int, backward: bool = False) -> Array:
         at = values.at
@@ -126,8 +125,6 @@ def _has_next(axis: int, offset: Offset) -> str:
 
 
 def _held_inside(axis: int, offset: Offset) -> str:
-    """An offset that can be read. What lies outside is never chosen by a difference."""
+    """A place that can be read. What lies outside is never chosen by a difference."""
     name, by = AXES[axis - 1], offset[axis - 1]
-    if by == 0:
-        return "0"
-    return f"min({by}, n{name} - 1 - {name})" if by > 0 else f"max({by}, -{name})"
+    return f"min({name} + {by}, n{name} - 1)" if by > 0 else f"max({name} + {by}, 0)"
