@@ -59,10 +59,8 @@ class Gpu(ViewingDevice):
 
     def subtractor(self, stencil: Stencil, numbers: int) -> Callable[..., None]:
         tracer = Tracer()
-        kernel, tables = (
-            _stencil(tracer.source(stencil, numbers), numbers),
-            self.array(np.array(tracer.tables)),
-        )
+        kernel = _stencil(tracer.source(stencil, numbers), numbers)
+        tables = self.array(np.array(tracer.tables))  # Tracing has filled them.
 
         def subtract(out: Array, values: Array, *given: float) -> None:
             planes, rows, columns = values.shape

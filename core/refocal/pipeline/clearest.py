@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from refocal.camera.noise import evenly
 from refocal.pipeline.setups import ChannelSetup, Setup
 
 GLANCES = 8
@@ -26,5 +27,4 @@ def clearest_time(setup: Setup, channel: ChannelSetup) -> int:
 
 
 def _spread(items: range) -> list[int]:
-    places = np.linspace(0, len(items) - 1, min(len(items), GLANCES))
-    return [items[round(place)] for place in places]
+    return [items[place] for place in evenly(len(items), GLANCES)]

@@ -28,7 +28,7 @@ LEAST_KEPT = 0.1
 LATER_KEPT = 0.92
 """The same after the head start, whose noise would otherwise sweep a dim specimen away with it."""
 EDGE_SHARE = 0.7
-"""Least sensitivity in those, relative to the plane's. An edge loses haze but keeps its detail."""
+"""Least sensitivity in sharp steps, of the plane's. An edge loses haze but keeps its detail."""
 
 
 class Drag(NamedTuple):
@@ -195,7 +195,7 @@ def _update(
 ) -> tuple[Array, Array, Array]:
     estimate = xp.maximum(point * (slope / (sensitivity + damping) + 1), least)
     change = estimate - previous
-    return xp.maximum(estimate + momentum * change, kept * estimate), estimate, slope * change
+    return _carried(xp, estimate, momentum * change, kept), estimate, slope * change
 
 
 def _sharp_update(
@@ -214,7 +214,11 @@ def _sharp_update(
     # Bright emitters would ring, so each voxel that has overshot loses its own momentum.
     # It does so by degrees: a hard switch would make the result hang on rounding.
     onward = momentum * change * xp.clip(1 + 5 * gain * xp.sign(change), 0.0, 1.0)
-    return xp.maximum(estimate + onward, LEAST_KEPT * estimate), estimate, estimate * sensitivity
+    return _carried(xp, estimate, onward, LEAST_KEPT), estimate, estimate * sensitivity
+
+
+def _carried(xp: Any, estimate: Array, onward: Array, kept: Array) -> Array:
+    return xp.maximum(estimate + onward, kept * estimate)
 
 
 def _scaled(xp: Any, values: Array, scale: Array) -> tuple[Array]:

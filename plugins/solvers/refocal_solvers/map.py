@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from refocal import Auto, Prior, Problem, Solver, Step
+from refocal import Auto, Prior, Problem, Solver, Step, sample
 from refocal_solvers.map_state import MapState
 from refocal_solvers.weight import best_weight
 
@@ -32,9 +32,11 @@ class MaximumAPosteriori(Solver):
         return 120
 
     def settle(self, problem: Problem) -> Self:
-        prior = self.prior.settle(problem)
-        weight = best_weight(problem, prior) if self.weight == "auto" else self.weight
-        return self.but(prior=prior, weight=weight)
+        if self.weight != "auto":
+            return self.but(prior=self.prior.settle(problem))
+        window = sample(problem)  # Once for both, as it builds an operator.
+        prior = self.prior.settle(window)
+        return self.but(prior=prior, weight=best_weight(window, prior))
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         settled = self.settle(problem)

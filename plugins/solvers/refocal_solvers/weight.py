@@ -3,7 +3,7 @@
 import math
 from functools import cache
 
-from refocal import HeldOut, Prior, Problem, sample
+from refocal import HeldOut, Prior, Problem
 from refocal_solvers.map_state import MapState
 
 HELD_OUT_STRIDE = 6
@@ -24,9 +24,9 @@ MOST_RUNGS = 7
 """Either way from the first."""
 
 
-def best_weight(whole: Problem, prior: Prior) -> float:
+def best_weight(window: Problem, prior: Prior) -> float:
     """The weight at which more of it starts to predict the held-out pixels worse."""
-    held_out = HeldOut(sample(whole), seed=0, stride=HELD_OUT_STRIDE)
+    held_out = HeldOut(window, seed=0, stride=HELD_OUT_STRIDE)
     state = MapState(held_out.rest, prior)
     xp = state.device.xp
     seen = float(xp.max(held_out.rest.sensitivity))
