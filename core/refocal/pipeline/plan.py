@@ -50,6 +50,8 @@ class Allowance:
     threads: int | None = None
     reserved_bytes: float = 0
     """For the process that only directs them."""
+    layout: tuple[int, int, int] | None = None
+    """Tiles along y and x, and frames in a job (0 if unknown): used if they can be, and fit."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Jobs of one run may share a built operator. Between runs, its files may have changed."""
 
@@ -147,15 +149,36 @@ def make_plan(recipe: Recipe, source: Source, allowance: Allowance) -> Plan:
     limit = budget_bytes(allowance.memory_gb, device, allowance.processes) / GB
     tiles = Tiles.whole(setup.prepared.shape[1:], setup.tiling)
     frames = min(setup.operator.batch_frames(), len(setup.times))
-    plan = _fitted(Plan(setup, tiles, frames, allowance, limit, device.name))
+    whole = Plan(setup, tiles, frames, allowance, limit, device.name)
+    plan = _laid_out(whole) or _fitted(whole)
     with naming_failure("Finding the background and the geometry", device.name):
         return replace(plan, setup=settle(setup, device))
 
 
-def _fitted(plan: Plan) -> Plan:
-    """With as many frames together as fit; failing that, with the tiles that waste the least."""
+def _laid_out(whole: Plan) -> Plan | None:
+    """In the allowance's layout, if it has one that is possible and fits."""
+    if whole.allowance.layout is None:
+        return None
+    rows, columns, frames = whole.allowance.layout
+    tiles = whole.tiles.cut(rows, columns)
+    if tiles is None or not 0 <= frames <= whole.frames:
+        return None
+    # The planner cuts tiles only for single frames.
+    plan = replace(whole, tiles=tiles, frames=frames or 1)
+    if not frames and len(tiles) == 1:
+        plan = _with_frames_that_fit(whole)
+    return plan if plan.fits else None
+
+
+def _with_frames_that_fit(plan: Plan) -> Plan:
     while not plan.fits and plan.frames > 1:
         plan = replace(plan, frames=plan.frames // 2)
+    return plan
+
+
+def _fitted(plan: Plan) -> Plan:
+    """With as many frames together as fit; failing that, with the tiles that waste the least."""
+    plan = _with_frames_that_fit(plan)
     if plan.fits:
         return plan
     choices = plan.tiles.fitting(lambda tiles: replace(plan, tiles=tiles).fits)

@@ -122,6 +122,11 @@ class Tiles:
         row, column = divmod(tile, self.x.count)
         return np.outer(self.y.share(row), self.x.share(column))
 
+    def cut(self, rows: int, columns: int) -> "Tiles | None":
+        """Into so many along y and x, if that is among the ways to cut this field."""
+        y, x = ({cuts.count: cuts for cuts in _refinements(axis)} for axis in (self.y, self.x))
+        return Tiles(y[rows], x[columns]) if rows in y and columns in x else None
+
     def fitting(self, fits: Callable[["Tiles"], bool]) -> list["Tiles"]:
         """For each way to cut the rows, the widest tiles that fit. Failing all, the smallest."""
         columns = _refinements(self.x)

@@ -9,7 +9,7 @@ from refocal.pipeline.plan import Allowance, make_plan
 from refocal.pipeline.source import sources
 from refocal.pipeline.tiles import Cuts, Tiles
 from refocal.solving.sample import brightest_window
-from runs import KEYS, OPTICS, Echo, Identity, save, spots
+from runs import GEOMETRY, KEYS, OPTICS, Echo, Identity, save, spots
 
 ECHO = KEYS | {"operator": Identity(), "solver": Echo()}
 
@@ -60,6 +60,26 @@ def test_a_large_field_takes_the_choice_of_its_brightest_crop_tiled_or_not(memor
     trial, job = Identity.builds
     assert (trial, job == image.shape) == ((2, 24, 16), memory_gb == 4)
     np.testing.assert_allclose(restored, (image - 10.0) * image.max(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("memory_gb", "asked", "planned"),
+    [
+        (4, (2, 1, 1), (2, 1, 1)),
+        (4, (1, 3, 0), (1, 3, 1)),
+        (4, (1, 1, 1), (1, 1, 1)),
+        (4, (1, 1, 0), (1, 1, 2)),
+        (4, (40, 1, 1), (1, 1, 2)),
+        (4, (1, 1, 3), (1, 1, 2)),
+        (0.6, (1, 1, 2), (1, 1, 1)),
+    ],
+)
+def test_a_given_layout_is_used_if_it_is_possible_and_fits(tmp_path, memory_gb, asked, planned):
+    path = save(tmp_path / "cell.tif", spots((3, 1, 2, 50, 64)))
+    keys = {"operator": Identity(), "solver": Echo(), "microscope": OPTICS}
+    recipe = refocal.load_recipe(keys | {"input": {"path": path, **GEOMETRY}})
+    plan = make_plan(recipe, sources(recipe)[0][0], Allowance(memory_gb, layout=asked))
+    assert (plan.tiles.y.count, plan.tiles.x.count, plan.frames) == planned
 
 
 def test_the_brightest_window_is_the_best_of_all():
