@@ -59,6 +59,19 @@ class Recording:
         volume: Pixels = self.fetch(tuple(slice(span.start, span.stop) for span in spans))[0, 0]
         return volume
 
+    def with_stored_rows(self) -> "Recording":
+        """A DeltaVision recording from the bottom row up. Any other stays as it is."""
+        if "input.deltavision_rows" not in self.facts:
+            return self
+        height = self.shape[3]
+
+        def fetch(region: Region) -> Pixels:
+            t, c, z, y, x = region
+            mirrored = slice(height - y.stop, height - y.start)
+            return self.fetch((t, c, z, mirrored, x))[..., ::-1, :].copy()
+
+        return replace(self, fetch=fetch)
+
     def as_series(self) -> "Recording":
         """The same planes as time points, for a microscope that records no focal stack."""
         times, channels, planes, height, width = self.shape

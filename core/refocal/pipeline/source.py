@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from refocal.errors import RefocalError
 from refocal.files import Fact, Recording, open_positions
-from refocal.recipe.sections import Recipe
+from refocal.recipe.sections import Input, Recipe
 from refocal.simulation.microscope import Simulated, simulate
 
 
@@ -19,7 +19,8 @@ class Source:
     """One position of a file, or an array. Sent to another process, it opens the file again."""
 
     path: Path
-    axes: str | None = None
+    reading: Input = field(default_factory=Input)
+    """The recipe's `input`, for the keys that say how the file is read."""
     position: int = 0
     image: NDArray[Any] | None = None
     background: NDArray[Any] | None = None
@@ -31,9 +32,12 @@ class Source:
     @cached_property
     def recording(self) -> Recording:
         if self.image is None:
-            recording = open_positions(self.path, self.axes)[self.position]
-        else:
-            recording = Recording.of(self.image, str(self.path))
+            return self.as_asked(open_positions(self.path, self.reading.axes)[self.position])
+        return self.as_asked(Recording.of(self.image, str(self.path)))
+
+    def as_asked(self, recording: Recording) -> Recording:
+        if self.reading.deltavision_rows == "stored":
+            recording = recording.with_stored_rows()
         return replace(recording, facts={**recording.facts, **self.facts})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -56,9 +60,9 @@ def sources(recipe: Recipe) -> tuple[list[Source], int]:
             f"input.positions: {given.path} has {len(recordings)} position(s), so there is no "
             f"position {max(wanted)}. They count from 0."
         )
-    found = [Source(given.path, given.axes, position) for position in wanted]
-    for source in found:
-        vars(source)["recording"] = recordings[source.position]  # Spares opening it again.
+    found = [Source(given.path, given, position) for position in wanted]
+    for source in found:  # Spares opening it again.
+        vars(source)["recording"] = source.as_asked(recordings[source.position])
     return found, len(recordings)
 
 

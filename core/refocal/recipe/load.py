@@ -8,6 +8,7 @@ from typing import Any
 
 from refocal import registry
 from refocal.errors import RefocalError
+from refocal.recipe.migration import migrate
 from refocal.recipe.overrides import apply_override
 from refocal.recipe.places import Keys, Place, Text
 from refocal.recipe.sections import FORMAT_VERSION, Recipe
@@ -24,6 +25,7 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Iterable[str]
     In a mapping, components may be instances. `overrides` are `KEY=VALUE`, as for `--set`.
     """
     keys = Keys.of(source, Place()) if isinstance(source, Mapping) else _read(source)
+    migrate(keys)
     for override in overrides:
         apply_override(keys, override)
     # First, as a newer format's keys would otherwise be reported as slips.

@@ -25,7 +25,7 @@ from refocal.recipe.draft import Draft
 from refocal.simulation.settings import Simulation
 from refocal.simulation.volume import Volume
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_OPERATOR = "strata"
 DEFAULT_SOLVER = "dv-em"
 MIN_VOXEL_UM = 0.001
@@ -80,6 +80,10 @@ class Input(Settings):
     )
     positions: tuple[Index, ...] | None = Field(
         None, min_length=1, description="The positions to restore, from 0. By default, all."
+    )
+    deltavision_rows: Literal["upright", "stored"] = Field(
+        "upright",
+        description="A DeltaVision file's rows: as Fiji shows them, or stored, from the bottom up.",
     )
     crop: Crop | None = Field(None, description="The part to restore, as for a quick trial.")
     simulate: Simulation | None = Field(None, description="A simulation, in place of a file.")

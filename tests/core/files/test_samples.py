@@ -217,7 +217,7 @@ def test_a_missing_nd2_frame_is_not_read_as_zeros(formats, tmp_path):
         ("nd2/cluster.nd2", "nd2", "nd2"),
         ("czi/xyz__multiple_images.czi", "pylibCZIrw.czi", "czi"),
         ("lif/LeicaLASX_xz-plane_example.lif", "liffile", "lif"),
-        ("dv/toxo.dv", "mrc", "dv"),
+        ("dv/toxo.dv", "mrc.lenses", "dv"),
         ("ome_zarr/image-03.zarr", "zarr", "zarr"),
     ],
 )

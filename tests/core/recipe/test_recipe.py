@@ -103,7 +103,7 @@ def test_reads_a_stack_recipe():
         ("input:", "```yaml\ninput:", "line 1:", "backticks"),
         ("  na:", "\tna:", "line 8:", "not tabs"),
         ("strata", "!!python/name:os.getcwd x", "line 12: operator:", "no YAML tags"),
-        ("operator: strata", "version: 2\nnovelty: 1", "line 12: version:", "Upgrade refocal"),
+        ("operator: strata", "version: 3\nnovelty: 1", "line 12: version:", "Upgrade refocal"),
     ],
 )
 def test_a_mistake_is_named_with_its_line_and_remedy(old, new, where, advice):
@@ -266,7 +266,7 @@ def test_a_dump_loads_to_the_same_thing_after_the_project_has_moved(complete):
     if complete:
         recipe = recipe.but(microscope=built(recipe)[1], solver=recipe.build_solver())
     text = dump_recipe(pickle.loads(pickle.dumps(recipe)), FILE.parent)
-    assert text.startswith("version: 1\n")
+    assert text.startswith("version: 2\n")
     assert ("accelerate" in text) == complete
     assert plain(load(text)) == plain(recipe)
     moved = FILE.parent.rename("moved")

@@ -1,0 +1,49 @@
+"""Bringing a run record of format 1 up to date, so that it means what it meant.
+
+A recipe needs no migration: its keys are all still there, and it gets today's defaults.
+"""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from refocal.recipe.places import Keys, placed
+from refocal.recipe.sections import FORMAT_VERSION
+
+
+def migrate(recipe: Keys) -> None:
+    """Changes the keys in place, before they are validated."""
+    if recipe.get("version") != 1:
+        return
+    recipe["version"] = FORMAT_VERSION
+    if not recipe.get("record"):
+        return
+    kept = [meaning for step in _STEPS for meaning in step(recipe)]
+    logging.getLogger("refocal").warning(
+        "%s is a run record in format 1, and is migrated to format %d.%s",
+        recipe.place.source or "This",
+        FORMAT_VERSION,
+        f" As in that run: {'; '.join(kept)}." if kept else "",
+    )
+
+
+def _deltavision_rows(recipe: Keys) -> Iterator[str]:
+    """Format 1 did not turn them over, and its crops and hot pixels count them that way."""
+    if _names_deltavision(recipe.get("input"), "path"):
+        _put(recipe["input"], "deltavision_rows", "stored")
+        yield "DeltaVision rows keep their stored order, which is upside down against Fiji"
+
+
+_STEPS = (_deltavision_rows,)
+"""Each writes out something that format 1 took for granted, and says what."""
+
+
+def _names_deltavision(section: Any, *keys: str) -> bool:
+    values = [section.get(key) for key in keys] if isinstance(section, Keys) else []
+    paths = [path for value in values for path in (value if isinstance(value, list) else [value])]
+    return any(str(path).lower().endswith((".dv", ".r3d")) for path in paths)
+
+
+def _put(section: Keys, key: str, value: Any) -> None:
+    place = section.place.child(key)
+    section.put(key, placed(value, place), place)
