@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import scipy.fft
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
 from refocal.arrays.device import Array, Item, Kernel, Result, ViewingDevice, middle, spans
+from refocal.arrays.threads import counting_threads, limiting_blas, thread_count
 
 PIECE_VALUES = 1 << 19
 """Fits the last-level cache. With smaller pieces, threads queue for the interpreter's lock."""
@@ -46,10 +46,12 @@ class Cpu(ViewingDevice):
         self.threads = threads
         self._inside = threading.local()
         self._pool = ThreadPoolExecutor(max(threads - 1, 1))
-        self._libraries = ThreadpoolController()
         # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each
         # temporary is mapped and faulted in anew, which takes as long as its FFT.
         np.empty(30 << 20, np.uint8)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cpu, (self.threads,)
 
     def host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
@@ -109,19 +111,21 @@ class Cpu(ViewingDevice):
         def drain() -> None:
             self._inside.busy = True
             try:
-                for index in queue:
-                    results[index] = task(pending[index])
+                with counting_threads(self.threads):
+                    for index in queue:
+                        results[index] = task(pending[index])
             finally:
                 self._inside.busy = False
                 list(queue)  # After an error or Ctrl-C, leave the other threads nothing to take.
 
-        with self._libraries.limit(limits=1):
+        with limiting_blas(1):
             others = [self._pool.submit(drain) for _ in range(min(self.threads, len(pending)) - 1)]
             try:
                 drain()
             finally:
                 for other in others:
-                    other.result()
+                    if not other.cancel():  # It may be queued behind another caller's work.
+                        other.result()
         return results
 
     def map(self, kernel: Kernel, *arrays: Array, out: Sequence[Array] = ()) -> list[Array]:
@@ -161,18 +165,11 @@ def _pieces(shape: tuple[int, ...]) -> list[Piece]:
 
 
 def cpu(threads: int | None = None) -> Cpu:
-    """The CPU, by default with as many threads as BLAS would use."""
-    return _cpu(threads or _default_threads(), os.getpid())
+    """The CPU, by default with as many threads as this process or this job may use."""
+    return _cpu(threads or thread_count(), os.getpid())
 
 
 @cache
 def _cpu(threads: int, process: int) -> Cpu:
     # Keyed by process, because a forked child inherits the pool but not its threads.
     return Cpu(threads)
-
-
-@cache
-def _default_threads() -> int:
-    # BLAS has already weighed the affinity mask and OMP_NUM_THREADS.
-    pools = ThreadpoolController().select(user_api="blas").info()
-    return int(min((pool["num_threads"] for pool in pools), default=os.cpu_count() or 1))

@@ -1,7 +1,6 @@
 """Measured FFTW plans for large planes. Small ones never repay the import and the planning."""
 
 import threading
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,19 @@ from refocal.cache import Arrays, cached
 
 PLANNING_SECONDS = 1.0
 _planner = threading.Lock()
+_own = threading.local()
 
 
 def plans(shape: tuple[int, int]) -> tuple[Any, Any]:
     """This thread's forward and inverse plan, which share one plane and one half spectrum."""
-    return _plans(shape, threading.get_ident())
+    # Only the last are kept, as memory is planned for one pair.
+    if getattr(_own, "shape", None) != shape:
+        _own.plans, _own.shape = _plans(shape), shape
+    kept: tuple[Any, Any] = _own.plans
+    return kept
 
 
-@lru_cache(maxsize=256)
-def _plans(shape: tuple[int, int], thread: int) -> tuple[Any, Any]:
+def _plans(shape: tuple[int, int]) -> tuple[Any, Any]:
     plane = pyfftw.empty_aligned(shape, np.float32)
     spectrum = pyfftw.empty_aligned((shape[0], shape[1] // 2 + 1), np.complex64)
 

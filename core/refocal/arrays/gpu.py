@@ -28,6 +28,9 @@ class Gpu(ViewingDevice):
         self.fft = _AlignedFft()
         cupy.fft.config.get_plan_cache().set_memsize(PLAN_CACHE_BYTES)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Gpu, ()
+
     def array(self, values: Any, dtype: str = "float32") -> Array:
         if not isinstance(values, np.ndarray) or values.nbytes < STAGED_BYTES:
             return cupy.asarray(values).astype(dtype, copy=False)

@@ -28,11 +28,20 @@ def select_device(name: DeviceName = "auto", threads: int | None = None) -> Devi
     raise RefocalError(f"device: the GPU cannot be used, as {found} Or set device: cpu.")
 
 
+def why_no_gpu() -> str | None:
+    """What keeps `auto` on the CPU, as the end of a sentence."""
+    found = _proven_gpu()
+    return None if isinstance(found, Device) else found
+
+
 @cache
 def _proven_gpu() -> Device | str:
     """The GPU, or why there is none to trust."""
     if find_spec("cupy") is None:
-        return "CuPy is not installed. Run `pip install cupy-cuda12x` (or cupy-cuda13x)."
+        return (
+            "CuPy is not installed. For an NVIDIA GPU, run "
+            '`pip install "cupy-cuda12x[ctk]"` (or cupy-cuda13x).'
+        )
     try:
         from refocal.arrays.gpu import Gpu
 

@@ -57,5 +57,5 @@ def test_without_a_gpu_auto_is_the_cpu_and_gpu_is_refused(monkeypatch):
     monkeypatch.setattr(select, "find_spec", lambda name: None)
     monkeypatch.setattr(select, "_proven_gpu", select._proven_gpu.__wrapped__)
     assert refocal.select_device("auto").name == "cpu"
-    with pytest.raises(refocal.RefocalError, match="pip install cupy"):
+    with pytest.raises(refocal.RefocalError, match=r"pip install .cupy-cuda12x\[ctk\]"):
         refocal.select_device("gpu")

@@ -18,6 +18,7 @@ from refocal import (
 from refocal_operators.stack.equalise import equalised
 from refocal_operators.stack.pixel import pixel_transfer
 from refocal_operators.stack.rings import Rings
+from refocal_operators.stack.scratch import Scratch
 
 Profiles = Callable[[Floats], Floats]
 """From radii to light per square micrometre, with axes (image plane, specimen plane, radius)."""
@@ -53,7 +54,7 @@ class RadialImaging(Imaging):
             device, grid.plane_shape, self.rings.order, gains * self.rings.is_used
         )
         self._product = FrequencyProduct(device, self.rings.blocks(self.matrices))
-        self._packed = device.empty((0, 0, 0))
+        self._scratch = Scratch(device)
         self._band_limit = band_limit
 
     def forward(self, specimen: Array, out: Array) -> Array:
@@ -78,11 +79,10 @@ class RadialImaging(Imaging):
 
     def _mix(self, product: FrequencyProduct, planes: Array, out: Array, transpose: bool) -> Array:
         shape = (planes.shape[0], max(planes.shape[1], out.shape[1]), 2 * self._planes.slots)
-        if self._packed.shape != shape:
-            self._packed = self.device.zeros(shape)
-        self._planes.forward(planes, self._packed)
-        product.apply(self._packed, transpose)
-        self._planes.inverse(self._packed, out)
+        with self._scratch.borrow(shape) as packed:
+            self._planes.forward(planes, packed)
+            product.apply(packed, transpose)
+            self._planes.inverse(packed, out)
         return out
 
 

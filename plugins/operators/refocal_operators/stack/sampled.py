@@ -17,6 +17,7 @@ from refocal import Acquisition, Array, Device, Floats, Grid, Imaging, PlaneTran
 from refocal_operators.stack.equalise import largest_gain
 from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, stack_grid
 from refocal_operators.stack.radial import fade
+from refocal_operators.stack.scratch import Scratch
 
 Mix = Callable[[Array, slice], Array]
 """K or its adjoint, on the spectra (planes, frequencies) of a span of frequencies."""
@@ -39,7 +40,7 @@ class SampledImaging(Imaging):
         slots = np.arange(frequencies + 1)
         gains = (slots < frequencies).astype(np.float32)
         self._planes = PlaneTransform(device, grid.plane_shape, slots % frequencies, gains)
-        self._packed = device.empty((0, 0, 0))
+        self._scratch = Scratch(device)
 
         stacks = psf.stacks(acquisition.spacing_um)
         if acquisition.z_sign < 0 and not psf.is_in_input_order:
@@ -116,19 +117,19 @@ class SampledImaging(Imaging):
     def _by_frequency(self, mix: Mix, planes: Array, out: Array) -> Array:
         device, slots = self.device, self._planes.slots
         shape = (planes.shape[0], max(planes.shape[1], out.shape[1]), 2 * slots)
-        if self._packed.shape != shape:
-            self._packed = device.zeros(shape)
 
         def mix_in_place(piece: tuple[int, slice]) -> None:
             frame, span = piece
             pairs = slice(2 * span.start, 2 * span.stop)
-            spectra = device.as_complex(self._packed[frame, : planes.shape[1], pairs])
-            self._packed[frame, : out.shape[1], pairs] = device.as_pairs(mix(spectra, span))
+            spectra = device.as_complex(packed[frame, : planes.shape[1], pairs])
+            packed[frame, : out.shape[1], pairs] = device.as_pairs(mix(spectra, span))
 
         spans = device.spans(slots, 2 * self._readout.shape[1])
-        self._planes.forward(planes, self._packed)
-        device.each(mix_in_place, [(frame, span) for frame in range(shape[0]) for span in spans])
-        self._planes.inverse(self._packed, out)
+        pieces = [(frame, span) for frame in range(shape[0]) for span in spans]
+        with self._scratch.borrow(shape) as packed:
+            self._planes.forward(planes, packed)
+            device.each(mix_in_place, pieces)
+            self._planes.inverse(packed, out)
         return out
 
     def _transfer(self, kernel: Floats, along_z: NDArray[np.complexfloating]) -> Array:

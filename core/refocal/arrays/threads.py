@@ -1,0 +1,75 @@
+"""How many threads the CPU may use, in refocal's own pool and in BLAS."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from threadpoolctl import ThreadpoolController
+
+from refocal.container import cpu_quotas
+
+_chosen = threading.local()
+_changing = threading.Lock()
+_limits: list[int] = []
+_original = ExitStack()
+
+
+def thread_count() -> int:
+    """That of the enclosing `using_threads`, or else all that this process may use."""
+    return getattr(_chosen, "count", None) or available_threads()
+
+
+@cache
+def available_threads() -> int:
+    # BLAS has already weighed the affinity mask and OMP_NUM_THREADS, but no quota.
+    pools = _libraries().select(user_api="blas").info()
+    cores = min((pool["num_threads"] for pool in pools), default=os.cpu_count() or 1)
+    return int(min([cores, *cpu_quotas()]))
+
+
+@contextmanager
+def using_threads(count: int | None) -> Iterator[None]:
+    """Within it, `cpu()` and BLAS have so many threads."""
+    count = count or thread_count()
+    with counting_threads(count), limiting_blas(count):
+        yield
+
+
+@contextmanager
+def counting_threads(count: int) -> Iterator[None]:
+    """Sets `thread_count` for the calling thread."""
+    before, _chosen.count = getattr(_chosen, "count", None), count
+    try:
+        yield
+    finally:
+        _chosen.count = before
+
+
+@contextmanager
+def limiting_blas(count: int) -> Iterator[None]:
+    """BLAS has one setting for all threads, so the least holds, and the last to leave resets it."""
+    available_threads()  # Read from BLAS before it is changed.
+    with _changing:
+        if not _limits:
+            _original.enter_context(_libraries().limit(limits=count))
+        elif count < min(_limits):
+            _libraries().limit(limits=count)
+        _limits.append(count)
+    try:
+        yield
+    finally:
+        with _changing:
+            _limits.remove(count)
+            if not _limits:
+                _original.close()
+            elif count < min(_limits):
+                _libraries().limit(limits=min(_limits))
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    import scipy.fft  # noqa: F401 (a controller knows only the libraries that are loaded)
+
+    return ThreadpoolController()
