@@ -1,16 +1,14 @@
 """How much memory there is, how much a job will take, and how much it took."""
 
 import math
-import re
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from refocal.arrays.device import Device
+from refocal.container import ROOT, figure, memory_room
 from refocal.contracts.geometry import Acquisition, Grid
 from refocal.contracts.operator import Operator
 from refocal.contracts.psf import PsfModel
@@ -49,39 +47,15 @@ def budget_bytes(memory_gb: float | None, device: Device | None = None, sharers:
     return budget if own is None else min(budget, sharers * PROCESS_BYTES + GPU_SHARE * own)
 
 
-def free_bytes(root: Path = Path("/")) -> float:
+def free_bytes(root: Path = ROOT) -> float:
     """What is still to be had, within the limits of this process's container."""
-    return min([psutil.virtual_memory().available, *_container_room(root)])
-
-
-def _container_room(root: Path) -> Iterator[int]:
-    """Under each control group above this process. Cached files give way, so they do not count."""
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            if not controllers:
-                mount, limit, used = "", "memory.max", "anon"
-            elif "memory" in controllers.split(","):
-                mount, limit, used = "memory", "memory.limit_in_bytes", "total_rss"
-            else:
-                continue
-            group = Path(name.lstrip("/"))
-            for level in (group, *group.parents):
-                folder = root / "sys/fs/cgroup" / mount / level
-                with suppress(OSError, ValueError):  # No such level, or no limit at it.
-                    room = int((folder / limit).read_text())
-                    yield room - _figure(folder / "memory.stat", used)
-
-
-def _figure(path: Path, label: str) -> int:
-    found = re.search(rf"^{label}\s+(\d+)", path.read_text(), re.MULTILINE)
-    return int(found[1]) if found else 0
+    return min([psutil.virtual_memory().available, *memory_room(root)])
 
 
 def peak_bytes() -> int:
     """The most that this process has held."""
     if sys.platform == "linux":  # There, getrusage also counts what the parent process held.
-        return 1024 * _figure(Path("/proc/self/status"), "VmHWM:")
+        return 1024 * figure(Path("/proc/self/status"), "VmHWM:")
     elif sys.platform == "win32":  # noqa: RET505 (mypy follows only the whole chain)
         return psutil.Process().memory_info().peak_wset
     else:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
-from refocal.arrays.select import select_device
+from refocal.arrays.select import select_device, why_no_gpu
 from refocal.contracts.psf import StackPsf
 from refocal.pipeline.batch import Target
 from refocal.pipeline.memory import GB
@@ -102,9 +102,16 @@ def _work(plan: Plan) -> Iterator[Row]:
     if len(tiles) > 1:
         yield "tiles", f"{tiles.y.count} x {tiles.x.count}, of {_sizes(tiles.shape)} pixels"
     yield "jobs", f"{plan.job_count}, of {plan.frames} frame(s) each"
-    yield "device", plan.device
+    yield "device", _device(plan)
     yield "memory", f"{plan.peak_bytes / GB:.2f} GB at the peak, of {plan.memory_gb:.3g} GB allowed"
     yield "time", _time(plan)
+
+
+def _device(plan: Plan) -> str:
+    if plan.device != "cpu":
+        return plan.device
+    reason = why_no_gpu() if plan.setup.recipe.device == "auto" else None
+    return f"cpu with {plan.threads} thread(s)" + (f", as {reason}" if reason else "")
 
 
 def _time(plan: Plan) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from refocal.arrays.select import select_device
+from refocal.arrays.threads import thread_count, using_threads
 from refocal.contracts.geometry import Acquisition, Grid
 from refocal.errors import RefocalError
 from refocal.pipeline.failures import naming_failure
@@ -67,6 +68,11 @@ class Plan:
     """The limit in force, for all processes."""
     device: str
 
+    @property
+    def threads(self) -> int:
+        """Of each process that solves."""
+        return self.allowance.threads or thread_count()
+
     @cached_property
     def acquisition(self) -> Acquisition:
         """Of every job's tile."""
@@ -118,7 +124,8 @@ class Plan:
         planes = WRITING_PLANES * 4 * math.prod(setup.grid.crop_shape[1:])
         reading = PROCESS_BYTES + max(survey_bytes(setup), planes)
         reading += BACKGROUND_COPIES * setup.background_bytes
-        each = max(reading, setup.background_bytes + max(map(self._job_bytes, setup.channels)))
+        with using_threads(self.threads):  # An operator may count scratch space of its own.
+            each = max(reading, setup.background_bytes + max(map(self._job_bytes, setup.channels)))
         return self.allowance.reserved_bytes + self.allowance.processes * each
 
     def _job_bytes(self, channel: ChannelSetup) -> float:
@@ -144,15 +151,17 @@ class Plan:
 
 def make_plan(recipe: Recipe, source: Source, allowance: Allowance) -> Plan:
     """Refuses what cannot fit before it spends any time on the pixels."""
-    device = select_device(recipe.device, allowance.threads)
-    setup = outline(recipe, source)
+    with using_threads(allowance.threads):
+        device = select_device(recipe.device)
+        setup = outline(recipe, source)
     limit = budget_bytes(allowance.memory_gb, device, allowance.processes) / GB
     tiles = Tiles.whole(setup.prepared.shape[1:], setup.tiling)
     frames = min(setup.operator.batch_frames(), len(setup.times))
     whole = Plan(setup, tiles, frames, allowance, limit, device.name)
     plan = _laid_out(whole) or _fitted(whole)
-    with naming_failure("Finding the background and the geometry", device.name):
-        return replace(plan, setup=settle(setup, device))
+    finding = naming_failure("Finding the background and the geometry", device.name)
+    with using_threads(plan.threads), finding:
+        return replace(plan, setup=settle(setup, select_device(recipe.device)))
 
 
 def _laid_out(whole: Plan) -> Plan | None:

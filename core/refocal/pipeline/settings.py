@@ -28,7 +28,7 @@ class Crop(Settings):
 
 
 class Cluster(Settings):
-    """Dask workers that share the jobs."""
+    """Workers that share the jobs."""
 
     workers: int | None = Field(
         None, ge=1, le=1024, description="How many worker processes to start on this machine."

@@ -1,27 +1,35 @@
-"""Where jobs run: in this process, or on a Dask cluster."""
+"""Where jobs run: in this process, in worker processes on this machine, or on a Dask cluster."""
 
 import ctypes
 import logging
+import pickle
 import platform
-import signal
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import lru_cache
+from importlib.metadata import PackageNotFoundError, version
+from queue import LifoQueue
+from typing import Any, TypeVar, cast
 
-from refocal.arrays.cpu import cpu
+import cloudpickle
+
+from refocal.arrays.threads import thread_count, using_threads
 from refocal.errors import RefocalError
 from refocal.pipeline.job import release_operator
 from refocal.pipeline.memory import GB, PROCESS_BYTES, SAFE_SHARE
-from refocal.pipeline.plan import Allowance
+from refocal.pipeline.plan import Allowance, Plan
+from refocal.pipeline.process import WorkerDiedError, WorkerProcess
 from refocal.recipe.sections import Recipe
+from refocal.registry import installed
 
 Value = TypeVar("Value")
-LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 15
 POLL_SECONDS = 1
+ATTEMPTS = 3
+"""At a job whose worker dies."""
 DASK_BYTES = 25e6
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
@@ -44,7 +52,7 @@ class Workers:
 
     def submit(self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
         future: Future[Value] = Future()
-        future.set_result(task(*arguments))
+        future.set_result(_with_planned_threads(task, *arguments))
         return future
 
     def done(self, futures: Collection[Future[Value]]) -> set[Future[Value]]:
@@ -57,6 +65,74 @@ class Workers:
         return future.result()
 
 
+class LocalWorkers(Workers):
+    """Processes that listen on no port. One that dies is replaced, and its job is run again."""
+
+    is_remote = True
+
+    def __init__(self, allowance: Allowance) -> None:
+        super().__init__(allowance)
+        self._callers = ThreadPoolExecutor(allowance.processes)
+        self._started: list[WorkerProcess] = []
+        self._starting = threading.Lock()
+        self._is_closed = False
+        self._idle = LifoQueue[WorkerProcess]()
+        for _ in range(allowance.processes):
+            self._idle.put(self._start())
+
+    def capacity(self) -> int:
+        return self.allowance.processes
+
+    def share(self, value: Value) -> Value:
+        return cast(Value, _Pickled(value))
+
+    def submit(self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
+        return self._callers.submit(self._call, task, *arguments)
+
+    def close(self) -> None:
+        with self._starting:
+            self._is_closed = True
+        for process in self._started:
+            process.kill()
+        self._callers.shutdown()
+        for process in self._started:
+            process.close()
+
+    def _start(self) -> WorkerProcess:
+        with self._starting:
+            if self._is_closed:
+                raise RefocalError("cluster: the run has ended.")
+            self._started.append(WorkerProcess(self.allowance.threads or 1))
+            return self._started[-1]
+
+    def _call(self, task: Callable[..., Value], *arguments: Any) -> Value:
+        process = self._idle.get()
+        try:
+            for _ in range(ATTEMPTS):
+                try:
+                    return process.call(_with_planned_threads, task, *arguments)
+                except WorkerDiedError as death:
+                    process, code = self._start(), str(death)
+        finally:
+            self._idle.put(process)
+        raise _deadly_job(f"{ATTEMPTS} workers in turn (exit code {code})")
+
+
+class _Pickled:
+    """Unpickles as its value, which a worker keeps for the next task, with its open files."""
+
+    def __init__(self, value: object) -> None:
+        self._data = cloudpickle.dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._data,)
+
+
+@lru_cache(maxsize=1)
+def _unpickled(data: bytes) -> object:
+    return pickle.loads(data)
+
+
 class DaskWorkers(Workers):
     """Dask runs a job again if its worker dies."""
 
@@ -67,6 +143,11 @@ class DaskWorkers(Workers):
         self._client = client
         self._placed: dict[Future[Any], str | None] = {}
         self._placing = threading.Lock()
+        self._versions = {"refocal": version("refocal")}
+        self._versions |= {plugin.distribution: plugin.version for plugin in installed().plugins}
+        # With no code of refocal's, which a worker of another version might not have.
+        for theirs in client.run(version, "refocal", on_error="return").values():
+            _compare_version("refocal", self._versions["refocal"], theirs)
 
     def capacity(self) -> int:
         return max(len(self._client.nthreads()), self.allowance.processes)
@@ -84,7 +165,9 @@ class DaskWorkers(Workers):
             idlest = min(self._client.nthreads(), key=load.__getitem__, default=None)
             wish = {"workers": [idlest], "allow_other_workers": True} if idlest else {}
             executor = self._client.get_executor(pure=False, **wish)
-            future: Future[Value] = executor.submit(_on_worker, task, *arguments)
+            future: Future[Value] = executor.submit(
+                _on_dask_worker, self._versions, task, *arguments
+            )
             self._placed[future] = idlest
         return future
 
@@ -102,19 +185,44 @@ class DaskWorkers(Workers):
         try:
             return super().result(future)
         except KilledWorker as error:
-            raise RefocalError(
-                "cluster: one job ended every worker that tried it, most likely for want of "
-                "memory. Lower memory_gb, or give the workers more."
-            ) from error
+            raise _deadly_job("every worker that tried it") from error
 
 
-def _on_worker(task: Callable[..., Value], *arguments: Any) -> Value:
+def _deadly_job(victims: str) -> RefocalError:
+    return RefocalError(
+        f"cluster: one job ended {victims}, most likely for want of memory. "
+        "Lower memory_gb, or give the workers more."
+    )
+
+
+def _with_planned_threads(task: Callable[..., Value], *arguments: Any) -> Value:
+    """A job keeps to its plan's threads even where it asks for `cpu()` by itself."""
+    threads = next((each.threads for each in arguments if isinstance(each, Plan)), None)
+    with using_threads(threads):
+        return task(*arguments)
+
+
+def _compare_version(package: str, ours: str, theirs: object) -> None:
+    if theirs != ours:
+        found = f"{package} {theirs}" if isinstance(theirs, str) else f"no {package}"
+        raise RefocalError(
+            f"cluster.scheduler: a worker has {found}, and this run has {package} {ours}. "
+            "Install the same version on every worker, and restart them."
+        )
+
+
+def _on_dask_worker(
+    versions: Mapping[str, str], task: Callable[..., Value], *arguments: Any
+) -> Value:
+    for package, ours in versions.items():  # With each task, as workers come and go.
+        with suppress(PackageNotFoundError):  # A plugin that the task needed would have failed it.
+            _compare_version(package, ours, version(package))
     # Dask has glibc hand back every freed block, so that each scratch array is paged in anew,
     # which doubles a solve. These are the limits that glibc would otherwise grow to.
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
         ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 64 << 20)
-    return task(*arguments)
+    return _with_planned_threads(task, *arguments)
 
 
 def _itself(value: Value) -> Value:
@@ -126,9 +234,8 @@ def local_allowance(recipe: Recipe) -> Allowance:
     cluster = recipe.cluster
     if not (cluster and cluster.workers):
         return Allowance(recipe.memory_gb, threads=cluster.threads if cluster else None)
-    threads = cluster.threads or max(cpu().threads // cluster.workers, 1)
-    reserved = PROCESS_BYTES + cluster.workers * DASK_BYTES
-    return Allowance(recipe.memory_gb, cluster.workers, threads, reserved)
+    threads = cluster.threads or max(thread_count() // cluster.workers, 1)
+    return Allowance(recipe.memory_gb, cluster.workers, threads, PROCESS_BYTES)
 
 
 @contextmanager
@@ -143,9 +250,7 @@ def workers_for(recipe: Recipe) -> Iterator[Workers]:
             yield DaskWorkers(_remote_allowance(allowance, client), client)
             client.run(release_operator, on_error="ignore")
         else:
-            cluster = stack.enter_context(_local_cluster(allowance.processes))
-            client = stack.enter_context(_distributed().Client(cluster, set_as_default=False))
-            yield DaskWorkers(allowance, client)
+            yield stack.enter_context(closing(LocalWorkers(allowance)))
 
 
 def _distributed() -> Any:
@@ -153,28 +258,9 @@ def _distributed() -> Any:
         import distributed
     except ImportError:
         raise RefocalError(
-            "cluster: needs Dask, which is not installed. Run `pip install distributed`."
+            "cluster.scheduler: needs Dask, which is not installed. Run `pip install distributed`."
         ) from None
     return distributed
-
-
-def _local_cluster(workers: int) -> Any:
-    # Even without a dashboard, each process serves its health over HTTP, by default to everyone.
-    return _distributed().LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host=LOOPBACK,
-        dashboard_address=f"{LOOPBACK}:0",
-        scheduler_kwargs={"dashboard": False},
-        preload=[__name__],  # For dask_setup, and so that they all import at once.
-        memory_limit=0,  # The plan keeps to the limit; Dask would pause a worker short of it.
-        silence_logs=logging.CRITICAL,
-    )
-
-
-def dask_setup(_worker: object) -> None:
-    """Dask calls this in each local worker. Ctrl-C is for the run, which then stops them."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _connect(address: str) -> Any:

@@ -1,9 +1,14 @@
 """With real processes."""
 
+import os
 import socket
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -12,7 +17,9 @@ import pytest
 import refocal
 from refocal.cli import main
 from refocal.pipeline import workers
-from runs import KEYS, assert_same, names, recipe, record, result, save, spots
+from refocal.pipeline.plan import make_plan
+from refocal.pipeline.source import Source
+from runs import GEOMETRY, KEYS, OPTICS, assert_same, names, recipe, record, result, save, spots
 
 distributed = pytest.importorskip("distributed")
 
@@ -38,22 +45,75 @@ def expected():
     return refocal.restore(SERIES, **KEYS | {"solver": SOLVER}).volume[:, 0]
 
 
-def test_local_workers_listen_on_loopback_only_and_survive_a_death(tmp_path, expected):
+def test_local_workers_open_no_socket_and_survive_a_death(tmp_path, expected):
     save(tmp_path / "cell.tif", SERIES)
     with start(recipe(tmp_path, solver=SOLVER, cluster={"workers": 2})) as run:
         wait_for_a_part(run, tmp_path)
         run.suspend()
-        family = [run, *run.children()]
-        sockets = {process: process.net_connections() for process in family}
-        busy = [process for process in family[1:] if sockets[process]]
-        busy[0].kill()
+        children = run.children(recursive=True)
+        sockets = [one for each in [run, *children] for one in each.net_connections()]
+        children[0].kill()
         run.resume()
         assert run.wait() == 0
-    listening = [one for own in sockets.values() for one in own if one.status == "LISTEN"]
-    assert len(busy) == 2
-    assert {one.laddr.ip for one in listening} == {"127.0.0.1"}
+    assert len(children) == 2
+    assert sockets == []
     assert_same(result(tmp_path), expected)
     assert len(names(tmp_path / "out")) == 3
+
+
+def test_local_workers_end_with_a_run_that_is_killed(tmp_path):
+    save(tmp_path / "cell.tif", SERIES)
+    with start(recipe(tmp_path, solver=SOLVER, cluster={"workers": 2})) as run:
+        wait_for_a_part(run, tmp_path)
+        children = run.children()
+        run.kill()
+    deadline = time.monotonic() + 60
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            while child.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
+    assert len(children) == 2
+
+
+def test_a_task_that_fails_or_ends_its_workers_is_reported():
+    with workers.workers_for(refocal.load_recipe({"cluster": {"workers": 1}})) as pool:
+        with pytest.raises(ZeroDivisionError):
+            pool.result(pool.submit(divmod, 1, 0))
+        with pytest.raises(refocal.RefocalError, match="exit code 9"):
+            pool.result(pool.submit(os._exit, 9))
+        assert pool.result(pool.submit(print, "not for the pipe")) is None
+
+
+@pytest.fixture
+def scheduler():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with distributed.LocalCluster(n_workers=2, processes=False, **options) as cluster:
+        yield cluster.scheduler_address
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_job_has_the_clusters_threads_wherever_it_asks_for_the_cpu(request, is_local):
+    where = {"workers": 1} if is_local else {"scheduler": request.getfixturevalue("scheduler")}
+    loaded = refocal.load_recipe(
+        {"input": GEOMETRY, "microscope": OPTICS, "cluster": where | {"threads": 3}}
+    )
+    with workers.workers_for(loaded) as pool:
+        plan = make_plan(loaded, Source(Path("image"), image=spots()), pool.allowance)
+        assert pool.result(pool.submit(lambda _: refocal.cpu().threads, pool.share(plan))) == 3
+
+
+def test_a_worker_of_another_version_is_refused(tmp_path, scheduler, monkeypatch, capsys):
+    def version(package):
+        is_ours = threading.current_thread() is threading.main_thread()
+        return metadata.version(package) if is_ours else "0.0.1"
+
+    save(tmp_path / "cell.tif", spots())
+    monkeypatch.setattr(workers, "version", version)
+    assert main(["run", recipe(tmp_path, cluster={"scheduler": scheduler})]) == 2
+    assert "a worker has refocal 0.0.1" in capsys.readouterr().err
+    with pytest.raises(refocal.RefocalError, match=r"and this run has numpy 0\.1"):
+        workers._on_dask_worker({"numpy": "0.1"}, print)
 
 
 def test_a_killed_run_leaves_nothing_finished_and_resumes(tmp_path, expected):
@@ -81,15 +141,13 @@ def test_a_tiled_run_keeps_to_its_memory_and_predicts_it(tmp_path, channels, bac
     assert section["predicted_memory_gb"] == pytest.approx(section["peak_memory_gb"], rel=0.25)
 
 
-def test_a_running_scheduler_takes_a_batch_with_a_bad_file(tmp_path, capsys):
+def test_a_running_scheduler_takes_a_batch_with_a_bad_file(tmp_path, scheduler, capsys):
     for seed in range(3):
         save(tmp_path / f"{seed}.tif", spots((1 + seed // 2, 6, 24, 28), seed))
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
-    with distributed.LocalCluster(n_workers=2, processes=False, **options) as cluster:
-        keys = {"cluster": {"scheduler": cluster.scheduler_address}, "output": "out"}
-        path = recipe(tmp_path, "*.tif", input={"crop": {"z": [0, 6]}}, **keys)
-        save(tmp_path / "1.tif", spots((4, 24, 28)))
-        assert main(["run", path]) == 2
+    keys = {"cluster": {"scheduler": scheduler}, "output": "out"}
+    path = recipe(tmp_path, "*.tif", input={"crop": {"z": [0, 6]}}, **keys)
+    save(tmp_path / "1.tif", spots((4, 24, 28)))
+    assert main(["run", path]) == 2
     assert "1.tif: input.crop.z" in capsys.readouterr().err
     assert_same(result(tmp_path, "2"), refocal.restore(spots((2, 6, 24, 28), 2), **KEYS))
     assert (tmp_path / "out/0.ome.tif").exists()

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import refocal
+from refocal import container
 from refocal.pipeline import memory, settle
 from refocal.pipeline.plan import Allowance, make_plan
 from refocal.pipeline.source import sources
@@ -150,17 +151,41 @@ def test_a_frame_too_large_to_hold_is_surveyed_with_its_brightest_planes(tmp_pat
             },
         ),
         (
+            "0::/\n",
+            {
+                "memory.max": "9000\n",
+                "memory.high": "4000\n",
+                "memory.stat": "anon 1500\nfile 800\nshmem 500\nshmem_thp 7\n",
+            },
+        ),
+        (
             "5:cpu:/\n4:memory:/docker/unmounted\n",
             {"memory/memory.limit_in_bytes": "2500\n", "memory/memory.stat": "total_rss 500\n"},
         ),
     ],
 )
 def test_a_containers_limit_bounds_what_is_free(tmp_path, groups, files):
+    assert memory.free_bytes(contained(tmp_path, groups, files)) == 2000
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/a/b\n", {"a/b/cpu.max": "max 100000\n", "a/cpu.max": "250000 100000\n"}, [3]),
+        ("3:cpu,cpuacct:/\n", {"cpu/cpu.cfs_quota_us": "50", "cpu/cpu.cfs_period_us": "100"}, [1]),
+        ("3:cpu,cpuacct:/\n", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, []),
+    ],
+)
+def test_a_containers_quota_is_read_as_cores(tmp_path, groups, files, cores):
+    assert list(container.cpu_quotas(contained(tmp_path, groups, files))) == cores
+
+
+def contained(root, groups, files):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (files | {"proc/self/cgroup": groups}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert memory.free_bytes(tmp_path) == 2000
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
 
 
 def test_the_budget_never_exceeds_the_machine_or_the_gpu(monkeypatch):
