@@ -14,8 +14,9 @@ Voxel = tuple[float | None, float | None, float | None]
 @dataclass(frozen=True)
 class Fact:
     value: Any
+    """None where the file shows that no value can be taken from it, so the recipe has to say."""
     origin: str
-    """Where the value was found, in words."""
+    """Where the value was found, in words. For None, a sentence that says why."""
 
 
 Facts = dict[str, Fact]
@@ -63,13 +64,15 @@ _SECONDS = {
     **dict.fromkeys(("min", "minute"), 60.0),
     **dict.fromkeys(("h", "hr", "hour"), 3600.0),
 }
+_SILICONE, _OIL = 1.406, 1.518
 _IMMERSIONS = {
-    r"\bsil(icone?)?\b": 1.406,
+    r"(?<![a-wyz])sil(icone?)?(?![a-z])|apo ?\d+xs\d?\b": _SILICONE,  # Olympus: UPLSAPO60XS2
     r"\bglyc": 1.456,
-    r"\boil\b": 1.518,
+    r"\boil\b": _OIL,
     r"\b(water|w|wi)\b": 1.333,
     r"\b(air|dry)\b": 1.0,
 }
+_SAME_MEDIUM = 0.05  # in refractive index
 # The first match wins: vendors list "widefield" beside "confocal", and that beside the others.
 _MODALITIES = {
     "two-photon": r"(multi|two|2).?photon",
@@ -77,7 +80,23 @@ _MODALITIES = {
     "confocal": r"confocal",
     "widefield": r"wide.?field|camera",
 }
-_OTHER_MODALITY = re.compile(r"Slit|SIM|TIRF|RCM|VCS|dsd")  # None of the models fits these.
+# These are listed beside one of the above, whose PSF they do not have.
+_UNMODELLED = {
+    "STED": r"\bSTED\b",
+    "SoRa": r"\bsora\b",
+    "Live-SR (liveSR)": r"\blive.?SR\b",
+    "a lattice light sheet": r"lattice.?light",
+    "a light sheet": r"light.?sheet|\b(di)?SPIM\b",
+    "instant SIM (iSIM)": r"\biSIM\b",
+    "structured illumination (SIM)": r"structured.?illum|apotome|\bSIM(HR|DWF)?\b|\bVCS\b",
+    "TIRF": r"\bTIRF\b|total.?internal",
+    "single-molecule localisation": r"single.?molecule|\b(PALM|PalHR|d?STORM)\b",
+    "a slit or swept-field confocal": r"slit|swept.?field",
+    "a re-scan confocal (RCM)": r"\bRCM\b",
+    "aperture correlation (DSD)": r"\bdsd|aperture.?correlation",
+    "second-harmonic generation": r"second.?harmonic",
+    "near-field scanning": r"near.?field",
+}
 _TRANSMITTED = re.compile(
     r"(tl[ _-]?)?(bright.?field|bf|dic|phase(.?contrast)?|trans(mitted|mission)?(.?light)?"
     r"|td|t.?pmt|esid|chd)([ _-]?t?\d+)?",
@@ -132,13 +151,18 @@ def sampling(origin: str, voxel_um: Sequence[object], z_um: Sequence[float | Non
     if {height, width} <= {1.0, None}:  # What software writes when nobody has calibrated it.
         step, height, width = (None if step == 1 else step), None, None
     facts: Facts = {}
-    if travel := _travel(z_um):
+    travel, source = _travel(z_um), f"the planes' positions in {origin}"
+    if travel and not is_ordered(travel):
+        # A drive that stood still, while another moved the focus, only jitters.
+        if np.ptp(travel) > (step / 2 if step and step != 1 else 5 * _USUAL_STEP_UM[0]):
+            facts["input.travel_um"] = Fact(travel, source)
+    elif travel:
         mean = travel[-1] / (len(travel) - 1)
         # Positions that contradict the stated step belong to another drive, or another unit.
         is_placeholder = step == 1 and _within(mean, _USUAL_STEP_UM)
         if not step or is_placeholder or np.isclose([mean, *np.diff(travel)], step, 0.25).any():
             if np.abs(travel - mean * np.arange(len(travel))).max() > _EVEN_WITHIN * mean:
-                facts["input.travel_um"] = Fact(travel, f"the planes' positions in {origin}")
+                facts["input.travel_um"] = Fact(travel, source)
                 step = None
             if not step or not math.isclose(mean, step, rel_tol=_EVEN_WITHIN):
                 step = _within(mean, _STEP_UM)
@@ -148,29 +172,60 @@ def sampling(origin: str, voxel_um: Sequence[object], z_um: Sequence[float | Non
 
 
 def _travel(z_um: Sequence[float | None]) -> tuple[float, ...]:
-    """Each plane's distance from the first, if they all run one way."""
+    """Each plane's way from the first, in the direction that most steps take."""
     positions = np.array(z_um, float)
-    steps = np.diff(positions)
-    if not steps.size or not ((steps > 0).all() or (steps < 0).all()):
+    if positions.size < 2 or np.isnan(positions).any():
         return ()
-    return tuple(np.abs(positions - positions[0]).round(6).tolist())
+    sign = -1 if np.sign(np.diff(positions)).sum() < 0 else 1
+    return tuple((sign * (positions - positions[0]) + 0.0).round(6).tolist())
 
 
-def objective(origin: str, name: object = "", immersion: object = "") -> Facts:
-    """What a name such as "Plan-Apochromat 63x/1.40 Oil" and an immersion's name give away."""
+def is_ordered(travel_um: Sequence[float]) -> bool:
+    """Whether each plane lies beyond the one before it."""
+    return bool((np.diff(travel_um) > 0).all())
+
+
+def unsettled(key: str, why: str) -> Facts:
+    return {key: Fact(None, why)}
+
+
+def objective(
+    origin: str, name: object = "", immersion: object = "", index: object = None
+) -> Facts:
+    """From a name such as "Plan-Apochromat 63x/1.40 Oil", and the immersion's name and index."""
     engraved = re.search(r"(?<![\d.])(\d{1,3}(?:\.\d+)?) ?x(?: ?/ ?(\d\.\d+))?", str(name), re.I)
     magnification, na = engraved.groups() if engraved else (None, None)
     facts = stated(f"the objective's name in {origin}", magnification=magnification, na=na)
-    for text in (str(name), str(immersion)):
-        media = [index for word, index in _IMMERSIONS.items() if re.search(word, text, re.I)]
-        if len(media) == 1:  # A multi-immersion objective names several.
-            facts |= stated(f'the usual index for "{text}" in {origin}', immersion_index=media[0])
+    named, listed = _usual_index(name), _usual_index(immersion)
+    if (named, listed) == (_SILICONE, _OIL):  # OME's list of media has no other word for it.
+        listed = None
+    for text, usual in ((name, named), (immersion, listed)):
+        facts |= stated(f'the usual index for "{text}" in {origin}', immersion_index=usual)
+    facts |= stated(origin, immersion_index=index)
+    key = "microscope.immersion_index"
+    if named and abs(facts[key].value - named) > _SAME_MEDIUM:
+        facts |= unsettled(
+            key,
+            f'The objective "{str(name).strip()}" is made for an immersion index of {named:g}, '
+            f"but {origin} gives {facts[key].value:g}.",
+        )
     return facts
 
 
+def _usual_index(text: object) -> float | None:
+    words = str(text).replace("_", " ")
+    media = {index for word, index in _IMMERSIONS.items() if re.search(word, words, re.I)}
+    if media == {_SILICONE, _OIL}:
+        return _SILICONE
+    return media.pop() if len(media) == 1 else None  # A multi-immersion objective names several.
+
+
 def modality(origin: str, description: object) -> Facts:
-    if _OTHER_MODALITY.search(str(description)):
-        return {}
+    """The microscope that a vendor's words or flags name."""
+    for name, pattern in _UNMODELLED.items():
+        if re.search(pattern, str(description), re.IGNORECASE):
+            why = f"The microscope is {name}, by {origin}, and no computed PSF is made for that."
+            return unsettled("microscope.name", why)
     for name, pattern in _MODALITIES.items():
         if re.search(pattern, str(description), re.IGNORECASE):
             return {"microscope.name": Fact(name, origin)}

@@ -26,7 +26,7 @@ MOST_PLANES = 10**7
 MOST_CHANNELS = 4096
 MOST_POSITIONS = 10**5
 _USUAL_CHANNELS = 7  # the most that ImageJ shows in colour
-_DECONVOLVED_NAME = re.compile(r"[_ -](DCV|D3D|cmle|Lng|LVCC|SVCC|[Dd]econvolved)[_ .-]")
+_DECONVOLVED_NAME = re.compile(r"[_ -](DCV|D3D|cmle|Lng|LVCC|SVCC|[Dd]econvolved)([_ ./-]|$)")
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,10 @@ def recordings(path: Path, image: Stored, axes: str | None) -> Iterator[Recordin
 
 
 def _doubts(path: Path, image: Stored) -> Iterator[str]:
+    for channel in image.channels or [Channel()]:
+        if not channel.transmitted:
+            known = {**image.facts, **channel.facts}.values()
+            yield from (fact.origin for fact in known if fact.value is None)
     voxel = image.facts.get("input.voxel_um")
     if voxel and voxel.value[0] == 1 and image.size("Z") > 1:
         yield "The focus step is exactly 1 um, which some software writes for unknown. Check it."

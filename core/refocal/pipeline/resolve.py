@@ -11,6 +11,7 @@ from refocal.contracts.geometry import Acquisition
 from refocal.contracts.psf import PsfModel
 from refocal.errors import RefocalError
 from refocal.files import Fact, Recording
+from refocal.files.facts import is_ordered
 from refocal.pipeline.settings import Crop
 from refocal.pipeline.setups import ChannelSetup, Setup, as_recorded_by, overrides
 from refocal.pipeline.source import Source
@@ -20,6 +21,9 @@ from refocal.recipe.sections import Input, Recipe
 RECIPE, DEFAULT, INPUT = "the recipe", "the default", "the input"
 AGREEMENT = 1e-4
 """`init` rounds what it copies from a file to five digits."""
+_NAME_A_MICROSCOPE = (
+    "Give `measured` with a stack of beads from this microscope, or name the model to use."
+)
 
 
 def outline(recipe: Recipe, source: Source) -> Setup:
@@ -111,6 +115,7 @@ def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
     facts = recording.facts_for(index)
     optics = _section(facts, "microscope")
     try:
+        _ask_what_is_unsettled(own.microscope, optics, recording)
         psf = own.microscope.build(_values(optics), str(recording.path))
     except RefocalError as error:
         if len(recording.channels) == 1:
@@ -129,6 +134,18 @@ def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
     elif camera.dark or camera.offset is not None:
         origins["input.background"] = "the camera's dark level"
     return ChannelSetup(index, psf, own.solver.build(), camera, background, origins)
+
+
+def _ask_what_is_unsettled(
+    draft: Draft[PsfModel], optics: Mapping[str, Fact], recording: Recording
+) -> None:
+    """Says why the file has no value for a key that the recipe leaves to it."""
+    given = {"name": draft.name, **draft.keys}
+    for key, fact in optics.items():
+        is_needed = key == "name" or not draft.component or key in draft.component.model_fields
+        if fact.value is None and is_needed and given.get(key) is None and not draft.instance:
+            remedy = _NAME_A_MICROSCOPE if key == "name" else "Give the right value."
+            raise draft.place.child(key).error(f"missing. {recording.path}: {fact.origin} {remedy}")
 
 
 def _with_settled_psf(channel: ChannelSetup, acquisition: Acquisition) -> ChannelSetup:
@@ -157,10 +174,10 @@ def _optics_origins(
 
 
 def _origin(is_given: bool, value: object, fact: Fact | None) -> str:
+    if fact is None or fact.value is None:
+        return RECIPE if is_given else DEFAULT
     if not is_given:
-        return fact.origin if fact else DEFAULT
-    if fact is None:
-        return RECIPE
+        return fact.origin
     how = "as" if _agree(fact.value, value) else f"against {fact.value}"
     return f"{RECIPE}, {how} in {fact.origin}"
 
@@ -182,8 +199,10 @@ def _acquisition(given: Input, recording: Recording) -> tuple[Acquisition, dict[
         "input.voxel_um": _origin(bool(given.voxel_um), acquisition.voxel_um, facts.get("voxel_um"))
     }
     # A recipe with another step overrules the planes' positions too.
-    if "travel_um" in facts and step == recording.voxel_um[0]:
-        acquisition = replace(acquisition, travel_um=facts["travel_um"].value)
+    stated_step, travel = recording.voxel_um[0], facts.get("travel_um")
+    if travel and stated_step in (step, None) and not given.even_steps:
+        _refuse_unordered(travel, recording)
+        acquisition = replace(acquisition, travel_um=travel.value)
     for key in ("first_focus_um", "z_direction"):
         own, fact = getattr(given, key), facts.get(key)
         if own != "auto" or fact:
@@ -191,6 +210,18 @@ def _acquisition(given: Input, recording: Recording) -> tuple[Acquisition, dict[
             acquisition = replace(acquisition, **{key: value})
             origins[f"input.{key}"] = _origin(own != "auto", value, fact)
     return acquisition, origins
+
+
+def _refuse_unordered(travel: Fact, recording: Recording) -> None:
+    if is_ordered(travel.value):
+        return
+    plane = int(np.argmax(np.diff(travel.value) <= 0))
+    raise RefocalError(
+        f"{recording.path}: {travel.origin} are repeated or out of order: plane {plane + 1} "
+        f"(from 0) lies at {travel.value[plane + 1]:g} um, after {travel.value[plane]:g} um. "
+        "Save the planes in order of focus, each once. If it is the positions that are wrong, "
+        "set input.even_steps to true."
+    )
 
 
 def _span(crop: Crop, axis: str, size: int, period: int = 1) -> slice:

@@ -90,6 +90,9 @@ class Input(Settings):
     voxel_um: tuple[Step | None, Pixel | None, Pixel | None] | None = Field(
         None, description="[focus step, y, x] in the specimen. By default, from the file."
     )
+    even_steps: bool = Field(
+        False, description="Take the planes as evenly spaced, whatever positions the file gives."
+    )
     first_focus_um: Annotated[float, Field(ge=-20_000, le=20_000)] | Auto = Field(
         "auto",
         description="The focus of the file's first plane, in stage travel from the coverslip "

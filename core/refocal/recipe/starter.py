@@ -12,6 +12,7 @@ from refocal.contracts.component import Component
 from refocal.contracts.operator import Operator
 from refocal.contracts.psf import PsfModel, RadialPsf, StackPsf
 from refocal.files import Fact, Recording, open_positions, output_stem
+from refocal.files.facts import is_ordered
 from refocal.optics import MEDIA
 from refocal.recipe.sections import DEFAULT_OPERATOR, DEFAULT_SOLVER, FORMAT_VERSION
 
@@ -91,7 +92,14 @@ def _geometry(positions: Sequence[Recording]) -> Iterator[_Line]:
         yield _Line(text, f"Focus step, y, x. From {facts[0].origin}.")
     else:
         yield _Line("  # voxel_um", _VARIES)
-    if any("input.travel_um" in position.facts for position in positions):
+    travels = [fact.value for one in positions if (fact := one.facts.get("input.travel_um"))]
+    if not all(map(is_ordered, travels)):
+        yield _Line(
+            "  even_steps: false",
+            "The planes' positions are repeated or out of order, so a run is refused. "
+            "Set this to true only if it is the positions that are wrong.",
+        )
+    elif travels:
         yield _Line("  ", "The steps are uneven, so the planes' own positions are used.")
     yield _Line(
         "  first_focus_um: auto",
@@ -142,7 +150,7 @@ def _optics(facts: Sequence[dict[str, Fact]]) -> Iterator[tuple[str, _Line]]:
     """A line for the name and for each key that the named microscope cannot do without."""
     models = registry.installed().components(PsfModel).usable
     names = {fact.value for found in facts if (fact := found.get("microscope.name"))}
-    named = [models[name] for name in sorted(names) if name in models]
+    named = [models[name] for name in sorted(names & models.keys())]
     choices = f"One of {', '.join(models)}."
     if named:
         keys = {key: text for model in named for key, text in _required(model).items()}
@@ -157,7 +165,7 @@ def _optics(facts: Sequence[dict[str, Fact]]) -> Iterator[tuple[str, _Line]]:
             description = f"The mounting medium: its refractive index, or {', '.join(MEDIA)}."
         if key == "pinhole_au" and (size := facts[0].get("microscope.physical_pinhole_um")):
             description += f" The file's {size.value:.3g} um at the pinhole itself does not fix it."
-        if not all(found) or not found[0]:
+        if not all(fact and fact.value is not None for fact in found) or not found[0]:
             yield key, _Line(f"{key}:", description, f"microscope.{key}")
         elif len({fact.value for fact in found if fact}) > 1:
             yield key, _Line(f"# {key}", _VARIES)

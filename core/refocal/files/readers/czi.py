@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from refocal.errors import RefocalError
 from refocal.files import facts
 from refocal.files.extras import library
 from refocal.files.facts import Channel, Facts
@@ -43,6 +44,7 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
     names = {scene.get("Index"): scene.get("Name") for scene in root.iterfind(".//Scenes/Scene")}
     description = root.find("Metadata/Information/Image")
     description = Element("Image") if description is None else description
+    _refuse_raw_phases(path, description, set().union(*scenes.values()))
     processed = (
         root.find(".//Processing//DeconvolutionType"),
         root.find(".//Processing/Deconvolution"),
@@ -57,6 +59,24 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
         )
         for scene in sorted(scenes, key=lambda scene: scene or 0)
     ]
+
+
+def _refuse_raw_phases(path: Path, image: Element, planes: set[tuple[int, ...]]) -> None:
+    """They are no planes, channels or time points, whatever input.axes may call them."""
+    count = len({plane[_EXTRA_AXES.index("H")] for plane in planes})
+    if count < 2:
+        return
+    kinds = " ".join(kind.text or "" for kind in image.iterfind(".//ChannelType"))
+    if "airyscan" in kinds.lower() or image.find(".//AiryscanSettings") is not None:
+        raise RefocalError(
+            f"{path}: is raw Airyscan data, with {count} detector elements for each plane. "
+            "Export ZEN's Airyscan Processing of it, which is already deconvolved, or the sum of "
+            "the elements, which can be restored as a confocal stack."
+        )
+    raise RefocalError(
+        f"{path}: has {count} phases for each plane, as raw SIM, Apotome or Airyscan data do. "
+        "Process it in ZEN, and export the result with one image for each plane."
+    )
 
 
 def _scene(file: Any, scene: int | None, planes: set[tuple[int, ...]]) -> Stored:
@@ -104,17 +124,19 @@ def _objective(root: Element, image: Element) -> Facts:
     used = [lens for lens in listed if wanted in (None, lens.get("Id"))]
     lens = used[0] if len(used) == 1 else Element("Objective")
     medium = image.findtext("ObjectiveSettings/Medium") or lens.findtext("Immersion", "")
-    return facts.objective(ORIGIN, lens.get("Name", ""), medium) | facts.stated(
-        ORIGIN,
-        na=lens.findtext("LensNA"),
-        magnification=lens.findtext("NominalMagnification"),
-        immersion_index=image.findtext("ObjectiveSettings/RefractiveIndex")
-        or lens.findtext("ImmersionRefractiveIndex"),
+    name = lens.get("Name") or lens.findtext("Manufacturer/Model", "")
+    index = image.findtext("ObjectiveSettings/RefractiveIndex")
+    known = facts.objective(
+        ORIGIN, name, medium, index or lens.findtext("ImmersionRefractiveIndex")
+    )
+    return known | facts.stated(
+        ORIGIN, na=lens.findtext("LensNA"), magnification=lens.findtext("NominalMagnification")
     )
 
 
 def _channel(channel: Element) -> Channel:
-    known = facts.modality(ORIGIN, channel.findtext("AcquisitionMode")) | facts.stated(
+    modes = [channel.findtext(tag) for tag in ("AcquisitionMode", "ChannelType")]
+    known = facts.modality(ORIGIN, modes) | facts.stated(
         ORIGIN,
         emission_nm=channel.findtext("EmissionWavelength"),
         excitation_nm=channel.findtext("ExcitationWavelength"),

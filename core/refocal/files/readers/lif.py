@@ -1,5 +1,6 @@
 """Leica LIF. Each image of the project, and each tile of a tile scan, is a position."""
 
+import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ ORIGIN = "the LIF metadata"
 _AXES = {"M": "P"} | {axis: axis for axis in "TCZYXS"}
 _SCANNER = "ATLConfocalSettingDefinition"
 _CAMERA = "ATLCameraSettingDefinition"
+_SEQUENCE = f".//LDM_Block_Sequential_List/{_SCANNER}"
+# What LIGHTNING, THUNDER and HyVolution add to the name of the series that they process.
+_PROCESSED = re.compile(r"_(Lng|LVCC|SVCC|ICC|decon(volved)?)(?![a-z])", re.IGNORECASE)
 
 
 def images(path: Path, handles: ExitStack) -> list[Stored]:
@@ -56,6 +60,7 @@ def _image(image: Any) -> Stored:
         | facts.stated(ORIGIN, time_step_s=steps.get("T"))
         | _objective(element),
         channels=_scanned_channels(element) or _camera_channels(element),
+        notes=[facts.DECONVOLVED] if _PROCESSED.search(image.path) else [],
     )
 
 
@@ -70,14 +75,22 @@ def _objective(image: Element) -> Facts:
     name = values.get("ObjectiveName", values.get("Objective", ""))
     return (
         facts.modality(ORIGIN, "confocal" if scanner else "widefield" if camera else "")
-        | facts.objective(ORIGIN, name, values.get("Immersion", ""))
+        | _special_modality(image, None)
+        | facts.objective(ORIGIN, name, values.get("Immersion", ""), values.get("RefractionIndex"))
         | facts.stated(
-            ORIGIN,
-            na=values.get("NumericalAperture"),
-            immersion_index=values.get("RefractionIndex"),
-            magnification=values.get("Magnification"),
+            ORIGIN, na=values.get("NumericalAperture"), magnification=values.get("Magnification")
         )
     )
+
+
+def _special_modality(image: Element, scan: Element | None) -> Facts:
+    """STED or a light sheet. A sequence may have confocal scans beside those with depletion."""
+    depleted = [one for one in image.iterfind(_SEQUENCE) if one.get("IsSTEDActive") == "1"]
+    main = xml.attributes(image, f"Attachment/{_SCANNER}")
+    if (scan is None or scan in depleted) if depleted else main.get("IsSTEDActive") == "1":
+        return facts.modality(ORIGIN, "STED")
+    source = xml.attributes(image, "Attachment[@Name='HardwareSetting']").get("DataSourceTypeName")
+    return {key: fact for key, fact in facts.modality(ORIGIN, source).items() if not fact.value}
 
 
 def _scanned_channels(image: Element) -> list[Channel]:
@@ -86,13 +99,13 @@ def _scanned_channels(image: Element) -> list[Channel]:
     if main is None:
         return []
     return [
-        _scanned_channel(main, scan, detector)
-        for scan in image.findall(f".//LDM_Block_Sequential_List/{_SCANNER}") or [main]
+        _scanned_channel(main, scan, detector, _special_modality(image, scan))
+        for scan in image.findall(_SEQUENCE) or [main]
         for detector in scan.iterfind("DetectorList/Detector[@IsActive='1']")
     ]
 
 
-def _scanned_channel(main: Element, scan: Element, detector: Element) -> Channel:
+def _scanned_channel(main: Element, scan: Element, detector: Element, special: Facts) -> Channel:
     if detector.get("ScanType") == "TLD" or "Trans" in detector.get("Name", ""):
         return Channel(detector.get("Name", ""), transmitted=True)
     bands = [*scan.iter("MultiBand"), *main.iter("MultiBand")]
@@ -103,6 +116,7 @@ def _scanned_channel(main: Element, scan: Element, detector: Element) -> Channel
         if facts.number(line.get("IntensityDev"))
     ]
     known = facts.scanned(ORIGIN, lasers, (band.get("LeftWorld"), band.get("RightWorld")))
+    known |= special
     settings = main.attrib | scan.attrib
     size = facts.number(settings.get("PinholeAiry"))
     quoted_nm = facts.number(settings.get("EmissionWavelengthForPinholeAiryCalculation")) or 580
@@ -119,7 +133,8 @@ def _camera_channels(image: Element) -> list[Channel]:
     return [
         facts.channel(
             channel.get("UserDefName") or channel.get("FluoCubeName"),
-            facts.stated(ORIGIN, emission_nm=channel.get("EmissionWavelength")),
+            facts.stated(ORIGIN, emission_nm=channel.get("EmissionWavelength"))
+            | facts.modality(ORIGIN, channel.get("ContrastingMethodName")),
             channel.get("ContrastingMethodName", "").startswith("TL"),
         )
         for channel in image.iterfind(f"Attachment/{_CAMERA}//WideFieldChannelInfo")

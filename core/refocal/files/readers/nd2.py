@@ -1,5 +1,7 @@
 """Nikon ND2."""
 
+import math
+import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,12 @@ from refocal.files.stored import Stored, by_plane
 
 ORIGIN = "the ND2 metadata"
 _TRANSMITTED = {"brightfield", "diContrast", "phaseContrast", "transmitDetector"}
+# In the text that lists the state of each device, for each channel.
+_DISK_UNIT = re.compile(r"\b(CSU|Yokogawa|X-Light|Crest|Dragonfly)|Spinning Dis[ck]", re.I)
+_DISK_MODE = re.compile(r"CSU.*Observation Mode: *(.*\S)")
+_DISK_POSITION = re.compile(r"CSU.*Disk Position: *(.*\S)")
+_NO_DISK = re.compile(r"wide.?field|bright.?field|bypass|\b(BF|WF|out)\b", re.I)
+_LINE = re.compile(r"ExW: *([\d.]+); *Power: *([\d.]+); *(\w+)")
 
 
 def images(path: Path, handles: ExitStack) -> list[Stored]:
@@ -20,6 +28,10 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
         loops = {loop.type: loop.parameters for loop in file.experiment}
         channels = getattr(file.metadata, "channels", None) or []
         known = _sampling(channels, loops)
+        text = file.text_info.get("description", "")
+    devices = re.split(r"(?m)^\s*Name:", text)[1:]
+    if len(devices) != len(channels):
+        devices = [text] * len(channels)
 
     def frame(number: int) -> Pixels:
         pixels: Pixels = file.read_frame(number)
@@ -41,7 +53,7 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
         file.dtype,
         fetch,
         facts=known,
-        channels=[_channel(channel) for channel in channels],
+        channels=list(map(_channel, channels, devices)),
         position_names=[point.name for point in points if point.name],
     )
     return [image]
@@ -59,16 +71,53 @@ def _sampling(channels: list[Any], loops: dict[str, Any]) -> Facts:
     return facts.sampling(ORIGIN, voxel) | facts.stated(ORIGIN, time_step_s=interval)
 
 
-def _channel(channel: Any) -> Channel:
-    """The modality is in the flags. The file's text calls a confocal widefield too."""
+def _channel(channel: Any, devices: str) -> Channel:
     lens, light = channel.microscope, channel.channel
-    known = facts.modality(ORIGIN, lens.modalityFlags) | facts.stated(
-        ORIGIN,
-        na=lens.objectiveNumericalAperture,
-        immersion_index=lens.immersionRefractiveIndex,
-        magnification=lens.objectiveMagnification,
-        physical_pinhole_um=lens.pinholeDiameterUm,
-        emission_nm=light.emissionLambdaNm,
-        excitation_nm=light.excitationLambdaNm,
+    is_scanned = "laserScanConfocal" in lens.modalityFlags
+    pinhole = re.search(r"Disk Position: *(\d+) *[µμu]m", "" if is_scanned else devices)
+    known = (
+        _modality(lens.modalityFlags, devices)
+        | facts.objective(ORIGIN, lens.objectiveName or "", index=lens.immersionRefractiveIndex)
+        | facts.stated(
+            ORIGIN,
+            na=lens.objectiveNumericalAperture,
+            magnification=lens.objectiveMagnification,
+            physical_pinhole_um=lens.pinholeDiameterUm or (pinhole and pinhole[1]),
+            emission_nm=light.emissionLambdaNm,
+            # A scanner has lasers of its own, which are not among the devices.
+            excitation_nm=_excitation(light, "" if is_scanned else devices),
+        )
     )
     return facts.channel(light.name, known, bool(_TRANSMITTED & set(lens.modalityFlags)))
+
+
+def _modality(flags: list[str], devices: str) -> Facts:
+    """The flags can call a spinning disk a mere camera. Then only the disk's own state tells."""
+    flagged = facts.modality(ORIGIN, flags)
+    name = flagged["microscope.name"].value if flagged else "widefield"
+    if name not in ("widefield", "spinning-disk") or not _DISK_UNIT.search(devices):
+        return flagged
+    modes, positions = _DISK_MODE.findall(devices), _DISK_POSITION.findall(devices)
+    is_out = {bool(_NO_DISK.search(state)) for state in modes or positions}
+    if is_out == {True} and name == "widefield":
+        return flagged
+    if any(_NO_DISK.search(state) for state in modes + positions):
+        why = f"By {ORIGIN}, the spinning disk was both in the light path and out of it."
+    elif is_out or name == "spinning-disk":
+        return facts.modality(ORIGIN, ["spinning disk", *modes, *positions])
+    else:
+        why = f"By {ORIGIN}, the image is widefield, but the microscope has a spinning disk."
+    return facts.unsettled("microscope.name", why)
+
+
+def _excitation(light: Any, devices: str) -> float | None:
+    """A channel's own wavelength may be a filter's first line, whose laser was off."""
+    lines = [(float(nm), float(power), state) for nm, power, state in _LINE.findall(devices)]
+    lit = [nm for nm, power, state in lines if power and state == "On"]
+    stated: float | None = light.excitationLambdaNm
+    if stated in lit:
+        return stated
+    exciting = [nm for nm in lit if nm < (light.emissionLambdaNm or math.inf)]
+    if len(exciting) == 1 or (exciting and light.emissionLambdaNm):
+        return max(exciting)
+    return None if exciting or any(nm == stated for nm, _, _ in lines) else stated

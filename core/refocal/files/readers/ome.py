@@ -184,11 +184,9 @@ def _objective(root: Element, image: Element) -> Facts:
     used = [lens for lens in listed if not settings or lens.get("ID") == settings.get("ID")]
     lens = used[0] if len(used) == 1 else {}
     medium = settings.get("Medium", "Other").replace("Other", "") or lens.get("Immersion", "")
-    return facts.objective(ORIGIN, lens.get("Model", ""), medium) | facts.stated(
-        ORIGIN,
-        na=lens.get("LensNA"),
-        magnification=lens.get("NominalMagnification"),
-        immersion_index=settings.get("RefractiveIndex"),
+    known = facts.objective(ORIGIN, lens.get("Model", ""), medium, settings.get("RefractiveIndex"))
+    return known | facts.stated(
+        ORIGIN, na=lens.get("LensNA"), magnification=lens.get("NominalMagnification")
     )
 
 

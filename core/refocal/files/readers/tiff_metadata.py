@@ -122,8 +122,8 @@ def _metaseries(image: Stored, tiff: Any) -> Stored:
     disk = values.get("IXConfocal Module Disk", "").partition(" ")[0].upper()
     known: Facts = (
         facts.sampling(origin, (None, *pixel), z_um)
-        | facts.objective(origin, values.get("_MagSetting_", ""))
-        | facts.stated(origin, na=values.get("_MagNA_"), immersion_index=values.get("_MagRI_"))
+        | facts.objective(origin, values.get("_MagSetting_", ""), index=values.get("_MagRI_"))
+        | facts.stated(origin, na=values.get("_MagNA_"))
         | facts.stated(origin, emission_nm=values.get("wavelength"))
     )
     if name := {"IN": "spinning-disk", "OUT": "widefield"}.get(disk):
