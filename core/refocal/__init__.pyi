@@ -5,6 +5,7 @@ from .arrays.planes import PlaneTransform as PlaneTransform
 from .arrays.product import FrequencyProduct as FrequencyProduct
 from .arrays.select import select_device as select_device
 from .cache import cached as cached
+from .cli.options import OverwriteOption as OverwriteOption
 from .cli.options import RecipeArgument as RecipeArgument
 from .cli.options import SetOption as SetOption
 from .cli.output import say as say

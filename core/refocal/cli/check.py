@@ -1,9 +1,13 @@
 """`refocal check`."""
 
-from refocal.cli.options import RecipeArgument, SetOption
+from functools import partial
+
+from refocal.cli.options import OverwriteOption, RecipeArgument, SetOption
 
 
-def check(recipe: RecipeArgument, overrides: SetOption = None) -> None:
+def check(
+    recipe: RecipeArgument, overrides: SetOption = None, overwrite: OverwriteOption = False
+) -> None:
     """Validate a recipe and print its plan, without restoring anything."""
     from refocal.cli.compare import check_comparison
     from refocal.cli.output import say, table
@@ -11,17 +15,21 @@ def check(recipe: RecipeArgument, overrides: SetOption = None) -> None:
     from refocal.pipeline.failures import Failures
     from refocal.pipeline.overview import overview
     from refocal.pipeline.plan import make_plan
+    from refocal.pipeline.provenance import Hashes
+    from refocal.pipeline.target import checked_plan
     from refocal.pipeline.workers import local_allowance
     from refocal.recipe.load import load_with_file
 
     loaded, file = load_with_file(recipe, overrides or ())
     if loaded.is_comparison:
-        check_comparison(loaded, file)
+        check_comparison(loaded, file, overwrite)
         return
     failures, ready = Failures(), 0
-    for target in Batch.of(loaded, file).targets(failures):
+    batch, hashes = Batch.of(loaded, file, overwrite), Hashes()
+    for target in batch.targets(failures):
         with failures.isolating(target.label):
-            plan = make_plan(target.recipe, target.source, local_allowance(loaded))
+            make = partial(make_plan, target.recipe, target.source)
+            plan, _ = checked_plan(target, hashes, local_allowance(loaded), make, batch.finished())
             for title, rows in overview(plan, target):
                 table(title, rows)
             ready += 1

@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from refocal.cli.options import RecipeArgument, SetOption
+from refocal.cli.options import OverwriteOption, RecipeArgument, SetOption
 
 if TYPE_CHECKING:
     from refocal.comparison.runner import Report
@@ -14,7 +14,9 @@ OF_ONE_ENTRY = ("solver", "time", "jobs")
 """Rows of a run's plan that would be taken for the whole comparison's."""
 
 
-def compare(recipe: RecipeArgument, overrides: SetOption = None) -> None:
+def compare(
+    recipe: RecipeArgument, overrides: SetOption = None, overwrite: OverwriteOption = False
+) -> None:
     """Run several solvers or operators on one image, and write a report."""
     from refocal.cli.progress import TerminalReporter
     from refocal.comparison import runner
@@ -29,11 +31,11 @@ def compare(recipe: RecipeArgument, overrides: SetOption = None) -> None:
                 reporter.start(label)
             reporter.advance(progress.iteration / progress.total)
 
-        report = runner.compare(recipe, overrides or (), watch)
+        report = runner.compare(recipe, overrides or (), watch, overwrite=overwrite)
     _summarise(report)
 
 
-def check_comparison(recipe: "Recipe", recipe_file: Path | None) -> None:
+def check_comparison(recipe: "Recipe", recipe_file: Path | None, overwrite: bool) -> None:
     """`refocal check` for a comparison: the plan of the operator that gives the grid."""
     from refocal.cli.output import say, table
     from refocal.comparison.folder import Folder
@@ -50,7 +52,9 @@ def check_comparison(recipe: "Recipe", recipe_file: Path | None) -> None:
     setup, device = contest.setups[0], contest.device
     limit_gb = budget_bytes(recipe.memory_gb, device) / GB
     plan = Plan(setup, Tiles.whole(setup.prepared.shape[1:]), 1, Allowance(), limit_gb, device.name)
-    target = Target(contest.recipe, setup.source, Outputs(Folder.of(contest, recipe_file).path))
+    target = Target(
+        contest.recipe, setup.source, Outputs(Folder.of(contest, recipe_file, overwrite).path)
+    )
     for heading, rows in overview(plan, target):
         table(heading, (row for row in rows if row[0] not in OF_ONE_ENTRY))
     table("Entries", ([it.label, it.operator.name, shown(it.solver)] for it in contest.contenders))

@@ -18,3 +18,9 @@ SetOption = Annotated[
         help="Override one key, as in solver.iterations=50. Repeatable.",
     ),
 ]
+OverwriteOption = Annotated[
+    bool,
+    typer.Option(
+        "--overwrite", help="Replace an output that would otherwise be refused. Never an input."
+    ),
+]

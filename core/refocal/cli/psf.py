@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from refocal.cli.options import SetOption
+from refocal.cli.options import OverwriteOption, SetOption
 
 
 def psf(
@@ -17,6 +17,7 @@ def psf(
         list[float] | None,
         typer.Option(min=0, max=10_000, help="The point's depth below the coverslip. Repeatable."),
     ] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Write a recipe's PSF, or one distilled from beads, with a picture and its widths."""
     import math
@@ -24,7 +25,7 @@ def psf(
     from refocal.cli.output import say, table
     from refocal.pipeline.psf_export import export_psf
 
-    export = export_psf(source, overrides or (), depth_um or ())
+    export = export_psf(source, overrides or (), depth_um or (), overwrite)
     for title, facts in export.facts.items():
         table(title, facts.items())
     widths = [

@@ -2,10 +2,12 @@
 
 from contextlib import closing
 
-from refocal.cli.options import RecipeArgument, SetOption
+from refocal.cli.options import OverwriteOption, RecipeArgument, SetOption
 
 
-def run(recipe: RecipeArgument, overrides: SetOption = None) -> None:
+def run(
+    recipe: RecipeArgument, overrides: SetOption = None, overwrite: OverwriteOption = False
+) -> None:
     """Restore the images that a recipe names; with `compare` or `figures`, do as compare does."""
     from refocal.cli.compare import compare
     from refocal.cli.progress import TerminalReporter
@@ -15,7 +17,7 @@ def run(recipe: RecipeArgument, overrides: SetOption = None) -> None:
 
     loaded, file = load_with_file(recipe, overrides or ())
     if loaded.is_comparison:
-        compare(recipe, overrides)
+        compare(recipe, overrides, overwrite)
         return
     with closing(TerminalReporter()) as reporter:
-        run_batch(Batch.of(loaded, file), reporter)
+        run_batch(Batch.of(loaded, file, overwrite), reporter)

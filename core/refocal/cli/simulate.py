@@ -1,14 +1,16 @@
 """`refocal simulate`."""
 
-from refocal.cli.options import RecipeArgument, SetOption
+from refocal.cli.options import OverwriteOption, RecipeArgument, SetOption
 
 
-def simulate(recipe: RecipeArgument, overrides: SetOption = None) -> None:
+def simulate(
+    recipe: RecipeArgument, overrides: SetOption = None, overwrite: OverwriteOption = False
+) -> None:
     """Image a known specimen. Writes the image, the truth and a recipe that restores the image."""
     from refocal.cli.output import table
     from refocal.cli.progress import short_path
     from refocal.recipe.load import load_with_file
     from refocal.simulation.saving import save_simulation
 
-    paths = save_simulation(*load_with_file(recipe, overrides or ()))
+    paths = save_simulation(*load_with_file(recipe, overrides or ()), overwrite)
     table("Simulated:", ([what, short_path(path)] for what, path in paths.items()))

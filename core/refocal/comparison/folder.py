@@ -1,11 +1,11 @@
-"""The files of a comparison. They replace an earlier comparison's, and nothing else."""
+"""The files of a comparison. They replace an earlier one's of the same input, and no others."""
 
 import csv
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +14,19 @@ from refocal.comparison.planning import Contest
 from refocal.comparison.report import report
 from refocal.comparison.results import Comparison
 from refocal.errors import RefocalError
-from refocal.files import output_stem, whole, write_volume
-from refocal.pipeline.outputs import Inputs, check_writable, named_inputs, read_record
-from refocal.pipeline.provenance import plugins, versions
+from refocal.files import output_stem, read_mark, together, whole, write_volume
+from refocal.pipeline.batch import Target
+from refocal.pipeline.outputs import (
+    RESTORED,
+    Inputs,
+    Outputs,
+    check_writable,
+    named_inputs,
+    read_record,
+    section,
+)
+from refocal.pipeline.ownership import check_own, check_repeat, is_read_only, other_input, refusal
+from refocal.pipeline.provenance import Hashes, plugins, versions
 from refocal.recipe.dump import dump_recipe, plain
 
 REPORT, METRICS, MEASURES, RECORD = "report.html", "metrics.csv", "figures.csv", "compare.run.yaml"
@@ -29,9 +39,11 @@ class Folder:
     volumes: list[str]
     pictures: list[str]
     inputs: Inputs
+    input_hashes: dict[str, str]
+    overwrite: bool
 
     @classmethod
-    def of(cls, contest: Contest, recipe_file: Path | None) -> "Folder":
+    def of(cls, contest: Contest, recipe_file: Path | None, overwrite: bool = False) -> "Folder":
         """Refuses, before any work is done, a folder in which something would be lost."""
         recipe, recording = contest.recipe, contest.setups[0].recording
         home = recipe_file.absolute().parent if recipe_file else Path.cwd()
@@ -43,8 +55,13 @@ class Folder:
             inputs.append(recipe_file)
         volumes = file_names((each.label for each in contest.contenders), ".ome.tif")
         pictures = file_names((figure.name for figure in recipe.figures), ".png")
-        folder = cls(path, volumes, pictures, Inputs(inputs))
+        hashes = Hashes().of(Target(recipe, contest.setups[0].source, Outputs(path)))
+        folder = cls(path, volumes, pictures, Inputs(inputs), hashes, overwrite)
         folder._check()
+        record = None if overwrite else read_record(path / RECORD)
+        check_repeat(recipe.record, lambda: hashes, None, path / REPORT if record else None)
+        if record and (other := other_input(record, path, recipe, lambda: hashes)):
+            raise refusal(path, f"holds the comparison of {other}")
         return folder
 
     @property
@@ -54,46 +71,46 @@ class Folder:
         return [RECORD, *self.volumes, *self.pictures, *tables, REPORT]
 
     def write(self, comparison: Comparison, plates: Sequence[Plate]) -> None:
-        self._check()
         if not self.path.exists():
             with whole(self.path) as draft:
                 draft.mkdir()
                 self._fill(draft, comparison, plates)
             return
-        with tempfile.TemporaryDirectory(prefix=".refocal-draft-", dir=self.path) as beside:
-            self._fill(Path(beside), comparison, plates)
-            for name in reversed(self._earlier()):
-                if not self.inputs.changed_by(self.path / name):
-                    (self.path / name).unlink(missing_ok=True)
-            for name in self.names:
-                Path(beside, name).replace(self.path / name)
+        earlier = self._earlier()
+        with together({name: self.path / name for name in self.names}, check=self._check) as draft:
+            self._fill(draft, comparison, plates)
+        for path in (self.path / name for name in earlier if name not in self.names):
+            if not (self.inputs.changed_by(path) or is_read_only(path)):
+                with suppress(OSError):  # A viewer may have it open.
+                    path.unlink()
 
     def _earlier(self) -> list[str]:
         """The files that the record in the folder says a comparison wrote there."""
-        section = (read_record(self.path / RECORD) or {}).get("record")
-        listed = section.get("files") if isinstance(section, dict) else None
+        listed = section(read_record(self.path / RECORD), "record").get("files")
         present = {entry.name for entry in self.path.glob("*") if entry.is_file()}
-        return [name for name in map(str, listed or ()) if name in present]
+        return [
+            name
+            for name in map(str, listed or ())
+            if name in present
+            and (not name.endswith(".tif") or read_mark(self.path / name) in ("", RESTORED))
+        ]
 
     def _check(self) -> None:
         check_writable(self.path)
-        earlier = self._earlier()
         for name in self.names:
             if source := self.inputs.changed_by(self.path / name):
                 raise RefocalError(
                     f"output: writing {self.path / name} would change {source}, which is an input "
                     "of this comparison. Choose another folder."
                 )
-            if os.path.lexists(self.path / name) and name not in earlier:
-                raise RefocalError(
-                    f"output: {self.path / name} exists, and no earlier comparison lists it as its "
-                    "own. Choose another folder, or move it away."
-                )
+        if not self.overwrite:
+            paths, earlier = [self.path / name for name in self.names], self._earlier()
+            check_own(paths, lambda path: path.name in earlier, "an earlier comparison")
 
     def _fill(self, draft: Path, comparison: Comparison, plates: Sequence[Plate]) -> None:
         grid, outcomes = comparison.grid, comparison.outcomes
         for name, outcome in zip(self.volumes, outcomes, strict=True):
-            write_volume(draft / name, outcome.volume, grid.voxel_um)
+            write_volume(draft / name, outcome.volume, grid.voxel_um, mark=RESTORED)
         for name, plate in zip(self.pictures, plates, strict=True):
             (draft / name).write_bytes(plate.png)
         if outcomes:
@@ -106,14 +123,15 @@ class Folder:
         if plates:
             found = ((each.name, *pair) for each in plates for pair in each.measures.items())
             _write_table(draft / MEASURES, ["figure", "measure", "value"], found)
-        section = {
+        facts = {
             "origin_um": grid.origin_um,
             "voxel_um": grid.voxel_um,
             "files": self.names,
             "versions": versions(),
             "plugins": plugins(),
+            "input_hashes": self.input_hashes,
         }
-        recipe = comparison.recipe.but(output=self.path, record=plain(section))
+        recipe = comparison.recipe.but(output=self.path, record=plain(facts))
         (draft / RECORD).write_text(dump_recipe(recipe, self.path), "utf-8")
         (draft / REPORT).write_text(report(comparison, plates, self.path.resolve().name), "utf-8")
 

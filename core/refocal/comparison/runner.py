@@ -25,11 +25,13 @@ def compare(
     recipe: str | Path | Mapping[str, Any] | Recipe,
     overrides: Iterable[str] = (),
     watch: EntryWatcher | None = None,
+    *,
+    overwrite: bool = False,
 ) -> Report:
     """Does what `refocal compare` does. It takes the same recipes and overrides as `run`."""
     loaded, file = load_with_file(recipe, overrides)
     contest = plan_comparison(loaded)
-    folder = Folder.of(contest, file)
+    folder = Folder.of(contest, file, overwrite)
     comparison = run_comparison(contest, watch)
     plates = tuple(plate(figure, comparison) for figure in loaded.figures)
     folder.write(comparison, plates)

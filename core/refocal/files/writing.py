@@ -1,8 +1,10 @@
 """Writes float32 images as their planes arrive. The name picks the format."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ _CLASSIC_TIFF_BYTES = 2**32 - 2**25
 _DIRECTORY_BYTES = 256  # What a TIFF spends on each page besides its pixels, at most.
 _CHUNK_SIDE = 1024
 _FLOAT = np.dtype("<f4")
+_SOFTWARE = "refocal"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,12 @@ class Layout:
     voxel_um: Sequence[float | None] = (None, None, None)
     time_step_s: float | None = None
     channel_names: Sequence[str] = ()
+    mark: str = ""
+    """What the image is, in ASCII, such as `restored`. It goes into the file's own metadata."""
+
+    @property
+    def software(self) -> str:
+        return f"{_SOFTWARE}: {self.mark}" if self.mark else _SOFTWARE
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -64,7 +73,7 @@ def output_stem(path: Path | str) -> str:
     return _ANY_SUFFIX.sub("", Path(path).name)
 
 
-def check_output(path: Path | str) -> None:
+def check_output(path: Path | str, overwrite: bool = False) -> None:
     """Refuses, before any work is done, a name that could not be written."""
     path = Path(path)
     if not _SUFFIX.search(path.name):
@@ -73,7 +82,9 @@ def check_output(path: Path | str) -> None:
         )
     if is_zarr := path.suffix.lower() == ".zarr":
         library("zarr", "zarr", path)
-    replaceable = _is_our_zarr(path) if is_zarr else path.is_file()
+    replaceable = (
+        (_is_our_zarr(path) or (overwrite and path.is_dir())) if is_zarr else path.is_file()
+    )
     if path.exists() and not replaceable:
         raise RefocalError(
             f"output: {path} exists, and is not an image that a run would replace. "
@@ -84,6 +95,21 @@ def check_output(path: Path | str) -> None:
 def _is_our_zarr(path: Path) -> bool:
     """Replacing a store deletes all that is in it, labels and tables too."""
     return path.is_dir() and {entry.name for entry in path.iterdir()} <= {"zarr.json", "0"}
+
+
+def read_mark(path: Path) -> str | None:
+    """The `Layout.mark` of an image that refocal wrote, and None for any other file."""
+    import tifffile
+
+    with suppress(Exception):  # It may be any file, in any state.
+        if path.suffix.lower() == ".zarr":
+            attributes = json.loads((path / "zarr.json").read_bytes())["attributes"]
+            return str(attributes.get(_SOFTWARE, ""))
+        if _SUFFIX.search(path.name):
+            with tifffile.TiffFile(path) as file:
+                software, _, mark = file.pages.first.software.partition(": ")
+            return mark if software == _SOFTWARE else None
+    return None
 
 
 def write_image(path: Path | str, layout: Layout, parts: Iterable[ArrayLike]) -> None:
@@ -106,10 +132,11 @@ def write_volume(
     array: ArrayLike,
     voxel_um: Sequence[float | None] = (None, None, None),
     channel_names: Sequence[str] = (),
+    mark: str = "",
 ) -> None:
     """Writes an array with axes YX, ZYX, CZYX or TCZYX."""
     pixels = as_tczyx(array)
-    write_image(path, Layout(pixels.shape, voxel_um, None, channel_names), [pixels])
+    write_image(path, Layout(pixels.shape, voxel_um, None, channel_names, mark), [pixels])
 
 
 Planes = Iterator[tuple[dict[str, int], Pixels]]
@@ -140,7 +167,7 @@ def _write_tiff(
         dtype=_FLOAT,
         byteorder="<",
         photometric="minisblack",
-        software="refocal",
+        software=layout.software,
         returnoffset=True,
         **options,
     )
@@ -154,7 +181,7 @@ def _write_tiff(
 
 def _ome_options(layout: Layout) -> dict[str, Any]:
     steps = layout.steps
-    metadata: dict[str, Any] = {"Creator": "refocal"}
+    metadata: dict[str, Any] = {"Creator": layout.software}
     for axis, step in steps.items():
         key, unit = ("TimeIncrement", "s") if axis == "T" else (f"PhysicalSize{axis}", "µm")
         metadata |= {key: step, f"{key}Unit": unit}
@@ -220,4 +247,4 @@ def _write_zarr(path: Path, layout: Layout, planes: Planes) -> None:
                 for name, window in zip(layout.names, windows, strict=True)
             ]
         }
-    group.attrs["ome"] = ome
+    group.attrs.update({"ome": ome, _SOFTWARE: layout.mark})

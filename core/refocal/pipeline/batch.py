@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from refocal.errors import RefocalError
 from refocal.files import output_stem
@@ -33,6 +34,10 @@ class Target:
     recipe: Recipe
     source: Source
     outputs: Outputs
+    overwrite: bool = False
+    """Whether it may replace what no earlier run wrote for this input."""
+    repeats: dict[str, Any] | None = None
+    """The `record` section, if the recipe is a run record."""
 
     @property
     def label(self) -> str:
@@ -53,10 +58,14 @@ class Batch:
     is_pattern: bool
     recipe_file: Path | None
     marker: Path
-    """Exists while some of its outputs are finished and others are not."""
+    """Exists while some of its outputs are finished and others are not. It lists the former."""
+    overwrite: bool
+    repeats: dict[str, Any] | None
 
     @classmethod
-    def of(cls, recipe: Recipe, recipe_file: Path | None = None) -> "Batch":
+    def of(
+        cls, recipe: Recipe, recipe_file: Path | None = None, overwrite: bool = False
+    ) -> "Batch":
         path = recipe.input.path
         is_pattern = bool(path and not os.path.lexists(path) and re.search(r"[*?[]", str(path)))
         home = recipe_file.absolute().parent if recipe_file else Path.cwd()
@@ -73,7 +82,11 @@ class Batch:
         )
         folder = next(folder for folder in pattern.parents if NAME not in str(folder))
         marker = folder / f".unfinished-batch-{zlib.crc32(os.fsencode(pattern)):08x}"
-        return cls(recipes, is_pattern, recipe_file, marker)
+        return cls(recipes, is_pattern, recipe_file, marker, overwrite, recipe.record)
+
+    def finished(self) -> list[str]:
+        """The fingerprints of the results that it wrote before it failed or was interrupted."""
+        return self.marker.read_text("ascii", "replace").split() if self.marker.exists() else []
 
     @cached_property
     def _files(self) -> Inputs:
@@ -103,10 +116,10 @@ class Batch:
                 output = extended(output, f"position-{source.position}")
             positions = (source.position,) if count > 1 else None
             own = recipe.but(input=recipe.input.but(positions=positions), output=output)
-            targets.append(Target(own, source, Outputs(output)))
+            targets.append(Target(own, source, Outputs.of(output), self.overwrite, self.repeats))
         inputs = [self._files, Inputs({path for each in targets for path in each.inputs})]
         for target in targets:
-            target.outputs.check(inputs, self.recipe_file)
+            target.outputs.check(inputs, self.recipe_file, self.overwrite)
         return targets
 
 

@@ -1,14 +1,14 @@
 """The names of what a run writes, none of which may be an input."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from refocal.errors import RefocalError
-from refocal.files import check_output, output_stem
+from refocal.files import check_output, output_stem, read_mark
 from refocal.recipe.dump import paths_in
 from refocal.recipe.load import MAX_BYTES
 from refocal.recipe.places import Place
@@ -18,30 +18,47 @@ from refocal.recipe.yaml_text import parse_yaml
 NAME = "{name}"
 """Stands in `output` for the input's name."""
 DEFAULT_OUTPUT = Path("restored", f"{NAME}.ome.tif")
+RESTORED, PSF, TRUTH = "restored", "psf", "truth"
+"""How the marks of images begin that are no recordings."""
+SIMULATED_IMAGE = ".image.ome.tif"
+_RECORD, _PICTURE, _PARTS = ".run.yaml", ".before-after.png", ".parts"
 
 
 @dataclass(frozen=True)
 class Outputs:
     volume: Path
+    shares_stem: bool = False
+    """With a result in another format. Its record and picture then have its whole name."""
+
+    @classmethod
+    def of(cls, volume: Path) -> "Outputs":
+        short, long = cls(volume), cls(volume, shares_stem=True)
+        if _is_record_of(read_record(long.record), volume):
+            return long
+        record = read_record(short.record)
+        return long if record and not _is_record_of(record, volume) else short
 
     @property
     def record(self) -> Path:
-        return self._beside(".run.yaml")
+        return self._beside(_RECORD)
 
     @property
     def picture(self) -> Path:
-        return self._beside(".before-after.png")
+        return self._beside(_PICTURE)
 
     @property
     def parts(self) -> Path:
-        return self._beside(".parts")
+        return self._beside(_PARTS)
 
     def _beside(self, ending: str) -> Path:
-        return self.volume.with_name(output_stem(self.volume) + ending)
+        stem = self.volume.name if self.shares_stem else output_stem(self.volume)
+        return self.volume.with_name(stem + ending)
 
-    def check(self, inputs: "Sequence[Inputs]", recipe_file: Path | None) -> None:
+    def check(self, inputs: "Sequence[Inputs]", recipe_file: Path | None, overwrite: bool) -> None:
         """Refuses names that cannot be written, or that lead to an input by any link."""
-        if recipe_file and not (_same(recipe_file, self.record) and read_record(recipe_file)):
+        if recipe_file and not (
+            is_same_file(recipe_file, self.record) and read_record(recipe_file)
+        ):
             inputs = [*inputs, Inputs([recipe_file])]
         for output in (self.volume, self.record, self.picture, self.parts):
             for source in filter(None, (each.changed_by(output) for each in inputs)):
@@ -52,7 +69,7 @@ class Outputs:
         for output in (self.record, self.picture):
             if output.is_dir():
                 raise RefocalError(f"output: {output} is a folder. Choose another name.")
-        check_output(self.volume)
+        check_output(self.volume, overwrite)
         check_writable(self.parts)
 
 
@@ -85,15 +102,16 @@ class Inputs:
         return self._ancestors.get(place)
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
+def _identity(path: Path) -> tuple[int, int] | str | None:
     try:
         status = path.stat()
     except OSError:
         return None
-    return status.st_dev, status.st_ino
+    # Some network and cloud drives give every file the number 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.normcase(path.resolve())
 
 
-def _same(one: Path, other: Path) -> bool:
+def is_same_file(one: Path, other: Path) -> bool:
     return _identity(one) == _identity(other) is not None
 
 
@@ -120,19 +138,49 @@ def extended(output: Path, label: str) -> Path:
     return output.with_name(f"{stem}-{label}{output.name.removeprefix(stem)}")
 
 
+def read_keys(path: Path) -> dict[str, Any]:
+    """Those of a YAML file, unchecked. Any other file has none."""
+    with suppress(OSError, RefocalError), path.open("rb") as file:
+        return section(parse_yaml(file.read(MAX_BYTES), Place(str(path), line=1)))
+    return {}
+
+
+def section(keys: object, *names: str) -> dict[str, Any]:
+    """The mapping under those names, or an empty one: a record may have been edited."""
+    for name in names:
+        keys = keys.get(name) if isinstance(keys, dict) else None
+    return keys if isinstance(keys, dict) else {}
+
+
 def read_record(path: Path) -> dict[str, Any] | None:
     """The keys of a run record, if the file is one."""
-    with suppress(OSError, RefocalError), path.open("rb") as file:
-        keys = parse_yaml(file.read(MAX_BYTES), Place(str(path), line=1))
-        if isinstance(keys, dict) and keys.get("record"):
-            return keys
-    return None
+    keys = read_keys(path)
+    return keys if section(keys, "record") else None
+
+
+def _is_record_of(record: dict[str, Any] | None, volume: Path) -> bool:
+    name = Path(str(section(record).get("output"))).name
+    return record is not None and name.casefold() == volume.name.casefold()
+
+
+def recorded_input(record: Mapping[str, Any], folder: Path) -> Path | None:
+    """The image that a record in that folder names."""
+    path = section(record, "input").get("path")
+    return Path(os.path.normpath(folder.resolve() / str(path))) if path else None
+
+
+def predates_marks(record: Mapping[str, Any]) -> bool:
+    """Whether its volume does not say what it is."""
+    return section(record, "record", "versions").get("refocal") == "0.1.0"
 
 
 def is_result(path: Path) -> bool:
-    """Whether a run wrote this file, going by the run record beside it."""
-    outputs = Outputs(path)
-    if path.name.endswith((".run.yaml", ".before-after.png", ".parts")):
+    """Whether refocal made this of a recording or a recipe, so that it is nothing to restore."""
+    if path.name.endswith((_RECORD, _PICTURE, _PARTS)):
         return True
-    record = read_record(outputs.record)
-    return record is not None and Path(str(record.get("output"))).name == path.name
+    if (mark := read_mark(path)) != "":
+        return (mark or "").startswith((RESTORED, PSF, TRUTH))
+    # Version 0.1.0 kept one record for all formats of a stem.
+    record = read_record(Outputs(path).record) or {}
+    source = recorded_input(record, path.parent)
+    return predates_marks(record) and not (source and is_same_file(source, path))

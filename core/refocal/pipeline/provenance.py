@@ -3,6 +3,7 @@
 import hashlib
 import os
 import platform
+import re
 import sys
 import threading
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from refocal.registry import installed
 
 ALWAYS_HASHED_BYTES = 1 << 30
 FINGERPRINT_DIGITS = 24
+_BESIDE_IMAGES = re.compile(r"\..*|.*\.ya?ml|thumbs\.db|desktop\.ini", re.IGNORECASE)
+"""Recipes, and what file browsers leave: no part of the recording in a folder."""
 LIBRARIES = ("numpy", "scipy", "pyfftw", "pylops", "cupy", "tifffile")
 
 
@@ -63,7 +66,8 @@ def _files(path: Path, members: Sequence[Path]) -> list[Path]:
     """A store, which a recording lists as a member, has files in all of its subfolders."""
     stores = [path] if path.suffix.lower() == ".zarr" else members
     inside = (file for store in stores for file in store.glob("**/*"))
-    return sorted(filter(Path.is_file, {path, *path.glob("*"), *members, *inside}))
+    listed = (file for file in path.glob("*") if not _BESIDE_IMAGES.fullmatch(file.name))
+    return sorted(filter(Path.is_file, {path, *listed, *members, *inside}))
 
 
 def _digest(value: object) -> str:

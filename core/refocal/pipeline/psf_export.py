@@ -1,7 +1,10 @@
 """Writing the PSF of a recipe, or of a stack of beads."""
 
 import math
+import os
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +16,14 @@ from refocal.contracts.geometry import Acquisition
 from refocal.contracts.operator import Operator
 from refocal.contracts.psf import PsfModel, PsfView, StackPsf
 from refocal.errors import RefocalError
-from refocal.files import check_output, output_stem, whole, write_volume
+from refocal.files import check_output, output_stem, read_mark, together, write_volume
 from refocal.picture import Panel, Projections, draw_panels
 from refocal.pipeline.batch import Batch
-from refocal.pipeline.outputs import Inputs, extended, is_result, named_inputs
+from refocal.pipeline.outputs import PSF, Inputs, extended, is_result, named_inputs
+from refocal.pipeline.ownership import check_own
 from refocal.pipeline.resolve import outline
 from refocal.pipeline.source import sources
+from refocal.recipe.dump import plain
 from refocal.recipe.load import find_recipe, load_recipe
 from refocal.recipe.sections import Recipe
 from refocal.registry import installed
@@ -39,7 +44,9 @@ class Export:
     picture: Path
 
 
-def export_psf(source: str, overrides: Sequence[str], depths_um: Sequence[float]) -> Export:
+def export_psf(
+    source: str, overrides: Sequence[str], depths_um: Sequence[float], overwrite: bool = False
+) -> Export:
     """Writes a stack for each channel and depth, and one picture of them all."""
     if not all(map(math.isfinite, depths_um)):
         raise RefocalError("--depth-um: give a number of micrometres.")
@@ -73,7 +80,10 @@ def export_psf(source: str, overrides: Sequence[str], depths_um: Sequence[float]
         views += [_of_channel(view, index) for view in own] if len(psfs) > 1 else own
     files = {extended(output, view.name) if len(views) > 1 else output: view for view in views}
     export = Export(facts, files, output.with_name(f"{output_stem(output)}.png"))
-    _write(export, Inputs(inputs))
+    # The mark tells this source's files from those of another with the same stem.
+    mark = f"{PSF} {zlib.crc32(os.fsencode(plain(file.absolute(), output.parent))):08x}"
+    _check(export, Inputs(inputs), mark, overwrite)
+    _write(export, mark)
     return export
 
 
@@ -117,7 +127,7 @@ def _of_channel(view: PsfView, index: int) -> PsfView:
     return replace(view, name=f"channel-{index}-{view.name}", title=title)
 
 
-def _write(export: Export, inputs: Inputs) -> None:
+def _check(export: Export, inputs: Inputs, mark: str, overwrite: bool) -> None:
     for path in (*export.views, export.picture):
         if source := inputs.changed_by(path):
             raise RefocalError(
@@ -125,14 +135,35 @@ def _write(export: Export, inputs: Inputs) -> None:
                 "Choose another name with --set output=NAME."
             )
     for path in export.views:
-        check_output(path)
+        check_output(path, overwrite)
+    marks = {path: read_mark(path) for path in export.views}
+    marks[export.picture] = _picture_mark(export.picture)
+    # Version 0.1.0 marked nothing. Its files are known by their names, and by coming together.
+    is_old = "psf" in export.picture.name and set(marks.values()) == {""}
+    if not overwrite:
+        check_own(marks, lambda path: is_old or marks[path] == mark, "`psf`, for this source,")
+
+
+def _picture_mark(path: Path) -> str | None:
+    from PIL import Image
+
+    with suppress(OSError), Image.open(path) as picture:
+        return str(picture.info.get("refocal", ""))
+    return None
+
+
+def _write(export: Export, mark: str) -> None:
+    from PIL.PngImagePlugin import PngInfo
+
+    text = PngInfo()
+    text.add_text("refocal", mark)
     panels = list(map(_panel, export.views.values()))
     starts = range(0, len(panels), PANELS_IN_A_ROW)
     picture = draw_panels([panels[start : start + PANELS_IN_A_ROW] for start in starts])
-    for path, view in export.views.items():
-        write_volume(path, view.values, view.voxel_um)
-    with whole(export.picture) as draft:
-        picture.save(draft)
+    with together({path.name: path for path in (export.picture, *export.views)}) as folder:
+        for path, view in export.views.items():
+            write_volume(folder / path.name, view.values, view.voxel_um, mark=mark)
+        picture.save(folder / export.picture.name, pnginfo=text)
 
 
 def _panel(view: PsfView) -> Panel:

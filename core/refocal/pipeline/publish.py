@@ -1,17 +1,16 @@
 """Writing the volume, its picture and its record, and only then giving them their names."""
 
-import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.files import Layout, whole, write_image
+from refocal.files import Layout, output_stem, together, write_image
 from refocal.picture import Panel, Projections, draw_panels
-from refocal.pipeline.outputs import Outputs
+from refocal.pipeline.batch import Target
+from refocal.pipeline.outputs import RESTORED
+from refocal.pipeline.ownership import check_outputs
 from refocal.pipeline.parts import Parts
 from refocal.pipeline.plan import Plan
 
@@ -19,9 +18,9 @@ PICTURED_CHANNELS = 6
 
 
 def publish(
-    plan: Plan, parts: Parts, outputs: Outputs, folder: Path, record: Callable[[], str]
+    plan: Plan, parts: Parts, target: Target, fingerprint: str, record: Callable[[], str]
 ) -> None:
-    """Drafts in `folder`, which a later run clears. The record is made last, to time the rest."""
+    """The record is made last, to time the rest."""
     pictured = plan.setup.channels[:PICTURED_CHANNELS]
     after = {channel.index: Projections(plan.shape[3:]) for channel in pictured}
 
@@ -31,25 +30,21 @@ def publish(
                 after[channel].add(plane)
             yield plane
 
-    drafts = Outputs(folder / ".drafts" / outputs.volume.name)
-    try:
-        write_image(drafts.volume, _layout(plan), planes())
-        draw_panels(list(_rows(plan, after))).save(drafts.picture, compress_level=1)
-        drafts.record.write_text(record(), encoding="utf-8")
-        # A record vouches for the volume beside it, so the old one goes first and the new one last.
-        with ExitStack() as naming:
-            for kind in ("record", "picture", "volume"):
-                getattr(drafts, kind).rename(naming.enter_context(whole(getattr(outputs, kind))))
-            outputs.record.unlink(missing_ok=True)
-    finally:
-        shutil.rmtree(drafts.volume.parent, ignore_errors=True)
+    outputs = target.outputs
+    # Among the parts, where a later run clears them, and without the stem a second time.
+    name = "v" + outputs.volume.name.removeprefix(output_stem(outputs.volume))
+    paths = {"record": outputs.record, "picture": outputs.picture, name: outputs.volume}
+    with together(paths, outputs.parts, lambda: check_outputs(target)) as drafts:
+        write_image(drafts / name, _layout(plan, f"{RESTORED} {fingerprint}"), planes())
+        draw_panels(list(_rows(plan, after))).save(drafts / "picture", "PNG", compress_level=1)
+        (drafts / "record").write_text(record(), encoding="utf-8")
 
 
-def _layout(plan: Plan) -> Layout:
+def _layout(plan: Plan, mark: str) -> Layout:
     recording = plan.setup.recording
     step = recording.facts.get("input.time_step_s")
     names = [recording.channels[index].name for index in plan.setup.written]
-    return Layout(plan.shape, plan.setup.grid.voxel_um, step.value if step else None, names)
+    return Layout(plan.shape, plan.setup.grid.voxel_um, step.value if step else None, names, mark)
 
 
 def _rows(plan: Plan, after: dict[int, Projections]) -> Iterator[list[Panel]]:

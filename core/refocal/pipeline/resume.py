@@ -6,23 +6,25 @@ It holds a lock, and a folder of parts that is named by the run's fingerprint.
 import errno
 import json
 import logging
-import os
 import shutil
-import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from refocal.errors import RefocalError
 from refocal.files import Fact, whole
+from refocal.files.whole import DRAFT_PREFIX
 from refocal.pipeline.outputs import Outputs
 from refocal.pipeline.plan import Allowance, Plan
-from refocal.pipeline.provenance import FINGERPRINT_DIGITS
 from refocal.pipeline.source import Source
 
-_ANY_RUN = "[0-9a-f]" * FINGERPRINT_DIGITS
+_DIGITS = 8
+"""Of the fingerprint. Windows ends a path at 260 characters."""
+_ANY_RUN = "[0-9a-f]" * _DIGITS
+_RETRY_SECONDS = 0.1
 _CHOICES = "choices.json"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -51,48 +53,43 @@ def claiming(outputs: Outputs) -> Iterator[None]:
 @contextmanager
 def _locked(parts: Path) -> Iterator[None]:
     """The system frees the lock when its holder dies. The folders made for it go if left empty."""
-    path = parts / ".lock"
+    from filelock import FileLock, Timeout
+
+    path, is_waiting = parts / ".lock", False
     made = [parts, *(folder for folder in parts.parents if not folder.exists())]
+    lock = FileLock(path, timeout=0)
     while True:
         parts.mkdir(parents=True, exist_ok=True)
-        with suppress(FileNotFoundError):  # Its last holder has just removed it.
-            file = path.open("a")
-            _wait_for(file, parts)
-            if file.closed or _is_named(file, path):
+        try:
+            lock.acquire()
+        except Timeout:
+            if not is_waiting:
+                logging.getLogger("refocal").warning("Waiting for the run that uses %s.", parts)
+            is_waiting = True
+            time.sleep(_RETRY_SECONDS)
+        except FileNotFoundError:  # Its last holder has just removed the folder.
+            continue
+        except (OSError, NotImplementedError):  # Some network file systems have no locks.
+            break
+        else:
+            if path.exists():
                 break
-            file.close()
+            lock.release()
     try:
         yield
     finally:
-        with file, suppress(OSError):
+        with suppress(OSError):  # Windows removes no open file. There, releasing it does.
             path.unlink()
+        lock.release()
+        with suppress(OSError):
             for folder in made:
                 folder.rmdir()
 
 
-def _wait_for(file: IO[str], parts: Path) -> None:
-    """Until it is locked. Windows has no such lock, and cannot remove an open file."""
-    if sys.platform == "win32":
-        file.close()
-        return
-    import fcntl
-
-    with suppress(OSError):  # Some network file systems have no locks.
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            logging.getLogger("refocal").warning("Waiting for the run that uses %s.", parts)
-            fcntl.flock(file, fcntl.LOCK_EX)
-
-
-def _is_named(file: IO[str], path: Path) -> bool:
-    return path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat())
-
-
 def own_folder(parts: Path, fingerprint: str) -> Path:
     """Without the drafts of a killed run, and with what other recipes or inputs left deleted."""
-    folder = parts / fingerprint
-    for stale in {*parts.glob(_ANY_RUN), *folder.glob(".*")} - {folder}:
+    folder, drafts = parts / fingerprint[:_DIGITS], f"{DRAFT_PREFIX}*"
+    for stale in {*parts.glob(_ANY_RUN), *parts.glob(drafts), *folder.glob(drafts)} - {folder}:
         shutil.rmtree(stale, ignore_errors=True)
     folder.mkdir(exist_ok=True)
     return folder
@@ -117,7 +114,9 @@ def with_earlier_choices(
     if not any(parts.glob(_ANY_RUN)):
         return source, allowance
     try:
-        choices: dict[str, Any] = json.loads((parts / fingerprint() / _CHOICES).read_text())
+        choices: dict[str, Any] = json.loads(
+            (parts / fingerprint()[:_DIGITS] / _CHOICES).read_text()
+        )
     except (OSError, ValueError):
         return source, allowance
     facts = {key: Fact(*fact) for key, fact in choices["facts"].items()}

@@ -19,16 +19,18 @@ from refocal.recipe.sections import Recipe
 def run(
     recipe: str | Path | Mapping[str, Any] | Recipe,
     overrides: Iterable[str] = (),
+    *,
+    overwrite: bool = False,
 ) -> list[Output]:
     """Does what `refocal run` does, and returns what it wrote for each file and position.
 
     `recipe` is a file, a run record, a bundled recipe's name, a mapping or a loaded recipe.
-    `overrides` are `KEY=VALUE`, as for `--set`.
+    `overrides` are `KEY=VALUE`, as for `--set`, and `overwrite` is `--overwrite`.
     """
     loaded, file = load_with_file(recipe, overrides)
     if loaded.is_comparison:
         raise RefocalError("This recipe has `compare` or `figures`. Give it to refocal.compare.")
-    return run_batch(Batch.of(loaded, file), Reporter())
+    return run_batch(Batch.of(loaded, file, overwrite), Reporter())
 
 
 def run_batch(batch: Batch, reporter: Reporter) -> list[Output]:
@@ -39,7 +41,7 @@ def run_batch(batch: Batch, reporter: Reporter) -> list[Output]:
 class _BatchRun:
     def __init__(self, batch: Batch, workers: Workers, reporter: Reporter) -> None:
         self.batch, self.workers, self.reporter = batch, workers, reporter
-        self.is_resumed = batch.marker.exists()
+        self.is_resumed, self.unfinished = batch.marker.exists(), set(batch.finished())
         self.failures, self.hashes = Failures(), Hashes()
         self.outputs: dict[int, Output] = {}
 
@@ -66,8 +68,11 @@ class _BatchRun:
     def _restore(self, number: int, target: Target, reporter: Reporter) -> None:
         with self.failures.isolating(target.label):
             output = earlier_output(target, self.hashes) if self.is_resumed else None
-            output = output or run_target(target, self.hashes, self.workers, reporter)
+            output = output or run_target(
+                target, self.hashes, self.workers, reporter, self.unfinished
+            )
             if self.failures.are_isolated:
-                self.batch.marker.touch()
+                with self.batch.marker.open("a", encoding="ascii") as marker:
+                    marker.write(f"{output.record['fingerprint']}\n")
             reporter.finished(output)
             self.outputs[number] = output

@@ -1,21 +1,36 @@
-"""How close a run came to the specimen that it simulated."""
+"""How close a run came to the true specimen."""
+
+from itertools import islice
 
 import numpy as np
 
+from refocal.comparison.truth import read_truth
+from refocal.contracts.psf import Floats
 from refocal.metrics import smoothed_error
 from refocal.pipeline.job import imaging_for
 from refocal.pipeline.parts import Parts
 from refocal.pipeline.plan import Plan
-from refocal.simulation.microscope import Simulated
 
 
-def errors(plan: Plan, parts: Parts, simulated: Simulated) -> dict[str, float]:
-    """Of the result and of the raw stack; for a single frame, of its back-projection."""
+def true_specimen(plan: Plan) -> Floats | None:
+    """On the result's grid: the recipe's `truth`, or else what it simulates."""
+    setup = plan.setup
+    if setup.recipe.truth:
+        return read_truth(setup.recipe.truth, [setup])
+    return setup.source.simulated.truth(setup.grid) if setup.source.simulated else None
+
+
+def errors(plan: Plan, parts: Parts, truth: Floats) -> dict[str, float]:
+    """Of the result and of the raw stack; for a single frame, of its back-projection.
+
+    They are those of the first time point and the first restored channel.
+    """
     setup, grid = plan.setup, plan.setup.grid
-    truth, (channel,) = simulated.truth(grid), setup.channels
+    channel = setup.channels[0]
     if not truth.any():
         return {}
-    volumes = {"restored": np.array([plane for *_, plane in parts.planes(plan)])}
+    planes = (plane for _, index, plane in parts.planes(plan) if index == channel.index)
+    volumes = {"restored": np.array(list(islice(planes, len(truth))))}
     measurement, _ = setup.measure(channel)
     light = measurement.weights * (measurement.data - measurement.background)
     if light.shape[1:] == truth.shape:

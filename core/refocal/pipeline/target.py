@@ -4,20 +4,22 @@ import logging
 import math
 import shutil
 import time
-from functools import cache
+from collections.abc import Callable, Container
+from functools import cache, partial
 
 from refocal.camera.sensor import LeftOut
 from refocal.pipeline.batch import Target
 from refocal.pipeline.execute import Tally, execute
-from refocal.pipeline.outputs import read_record
+from refocal.pipeline.outputs import read_record, section
+from refocal.pipeline.ownership import check_outputs, check_repeat, is_volume_of, plan_as_recorded
 from refocal.pipeline.parts import Parts, PartsInMemory, PartsOnDisk
-from refocal.pipeline.plan import Plan, make_plan
+from refocal.pipeline.plan import Allowance, Plan, make_plan
 from refocal.pipeline.provenance import Hashes
 from refocal.pipeline.publish import publish
 from refocal.pipeline.record import Keys, record_section, settled_recipe
 from refocal.pipeline.reporter import Output, Reporter
 from refocal.pipeline.resume import claiming, own_folder, remember_choices, with_earlier_choices
-from refocal.pipeline.score import errors
+from refocal.pipeline.score import errors, true_specimen
 from refocal.pipeline.workers import Workers
 from refocal.recipe.dump import dump_recipe, plain
 
@@ -25,16 +27,45 @@ WASTEFUL_TILES = 2.5
 """Voxels solved for in tiles, over those of the whole."""
 
 
-def run_target(target: Target, hashes: Hashes, workers: Workers, reporter: Reporter) -> Output:
+def checked_plan(
+    target: Target,
+    hashes: Hashes,
+    allowance: Allowance,
+    make: Callable[[Allowance], Plan],
+    unfinished: Container[str],
+) -> tuple[Plan, list[str]]:
+    """The plan and notes for the record, after all that is refused before solving.
+
+    A result whose fingerprint an `unfinished` batch lists follows its input as that changes.
+    """
+    check_outputs(target)
+    # The plan comes first: a mistake in it neither waits for a hash nor deletes any parts.
+    plan, outputs = plan_as_recorded(target, allowance, make), target.outputs
+    if target.recipe.truth:
+        true_specimen(plan)
+    of_inputs = partial(hashes.of, target)
+    first = None if target.overwrite else outputs.volume
+    notes = check_repeat(target.repeats, of_inputs, plan, first)
+    if str(section(read_record(outputs.record), "record").get("fingerprint")) not in unfinished:
+        check_outputs(target, of_inputs)
+    return plan, notes
+
+
+def run_target(
+    target: Target, hashes: Hashes, workers: Workers, reporter: Reporter, unfinished: Container[str]
+) -> Output:
     outputs, fingerprint = target.outputs, cache(lambda: hashes.fingerprint(target))
     with claiming(outputs):
         started = time.perf_counter()
         source, allowance = with_earlier_choices(
             outputs.parts, fingerprint, target.source, workers.allowance
         )
-        # The plan comes first: a mistake in it neither waits for a hash nor deletes any parts.
-        plan = workers.result(workers.submit(make_plan, target.recipe, source, allowance))
-        section: Keys = {"input_hashes": hashes.of(target), "fingerprint": fingerprint()}
+
+        def make(allowance: Allowance) -> Plan:
+            return workers.result(workers.submit(make_plan, target.recipe, source, allowance))
+
+        plan, notes = checked_plan(target, hashes, allowance, make, unfinished)
+        facts: Keys = {"input_hashes": hashes.of(target), "fingerprint": fingerprint()}
         folder = own_folder(outputs.parts, fingerprint())
         seconds = {"resolve": time.perf_counter() - started}
         warn_before(plan)
@@ -44,32 +75,34 @@ def run_target(target: Target, hashes: Hashes, workers: Workers, reporter: Repor
             remember_choices(folder, plan)
         tally = execute(plan, parts, workers, reporter)
         warn_after(plan, tally)
-        if source.simulated:
-            section["errors"] = errors(plan, parts, source.simulated)
+        if (truth := true_specimen(plan)) is not None:
+            facts["errors"] = errors(plan, parts, truth)
         writing = time.perf_counter()
 
         def record() -> str:
-            nonlocal section
+            nonlocal facts
             now = time.perf_counter()
             seconds.update(write=now - writing, total=now - started)
-            section = plain(record_section(plan, tally, seconds) | section)
+            facts = plain(record_section(plan, tally, seconds) | facts)
+            facts["notes"] += notes
             recipe = settled_recipe(plan.setup, tally.solvers(plan))
-            recipe = recipe.but(device=plan.device, memory_gb=plan.memory_gb, record=section)
+            recipe = recipe.but(device=plan.device, memory_gb=plan.memory_gb, record=facts)
             return dump_recipe(recipe, outputs.record.parent)
 
-        publish(plan, parts, outputs, folder, record)
+        publish(plan, parts, target, fingerprint(), record)
         shutil.rmtree(folder, ignore_errors=True)
-    return Output(outputs.volume, outputs.record, outputs.picture, section)
+    return Output(outputs.volume, outputs.record, outputs.picture, facts)
 
 
 def earlier_output(target: Target, hashes: Hashes) -> Output | None:
     """What an interrupted batch has already written for the same recipe and inputs."""
     outputs = target.outputs
-    section = (read_record(outputs.record) or {}).get("record")
-    if not isinstance(section, dict) or section.get("fingerprint") != hashes.fingerprint(target):
+    record = read_record(outputs.record)
+    facts = section(record, "record")
+    if not record or facts.get("fingerprint") != hashes.fingerprint(target):
         return None
-    is_whole = outputs.volume.exists() and outputs.picture.exists()
-    return Output(outputs.volume, outputs.record, outputs.picture, section) if is_whole else None
+    is_whole = is_volume_of(record, outputs.volume) and outputs.picture.exists()
+    return Output(outputs.volume, outputs.record, outputs.picture, facts) if is_whole else None
 
 
 def warn_before(plan: Plan) -> None:

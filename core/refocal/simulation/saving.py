@@ -4,17 +4,29 @@ import logging
 from pathlib import Path
 
 from refocal.errors import RefocalError
-from refocal.files import check_output, output_stem, whole, write_volume
-from refocal.pipeline.outputs import NAME, Inputs, named_inputs
+from refocal.files import check_output, output_stem, read_mark, together, write_volume
+from refocal.pipeline.outputs import (
+    NAME,
+    SIMULATED_IMAGE,
+    TRUTH,
+    Inputs,
+    named_inputs,
+    read_keys,
+    section,
+)
+from refocal.pipeline.ownership import check_own
 from refocal.recipe.dump import dump_recipe
 from refocal.recipe.sections import Recipe
 from refocal.simulation.microscope import simulate
 
 DEFAULT_NAME = "simulation"
-ENDINGS = {"image": ".image.ome.tif", "truth": ".truth.ome.tif", "recipe": ".simulated.yaml"}
+ENDINGS = {"image": SIMULATED_IMAGE, "truth": ".truth.ome.tif", "recipe": ".simulated.yaml"}
+MARKS = {"image": "simulated", "truth": TRUTH}
 
 
-def save_simulation(recipe: Recipe, recipe_file: Path | None) -> dict[str, Path]:
+def save_simulation(
+    recipe: Recipe, recipe_file: Path | None, overwrite: bool = False
+) -> dict[str, Path]:
     """Writes beside the recipe's `output`, which is left for the restored volume."""
     output = _output(recipe, recipe_file)
     paths = {what: output.with_name(output_stem(output) + end) for what, end in ENDINGS.items()}
@@ -27,6 +39,8 @@ def save_simulation(recipe: Recipe, recipe_file: Path | None) -> dict[str, Path]
             )
     check_output(paths["image"])
     check_output(paths["truth"])
+    if not overwrite:
+        _check_own(paths)
 
     simulated = simulate(recipe)
     if len(recipe.channels) > 1:
@@ -43,16 +57,21 @@ def save_simulation(recipe: Recipe, recipe_file: Path | None) -> dict[str, Path]
         output=output,
         record=None,
     )
-    # Nested, so that none of the three replaces an earlier one unless all could be written.
-    with (
-        whole(paths["recipe"]) as text,
-        whole(paths["truth"]) as truth,
-        whole(paths["image"]) as image,
-    ):
-        write_volume(image, simulated.image, acquisition.voxel_um)
-        write_volume(truth, simulated.truth(), grid.voxel_um)
+    with together({ENDINGS[what]: path for what, path in paths.items()}) as folder:
+        image, truth, text = (folder / ending for ending in ENDINGS.values())
+        write_volume(image, simulated.image, acquisition.voxel_um, mark=MARKS["image"])
+        write_volume(truth, simulated.truth(), grid.voxel_um, mark=MARKS["truth"])
         text.write_text(dump_recipe(restoring, output.parent), "utf-8")
     return paths
+
+
+def _check_own(paths: dict[str, Path]) -> None:
+    """An image that version 0.1.0 simulated has no mark, and is known by the recipe beside it."""
+    is_named = section(read_keys(paths["recipe"]), "input").get("path") == paths["image"].name
+    own = {paths["recipe"]: is_named}
+    for what, mark in MARKS.items():
+        own[paths[what]] = read_mark(paths[what]) in (mark, "" if is_named else mark)
+    check_own(own, own.__getitem__, "an earlier simulation")
 
 
 def _output(recipe: Recipe, recipe_file: Path | None) -> Path:

@@ -205,7 +205,7 @@ def test_a_folder_of_planes_has_one_hash_which_each_plane_changes(tmp_path):
         for z in range(4):
             (tmp_path / "planes").mkdir(exist_ok=True)
             tifffile.imwrite(tmp_path / f"planes/z{z}.tif", spots()[z] + last * (z == 3))
-        (output,) = refocal.run(recipe(tmp_path, "planes"))
+        (output,) = refocal.run(recipe(tmp_path, "planes"), overwrite=True)
         (only,) = output.record["input_hashes"].values()
         hashes.add(only)
     assert len(hashes) == 2

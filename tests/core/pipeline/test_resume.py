@@ -123,7 +123,7 @@ def test_more_free_memory_does_not_change_the_jobs_of_a_resumed_run(keys, monkey
     [
         ("parts.asdict", 0),
         ("publish.draw_panels", 3),
-        ("publish.whole", 3),
+        ("publish.write_image", 3),
         ("target.dump_recipe", 3),
     ],
 )

@@ -137,5 +137,10 @@ def test_calibrate_prints_keys_for_a_recipe_and_draws_the_fit(tmp_path, monkeypa
 
     assert main(["calibrate", "white.png", "--picture", "white.png"]) == 2
     assert np.array_equal(Image.open("white.png"), white)
+    assert main(["calibrate", "white.png"]) == 0
+    Image.fromarray(white).save("other.png")
+    for taken in ("white.png", "white.lenslets.png"):
+        assert main(["calibrate", "other.png", "--picture", taken]) == 2
+    assert main(["calibrate", "other.png", "--picture", "white.lenslets.png", "--overwrite"]) == 0
     assert main(["calibrate", "dark.tif"]) == 2
     assert "no lenslet grid" in capsys.readouterr().err

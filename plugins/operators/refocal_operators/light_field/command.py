@@ -1,5 +1,8 @@
 """`refocal calibrate`."""
 
+import os
+import stat
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -7,13 +10,16 @@ import numpy as np
 import typer
 
 import refocal
-from refocal import Floats, LightFieldPsf, RefocalError, SetOption
+from refocal import Floats, LightFieldPsf, OverwriteOption, RefocalError, SetOption
 from refocal_operators.light_field.calibration import Fit, find_grid
 from refocal_operators.light_field.frames import LensletFrames, read_plane
 from refocal_operators.light_field.rectify import Rectifier
 
 PATCH_LENSLETS, PATCH_PIXELS, GAP_PIXELS = 5, 300, 8
+SHEET_SIZE = (3 * PATCH_PIXELS + 2 * GAP_PIXELS,) * 2
 MARK = (255, 96, 0)
+FRAME_KEY = "refocal frame"
+"""Of the text in a picture that names the frame it shows."""
 
 
 def calibrate(
@@ -30,6 +36,7 @@ def calibrate(
     picture: Annotated[
         Path | None, typer.Option(help="By default, FRAME.lenslets.png in the working directory.")
     ] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Find the lenslet grid in a light-field frame, and draw the fit."""
     path, is_white, disc = Path(source), False, None
@@ -41,14 +48,18 @@ def calibrate(
         if level.shape != frame.shape:
             raise RefocalError(f"--dark: {dark} differs in size from {path}. Give its own.")
         frame = frame - level
-    fit = find_grid(frame, str(path), is_white=is_white, disc=disc)
-
     picture = picture or Path(f"{path.stem}.lenslets.png")
-    is_input = picture.exists() and any(picture.samefile(each) for each in (path, dark or path))
+    is_input = picture.exists() and any(_is_same(picture, each) for each in (path, dark or path))
     if is_input or picture.suffix.lower() != ".png":
         raise RefocalError(f"--picture: {picture} has to be a .png file that is not an input.")
+    if os.path.lexists(picture) and not (overwrite or _is_picture_of(picture, path)):
+        raise RefocalError(
+            f"--picture: {picture} exists, and is read-only or no earlier picture of {path}. "
+            "Choose another name, or give --overwrite to replace it."
+        )
+    fit = find_grid(frame, str(path), is_white=is_white, disc=disc)
     with refocal.whole(picture) as draft:
-        _draw(frame, fit, draft)
+        _draw(frame, fit, draft, path)
 
     grid, rectifier = fit.lenslets, Rectifier(fit.lenslets, frame.shape)
     facts = {
@@ -64,6 +75,23 @@ def calibrate(
     refocal.say(f"\nWrote {picture}")
 
 
+def _is_same(one: Path, other: Path) -> bool:
+    """Some network and cloud drives give every file the number 0, which `samefile` goes by."""
+    return one.samefile(other) if one.stat().st_ino else one.resolve() == other.resolve()
+
+
+def _is_picture_of(picture: Path, frame: Path) -> bool:
+    """Whether it is one to replace. Its frame may have been moved, and version 0.1.0 named none."""
+    from PIL import Image
+
+    with suppress(OSError), Image.open(picture) as sheet:
+        shown = Path(sheet.info.get(FRAME_KEY, frame))
+        is_same = _is_same(shown, frame) if shown.exists() else shown.name == frame.name
+        is_sheet = (sheet.size, sheet.mode) == (SHEET_SIZE, "RGB")
+        return is_same and is_sheet and bool(picture.stat().st_mode & stat.S_IWUSR)
+    return False
+
+
 def _named_by(recipe: "refocal.Recipe") -> tuple[Path, bool, float]:
     """The frame, whether it is a white one, and the diameter of the discs."""
     psf = recipe.channel(0).microscope.build()
@@ -76,16 +104,16 @@ def _named_by(recipe: "refocal.Recipe") -> tuple[Path, bool, float]:
     return path, operator.white is not None, psf.pupil_lenslets
 
 
-def _draw(frame: Floats, fit: Fit, path: Path) -> None:
+def _draw(frame: Floats, fit: Fit, path: Path, source: Path) -> None:
     """The frame's corners, edges and middle, each with the fitted borders and centres."""
-    from PIL import Image, ImageDraw
+    from PIL import Image, ImageDraw, PngImagePlugin
 
     rectifier = Rectifier(fit.lenslets, frame.shape)
     pixels, side = rectifier.pixels, min(PATCH_LENSLETS * rectifier.pixels, *frame.shape)
     rows, columns = (size // pixels + 1 for size in rectifier.shape)
     corners = np.array(rectifier.raw_position(*np.indices((rows, columns)) * pixels - 0.5))
     step = PATCH_PIXELS + GAP_PIXELS
-    sheet = Image.new("RGB", (3 * step - GAP_PIXELS,) * 2, "white")
+    sheet = Image.new("RGB", SHEET_SIZE, "white")
     for row, column in np.ndindex(3, 3):
         top, left = np.multiply((row, column), np.subtract(frame.shape, side)) // 2
         part = frame[top : top + side, left : left + side]
@@ -100,4 +128,6 @@ def _draw(frame: Floats, fit: Fit, path: Path) -> None:
         for x, y in centres[np.all((centres > 0) & (centres < PATCH_PIXELS), axis=1)]:
             pen.ellipse([x - 2, y - 2, x + 2, y + 2], MARK)
         sheet.paste(patch, (column * step, row * step))
-    sheet.save(path)
+    text = PngImagePlugin.PngInfo()
+    text.add_text(FRAME_KEY, os.fsencode(source.resolve()).decode(errors="replace"))
+    sheet.save(path, pnginfo=text)
