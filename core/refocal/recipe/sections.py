@@ -172,12 +172,12 @@ class Recipe(Settings):
     )
     truth: RecipePath | Volume | None = Field(
         None,
-        description="The true specimen, against which a comparison measures errors: a file that "
+        description="The true specimen, against which errors are measured: a file that "
         "overlays the result, or a mapping that places one on another grid.",
     )
     figures: tuple[Figure, ...] = Field((), description="Figures to add to a comparison's report.")
     record: dict[str, Any] | None = Field(
-        None, description="What a run did. It is written by the run, and changes nothing."
+        None, description="What a run did. A repeat takes its tiles, and names what has changed."
     )
 
     @field_validator("channels", mode="before")
