@@ -32,6 +32,8 @@ class Recording:
     facts: Mapping[str, Fact] = field(default_factory=dict)
     """By recipe key, those that hold for all channels."""
     notes: tuple[str, ...] = ()
+    question: str = ""
+    """What to ask before it is restored as a focal stack, if it may as well be a movie."""
 
     @classmethod
     def of(cls, array: ArrayLike, name: str = "array") -> "Recording":

@@ -45,6 +45,8 @@ class Stored:
     position_names: Sequence[str] = ()
     stage_z_um: float | None = None
     """Where the first plane was taken, which places it among the planes of a folder."""
+    question: str = ""
+    """What to ask before it is restored as a focal stack, unless `input.axes` is given."""
 
     def size(self, axis: str) -> int:
         return math.prod(n for a, n in zip(self.axes, self.shape, strict=True) if a == axis)
@@ -131,6 +133,7 @@ def recordings(path: Path, image: Stored, axes: str | None) -> Iterator[Recordin
             files=files,
             facts=facts,
             notes=tuple(dict.fromkeys(notes)),
+            question="" if axes else image.question,
         )
 
 
@@ -230,9 +233,10 @@ def _with_named_axes(path: Path, image: Stored) -> Stored:
         or (len(sizes) > 1 and sizes[-1] <= min(sizes[-2], _USUAL_CHANNELS))
         or (len(sizes) > 1 and image.size("X") <= _USUAL_CHANNELS)
     ):
+        known = "".join("?" if i in unknown else image.axes[i] for i in long)
         raise RefocalError(
-            f"{path}: is {shape}, along axes that are not all known to be time, channel, z or "
-            "position. Name them in input.axes, such as ZCYX."
+            f"{path}: is {shape} along {known}, and nothing tells whether ? is time (T), channel "
+            "(C), z (Z) or position (P). Name all the axes in input.axes."
         )
     named = _relabelled(image, dict(zip(unknown, names, strict=True)))
     if names == ["Z"] and len(long) == 3:

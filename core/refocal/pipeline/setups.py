@@ -168,7 +168,11 @@ class Setup:
 
 def as_recorded_by(psf: PsfModel, recording: Recording) -> Recording:
     """Only a focal stack has planes. For another microscope, they are time points."""
-    return recording if isinstance(psf, StackPsf) else recording.as_series()
+    if not isinstance(psf, StackPsf):
+        return recording.as_series()
+    if recording.question:
+        raise RefocalError(f"{recording.path}: {recording.question}")
+    return recording
 
 
 def overrides(operator: Operator[Any], method: str) -> bool:

@@ -39,6 +39,7 @@ def starter_recipe(
     shared, own = _microscope(positions, microscope)
     model = _model(microscope) if microscope else None
     is_stack = model is None or issubclass(model, StackPsf)
+    question = next((one.question for one in positions if one.question), "")
     lines = [
         *_heading(positions),
         _Line(f"version: {FORMAT_VERSION}"),
@@ -46,6 +47,7 @@ def starter_recipe(
         # Absolute, as nothing tells where this text will be saved.
         _Line(f"  path: {_quoted(path.absolute())}"),
         *([_Line(f"  axes: {axes}")] if axes else []),
+        *([_Line("  axes:", question, "input.axes")] if question and is_stack else []),
         *(_geometry(positions) if is_stack else []),
         _Line("  background: auto", "Or counts per pixel, or an image."),
         _Line("microscope:"),

@@ -46,11 +46,26 @@ def test_natural_order(tmp_path, names):
         "r01c0{p}f01p0{z}-ch{c}sk{t}fk1fl1.tiff",
         "a_s{p}_t{t}_z{z}_ch0{c}.tif",
         "TimePoint_1{t}/ZStep_1{z}/Plate_{well}07_s1_w{c}{z}{t}AB-{p}F.tif",
+        "Images/r03c0{p}/r03c0{p}f01p0{z}-ch0{c}t0{t}.tiff",
+        "r03c05f0{p}p0{z}-ch0{c}t0{t}.tiff",
+        "2C-3W_{well}0{p}_T000{t}F001L01A0{c}Z0{z}C0{c}.tif",
+        "plate_C03_T000{t}F00{p}L01A01Z0{z}C0{c}.tif",
+        "data/{well}1--W0000{p}--P00001--Z0000{z}--T0000{t}--{dye}.tif",
+        "A1--W00001--P0000{p}--Z0000{z}--T0000{t}--{protein}.tif",
+        "{well}-Site_0/img_00000000{t}_{protein}_00{z}.tif",
+        "{well}03_{dye}_t{t}_z{z}.tif",
+        "C{c}-{word}_s{p}_t{t}_z{z}.tif",
+        "{dye}/WellC0{p}_t{t}_z{z}.tif",
     ],
 )
 def test_names_give_the_axes(tmp_path, pattern):
     grid = np.ndindex(2, 2, 2, 3)
-    fill(tmp_path, [pattern.format(p=p, well="EF"[p], t=t, c=c, z=z) for p, t, c, z in grid])
+    words = [
+        {"dye": "Cy5", "protein": "H2B_488", "word": "tubulin"},
+        {"dye": "DAPI", "protein": "lamin", "word": "actin"},
+    ]
+    names = [pattern.format(p=p, well="EF"[p], t=t, c=c, z=z, **words[c]) for p, t, c, z in grid]
+    fill(tmp_path, names)
     first, second = open_positions(tmp_path)
     assert first.shape[:3] == (2, 2, 3)
     assert contents(first) + contents(second) == list(range(24))
@@ -63,10 +78,43 @@ def test_numbered_stacks_are_positions_and_timed_ones_a_series(tmp_path):
     assert open_positions(tmp_path / "b")[0].shape[:3] == (2, 1, 7)
 
 
-def test_an_unknown_word_beside_a_known_one_is_announced(tmp_path):
+def test_an_unknown_word_beside_a_known_one_is_asked_for(tmp_path):
     fill(tmp_path, [f"p{p}_t{t}.tif" for t in range(3) for p in range(2)])
-    assert "taken as TZYX" in open_positions(tmp_path)[0].notes[0]
+    with pytest.raises(RefocalError, match=r"along T\?YX.*input\.axes"):
+        open_positions(tmp_path)
     assert [contents(one) for one in open_positions(tmp_path, "TPYX")] == [[0, 2, 4], [1, 3, 5]]
+
+
+def test_channels_are_named_by_their_files(tmp_path):
+    fill(tmp_path, [f"{name}{z}.tif" for name in ("bf", "gfp") for z in range(3)])
+    (stack,) = open_positions(tmp_path)
+    assert stack.shape[:3] == (1, 2, 3)
+    assert [(one.name, one.transmitted) for one in stack.channels] == [("bf", True), ("gfp", False)]
+
+
+def test_micro_manager_describes_its_folder(tmp_path):
+    fill(tmp_path, [f"img_000000000_Default_00{z}.tif" for z in range(3)])
+    summary = '{"Summary": {"z-step_um": -0.4, "PixelSize_um": 0.11}, "FrameKey-0-0-0": {'
+    (tmp_path / "metadata.txt").write_text(summary)
+    assert open_positions(tmp_path)[0].voxel_um == (0.4, 0.11, 0.11)
+
+
+def test_a_metamorph_wave_without_a_z_series_is_copied(tmp_path):
+    fill(tmp_path, [f"a_w1Lamp_t{t}.TIF" for t in (1, 1, 2)])
+    fill(tmp_path, [f"a_w2GFP_t{t}.TIF" for t in (1, 2)], (5, 5, 6))
+    (series,) = open_positions(tmp_path)
+    assert contents(series) == [0, 0, 1, 0, 0, *[0] * 5, 0, 0, 2, 0, 0, *[1] * 5]
+    assert [(one.name, one.transmitted) for one in series.channels] == [
+        ("Lamp", True),
+        ("GFP", False),
+    ]
+
+
+def test_a_metaxpress_wave_in_one_step_is_copied(tmp_path):
+    fill(tmp_path, [*(f"ZStep_{z}/a_C07_w1.tif" for z in (1, 2, 3)), "ZStep_1/a_C07_w2.tif"])
+    (stack,) = open_positions(tmp_path)
+    assert contents(stack) == [0, 1, 2, 3, 0, 0]
+    assert stack.channels[1].transmitted
 
 
 def test_a_stray_file_is_left_out_aloud(tmp_path):
@@ -82,8 +130,12 @@ def test_a_stray_file_is_left_out_aloud(tmp_path):
         ([], "no TIFF or PNG"),
         (["z1", "z2", "z3", "z5", "z6"], "skip from 3 to 5"),
         (["c1_z1", "c1_z2", "c2_z1"], "do not make up 2 C x 2 Z"),
-        (["a_1_1", "a_1_2", "a_2_1", "a_2_2"], "do not give one order"),
-        (["dapi1", "dapi2", "gfp1", "gfp2"], "more than one series"),
+        (["a_1_1", "a_1_2", "a_2_1", "a_2_2"], "input.axes"),
+        (["actin_z1", "actin_z2", "lamin_z1", "lamin_z2"], "input.axes"),
+        (["f1_c1", "f1_c2", "f2_c1", "f2_c2"], "input.axes"),
+        (["cell1_z1", "cell1_z2", "cell2_z1", "cell2_z2"], "input.axes"),
+        (["a1", "a2", "a3", "beads1", "beads2"], "more than one series"),
+        (["c1_z1", "c1_z2", "c1_z3", "c2_z1"], "do not make up 2 C x 3 Z"),
     ],
 )
 def test_an_ambiguous_folder_is_refused(tmp_path, names, message):

@@ -11,12 +11,16 @@ import numpy as np
 
 from refocal.errors import RefocalError
 from refocal.files import facts
-from refocal.files.facts import Channel, Facts
+from refocal.files.facts import Channel
 from refocal.files.opening import naming_damage, stored_images
-from refocal.files.readers.folder_names import Arrangement, arrange
+from refocal.files.planes import frames_or_planes, lone_planes, only_copied, refocused, unrecorded
+from refocal.files.readers.folder_names import Arrangement, arrange, incomplete, wave_name
+from refocal.files.readers.tiff_metadata import with_summary
 from refocal.files.recording import Pixels, Region
 from refocal.files.stored import Stored
 
+ORIGIN = "the files' metadata"
+_SUFFIXES = (".tif", ".tiff", ".stk", ".png")
 _STEP_FOLDER = re.compile(r"(ZStep|TimePoint)_\d+")
 
 
@@ -33,12 +37,14 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
     if described[0].stage_z_um is not None:  # MetaXpress keeps its projections in ZStep_0.
         files = [file for file in files if file.parent.name != "ZStep_0"] or files
     layout = arrange(path, files)
-    count = layout.shape[0] if layout.axes.startswith("P") else 1
-    if layout.axes.startswith("P"):
-        layout = replace(layout, axes=layout.axes[1:], shape=layout.shape[1:])
-    each = len(layout.files) // count
-    parts = [replace(layout, files=layout.files[n * each : (n + 1) * each]) for n in range(count)]
-    return [_position(path, part) for part in parts]
+    if not layout.axes.startswith("P"):
+        return [_position(path, layout, "")]
+    each = len(layout.files) // layout.shape[0]
+    one = replace(layout, axes=layout.axes[1:], shape=layout.shape[1:])
+    return [
+        _position(path, replace(one, files=layout.files[n * each : (n + 1) * each]), name)
+        for n, name in enumerate(layout.names["P"])
+    ]
 
 
 def _image_files(folder: Path, depth: int = 2) -> list[Path]:
@@ -46,7 +52,7 @@ def _image_files(folder: Path, depth: int = 2) -> list[Path]:
     files = [
         entry
         for entry in entries
-        if entry.suffix.lower() in (".tif", ".tiff", ".png") and "_thumb" not in entry.name.lower()
+        if entry.suffix.lower() in _SUFFIXES and "_thumb" not in entry.name.lower()
     ]
     folders = [entry for entry in entries if entry.is_dir()] if depth else []
     steps = [entry for entry in folders if _STEP_FOLDER.fullmatch(entry.name)]
@@ -63,44 +69,105 @@ def _member(file: Path) -> Stored:
     return first
 
 
-def _position(folder: Path, layout: Arrangement) -> Stored:
-    first = _member(layout.files[0])
-    is_plane = math.prod(map(first.size, "TZQ")) == 1
-    outer = layout.axes if is_plane else layout.axes.replace("Q", "P")
-    if any(first.size(axis) > 1 for axis in outer):
-        raise RefocalError(
-            f"{folder}: the file names count along an axis that each file already has. "
-            "Give one file, or a pattern such as *.tif for a batch."
-        )
+def _position(folder: Path, layout: Arrangement, name: str) -> Stored:
     grid: Any = np.array(layout.files, object).reshape(layout.shape)
-
-    def along(axes: str) -> list[Path]:
-        return list(np.ravel(grid[tuple(slice(None) if a in axes else 0 for a in outer)]))
+    present = [file for file in layout.files if file]
+    by_channel = np.moveaxis(grid, layout.axes.index("C"), 0) if "C" in layout.axes else [grid]
+    leads = [next(filter(None, own)) for own in map(np.ravel, by_channel) if any(own)]
+    if len(leads) < len(by_channel):
+        raise incomplete(folder, len(present), layout.axes, layout.shape)
+    members = [_member(file) for file in leads]
+    first = max(members, key=_depth)
+    outer = _outer_axes(folder, layout.axes, first)
+    # MetaMorph saves a stack for each channel, or one plane if that channel has no z series.
+    lone = {c: first.shape[0] // 2 for c, one in enumerate(members) if _is_lone(one, first)}
 
     def fetch(region: Region) -> Pixels:
         block = np.empty([part.stop - part.start for part in region], first.dtype)
-        files = grid[(*region[: grid.ndim], ...)]
+        files, inner = grid[(*region[: grid.ndim], ...)], region[grid.ndim :]
         for place in np.ndindex(files.shape):
-            block[place] = _read(files[place], first, region[grid.ndim :])
+            c = place[outer.index("C")] + region[outer.index("C")].start if lone else 0
+            if c in lone:
+                block[place] = _within_stack(files[place], members[c], lone[c], inner)
+            else:
+                block[place] = _read(files[place], first, inner)
         return block
 
-    known = first.facts
-    if first.stage_z_um is not None and is_plane:
-        known = known | _focus(first, [_member(file).stage_z_um for file in along("ZQ")])
-    elif layout.gap and is_plane:
-        raise RefocalError(f"{folder}: the planes' numbers skip {layout.gap}. Add those between.")
     notes = [f"{file.name} is left out: its name is not of the series." for file in layout.strays]
-    return Stored(
+    image = Stored(
         outer + first.axes,
         (*layout.shape, *first.shape),
         first.dtype,
         fetch,
-        name=first.name if first.stage_z_um is not None else "",
-        files=layout.files,
-        facts={k: fact for k, fact in known.items() if "C" not in outer or k.startswith("input.")},
-        channels=[_channel(_member(f)) for f in along("C")] if "C" in outer else first.channels,
+        name=first.name if first.stage_z_um is not None and first.name else name,
+        files=present,
+        facts=first.facts,
+        channels=first.channels,
         notes=[*first.notes, *notes],
+        question=first.question and f"{first.question} Put the folder's axes, {outer}, first.",
     )
+    if "C" in outer:
+        names = [own or wave_name(file) for own, file in zip(layout.names["C"], leads, strict=True)]
+        shared = {key: fact for key, fact in first.facts.items() if key.startswith("input.")}
+        image = replace(image, facts=shared, channels=list(map(_channel, members, names)))
+    image = with_summary(only_copied(image, lone), present[0].parent)
+    if len(present) < grid.size:
+        image = _without_holes(folder, layout, image, first)
+    if _depth(first) > 1:
+        return image
+    if layout.gap and first.stage_z_um is None:
+        raise RefocalError(f"{folder}: the planes' numbers skip {layout.gap}. Add those between.")
+    return _with_focus(image, grid, first.stage_z_um is not None)
+
+
+def _depth(image: Stored) -> int:
+    return math.prod(map(image.size, "TZQ"))
+
+
+def _outer_axes(folder: Path, axes: str, first: Stored) -> str:
+    if _depth(first) > 1:
+        axes = axes.replace("Q", "P")
+    if any(first.size(axis) > 1 for axis in axes):
+        raise RefocalError(
+            f"{folder}: the file names count along an axis that each file already has. "
+            "Give one file, or a pattern such as *.tif for a batch."
+        )
+    return axes
+
+
+def _is_lone(image: Stored, stack: Stored) -> bool:
+    is_plane = image.axes == "YX" and np.dtype(image.dtype) == np.dtype(stack.dtype)
+    return is_plane and stack.axes in ("ZYX", "QYX") and image.shape == stack.shape[1:]
+
+
+def _within_stack(file: Path, first: Stored, z: int, region: Region) -> Pixels:
+    block = np.zeros([part.stop - part.start for part in region], first.dtype)
+    if region[0].start <= z < region[0].stop:
+        block[z - region[0].start] = _read(file, first, region[1:])
+    return block
+
+
+def _without_holes(folder: Path, layout: Arrangement, image: Stored, first: Stored) -> Stored:
+    """Files may be absent only where a channel was recorded at one plane."""
+    written = np.array([file is not None for file in layout.files]).reshape(layout.shape)
+    # Plate readers go through the channels at each plane, so they never break off in this order.
+    may_be_cut = not layout.is_plate and first.stage_z_um is None
+    if (written | unrecorded(image, written, may_be_cut)).all():
+        return lone_planes(image, written, may_be_cut)
+    raise incomplete(folder, int(written.sum()), layout.axes, layout.shape)
+
+
+def _with_focus(image: Stored, grid: Any, has_positions: bool) -> Stored:
+    """For a folder of single planes, each of which may say where it was taken."""
+    axes = image.axes[: grid.ndim]
+    axis = next((axis for axis in "ZQT" if axis in axes), None)
+    if not (axis and has_positions):
+        return image
+    lines = np.moveaxis(grid, axes.index(axis), -1).reshape(-1, image.size(axis))
+    z_um = [_member(file).stage_z_um for file in next(filter(all, lines))]
+    if axis == "T":
+        return frames_or_planes(image, ORIGIN, z_um)
+    return replace(image, facts=refocused(image, ORIGIN, z_um))
 
 
 def _read(file: Path, first: Stored, region: Region) -> Pixels:
@@ -114,13 +181,7 @@ def _read(file: Path, first: Stored, region: Region) -> Pixels:
         return image.fetch(region)
 
 
-def _focus(first: Stored, z_um: list[float | None]) -> Facts:
-    voxel = first.facts.get("input.voxel_um")
-    pixel = voxel.value[1:] if voxel else (None, None)
-    return facts.sampling("the files' metadata", (None, *pixel), z_um)
-
-
-def _channel(image: Stored) -> Channel:
+def _channel(image: Stored, name: str) -> Channel:
     own = {key: fact for key, fact in image.facts.items() if not key.startswith("input.")}
     channel = image.channels[0] if image.channels else Channel()
-    return replace(channel, facts=own | dict(channel.facts))
+    return facts.channel(channel.name or name, own | dict(channel.facts), channel.transmitted)

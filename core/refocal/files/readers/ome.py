@@ -7,17 +7,20 @@ tifffile's own series would visit every page of every file first, and zero what 
 import bisect
 import functools
 import math
+import re
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
+import numpy as np
 import tifffile
 
 from refocal.errors import RefocalError
 from refocal.files import facts
 from refocal.files.facts import Channel, Facts
+from refocal.files.planes import frames_or_planes, lone_planes
 from refocal.files.readers import xml
 from refocal.files.readers.tiff_pages import decoded, reopened
 from refocal.files.recording import Pixels
@@ -25,6 +28,8 @@ from refocal.files.stored import Stored, by_plane, check_size, without_thumbnail
 
 ORIGIN = "the OME metadata"
 _TRANSMITTED = {"BrightField", "Brightfield", "Transmitted", "DIC", "Phase", "Darkfield"}
+_Locate = Callable[[str | None, str | None], Path]
+"""The file that has a UUID and a name, of which either may be missing."""
 
 
 class _Run(NamedTuple):
@@ -69,6 +74,19 @@ def _member(beside: Path, name: str) -> Path:
     return path
 
 
+def _by_uuid(folder: Path) -> dict[str, Path]:
+    """For a set that does not give its members' names."""
+    found: dict[str, Path] = {}
+    for file in sorted(folder.iterdir()):
+        if file.suffix.lower() not in (".tif", ".tiff", ".btf", ".tf2", ".tf8"):
+            continue
+        # A neighbour that cannot be read matters only if it is then missed.
+        with suppress(Exception), tifffile.TiffFile(file) as tiff:
+            if uuid := re.search(r"<(?:\w+:)?OME\b[^>]*\sUUID=.([^\"']+)", tiff.ome_metadata or ""):
+                found.setdefault(uuid[1], file)
+    return found
+
+
 def _images(root: Element, path: Path) -> list[Stored]:
     if any(element.tag.startswith("ModuloAlong") for element in root.iter()):
         raise RefocalError(
@@ -87,8 +105,21 @@ def _images(root: Element, path: Path) -> list[Stored]:
     own_name = None if _is_companion(path) else named.get(identity)
 
     @functools.cache
-    def locate(name: str | None) -> Path:
-        return path if name in (None, own_name) else _member(path, str(name))
+    def neighbours() -> dict[str, Path]:
+        return _by_uuid(path.parent)
+
+    @functools.cache
+    def locate(uuid: str | None, name: str | None) -> Path:
+        if name:
+            return path if name == own_name else _member(path, name)
+        if not uuid or (uuid.strip() == identity and not _is_companion(path)):
+            return path
+        if uuid.strip() not in neighbours():
+            raise RefocalError(
+                f"{path}: is part of a set, of which the file with the UUID {uuid} is not in the "
+                "same folder. Keep all the files together."
+            )
+        return neighbours()[uuid.strip()]
 
     found = [
         _image(root, image, path, locate, member)
@@ -102,7 +133,7 @@ def _image(
     root: Element,
     image: Element,
     path: Path,
-    locate: Callable[[str | None], Path],
+    locate: _Locate,
     member: Callable[[Path], Any],
 ) -> Stored:
     pixels = image.findall("Pixels")[0]
@@ -132,22 +163,27 @@ def _image(
         raise ValueError(f"its pages, {first.shape}, are not of the size that it declares")
     shape = (*(sizes[axis] for axis in axes), *first.shape)
     page_axes = first.axes.replace("S", "C") if first.photometric == 1 else first.axes
-    return Stored(
+    found = Stored(
         axes + page_axes,
         shape,
         first.dtype,
         by_plane(plane, shape, first.dtype, first.ndim),
         name=image.get("Name", ""),
         files=list(dict.fromkeys([path, *(run.file for run in runs)])),
-        facts=_sampling(pixels, sizes["Z"]) | _objective(root, image),
+        facts=_sampling(pixels) | _objective(root, image),
         channels=[_channel(element) for element in pixels.iterfind("Channel")],
         notes=[facts.DECONVOLVED] if root.get("Creator", "").startswith("Huygens") else [],
     )
+    written = np.zeros(shape[:3], bool)
+    for run in runs:
+        written.reshape(-1)[run.first : run.first + run.length] = True
+    found = lone_planes(found, written)
+    if root.get("Creator") == "refocal":  # Its axes were settled before it was restored.
+        return found
+    return frames_or_planes(found, ORIGIN, _focus(pixels, "T") if sizes["Z"] == 1 else ())
 
 
-def _runs(
-    pixels: Element, sizes: dict[str, int], locate: Callable[[str | None], Path]
-) -> list[_Run]:
+def _runs(pixels: Element, sizes: dict[str, int], locate: _Locate) -> list[_Run]:
     runs = []
     for data in pixels.iterfind("TiffData"):
         first = 0
@@ -155,7 +191,7 @@ def _runs(
             first = first * size + int(data.get(f"First{axis}", 0))
         default = 1 if "IFD" in data.attrib else math.prod(sizes.values())
         length = int(data.get("PlaneCount", data.get("NumPlanes", default)))
-        file = locate(xml.attributes(data, "UUID").get("FileName"))
+        file = locate(data.findtext("UUID"), xml.attributes(data, "UUID").get("FileName"))
         if length > 0:
             runs.append(_Run(first, length, file, abs(int(data.get("IFD", 0)))))
     return sorted(runs)
@@ -165,17 +201,25 @@ def _length(values: Mapping[str, str], key: str, unit: str = "µm") -> float | N
     return facts.micrometres(values.get(key), values.get(f"{key}Unit", unit))
 
 
-def _sampling(pixels: Element, planes: int) -> Facts:
+def _sampling(pixels: Element) -> Facts:
     values = pixels.attrib
     voxel = [_length(values, f"PhysicalSize{axis}") for axis in "ZYX"]
     # Without a unit a position is in the stage's own, which only a stated step can vouch for.
-    positions = {
-        plane.get("TheZ"): _length(plane.attrib, "PositionZ", "µm" if voxel[0] else "")
-        for plane in pixels.iterfind("Plane[@TheT='0'][@TheC='0']")
-    }
-    z_um = [positions.get(str(z)) for z in range(planes)] if len(positions) == planes else []
+    z_um = _focus(pixels, "Z", "µm" if voxel[0] else "")
     interval = facts.seconds(values.get("TimeIncrement"), values.get("TimeIncrementUnit", "s"))
     return facts.sampling(ORIGIN, voxel, z_um) | facts.stated(ORIGIN, time_step_s=interval)
+
+
+def _focus(pixels: Element, axis: str, unit: str = "µm") -> list[float | None]:
+    """The positions along Z or T, from the first channel that has them all."""
+    other = "T" if axis == "Z" else "Z"
+    channels: dict[str | None, dict[int, float]] = {}
+    for plane in pixels.iterfind(f"Plane[@The{other}='0']"):
+        if (position := _length(plane.attrib, "PositionZ", unit)) is not None:
+            channels.setdefault(plane.get("TheC"), {})[int(plane.get(f"The{axis}", 0))] = position
+    count = int(pixels.attrib[f"Size{axis}"])
+    whole = next((own for own in channels.values() if len(own) == count), None)
+    return [whole.get(n) for n in range(count)] if whole else []
 
 
 def _objective(root: Element, image: Element) -> Facts:

@@ -1,4 +1,4 @@
-"""TIFF: plain, ImageJ, Micro-Manager, LSM and MetaMorph. OME-TIFF is passed on to `ome`."""
+"""TIFF: plain, ImageJ, Micro-Manager, LSM and MetaMorph. OME and ScanImage are passed on."""
 
 import math
 from contextlib import ExitStack
@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tifffile
 
-from refocal.files.readers import ome
+from refocal.files.planes import frames_or_planes, lone_planes
+from refocal.files.readers import ome, tiff_scanimage
 from refocal.files.readers.tiff_metadata import described
 from refocal.files.readers.tiff_pages import check_chain, check_description, decoded, mapped
 from refocal.files.recording import Pixels
@@ -24,10 +26,19 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
         check_description(tiff)
         if tiff.is_ome and not tiff.is_mmstack and (found := ome.embedded(path, tiff)):
             return found
-        series = _complete_series(tiff)
-        found = [_stored(one) for one in series if not one.keyframe.is_reduced]
-        found = _joined(without_thumbnails(found))
-        return [described(image, tiff) for image in found]
+        if tiff.is_scanimage and "axes" not in (tiff.shaped_metadata or [{}])[0]:
+            return [tiff_scanimage.image(tiff)]
+        series = [one for one in _complete_series(tiff) if not one.keyframe.is_reduced]
+        found = _joined(without_thumbnails([_stored(one) for one in series]))
+        found = [described(image, tiff) for image in found]
+        if (tiff.is_mmstack or tiff.is_ndtiff) and len(series) == 1:
+            written = np.array([page is not None for page in series[0]])
+            leading = found[0].shape[: -series[0].keyframe.ndim]
+            return found if written.all() else [lone_planes(found[0], written.reshape(leading))]
+        # Acquisition software knows a movie from a stack, and refocal writes what it has settled.
+        if tiff.is_lsm or tiff.is_stk or tiff.pages.first.software == "refocal":
+            return found
+        return [frames_or_planes(image, "the file") for image in found]
 
 
 def _complete_series(tiff: Any) -> list[Any]:

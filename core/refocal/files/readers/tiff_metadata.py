@@ -1,5 +1,6 @@
 """What each dialect of TIFF says about its recording."""
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -74,6 +75,25 @@ def _micro_manager(image: Stored, tiff: Any) -> Stored:
         files=[*image.files, *Path(tiff.filehandle.dirname).glob("NDTiff.index")],
         position_names=[str(place.get("Label", place.get("label", ""))) for place in places],
     )
+
+
+def with_summary(image: Stored, folder: Path) -> Stored:
+    """Micro-Manager describes a folder of single planes in a text file beside them."""
+    file = folder / "metadata.txt"
+    if not file.is_file():
+        return image
+    # Only the summary is parsed, as the rest is long, and unfinished if the run was stopped.
+    text = file.read_text("utf-8", "replace").partition('"Summary"')[2].lstrip(": \t\r\n")
+    try:
+        summary = json.JSONDecoder().raw_decode(text)[0]
+    except ValueError:
+        return image
+    voxel, pixel = image.facts.get("input.voxel_um"), summary.get("PixelSize_um")
+    pixels = voxel.value[1:] if voxel and all(voxel.value[1:]) else (pixel, pixel)
+    step = summary.get("z-step_um") if image.size("Z") > 1 else None
+    known = facts.sampling(file.name, (step, *pixels))
+    known |= facts.stated(file.name, time_step_s=facts.seconds(summary.get("Interval_ms"), "ms"))
+    return replace(image, facts=image.facts | known)
 
 
 def _lsm(image: Stored, values: dict[str, Any]) -> Stored:

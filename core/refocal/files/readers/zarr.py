@@ -9,6 +9,7 @@ from typing import Any
 from refocal.errors import RefocalError
 from refocal.files import facts
 from refocal.files.extras import library
+from refocal.files.planes import frames_or_planes
 from refocal.files.stored import MOST_PLANE_PIXELS, Stored
 
 ORIGIN = "the OME-Zarr metadata"
@@ -66,7 +67,7 @@ def _image(path: Path, group: Any) -> Stored:
     }
     voxel = [facts.micrometres(*steps[axis]) if axis in steps else None for axis in "ZYX"]
     interval = facts.seconds(*steps["T"]) if "T" in steps else None
-    return Stored(
+    image = Stored(
         letters,
         array.shape,
         array.dtype,
@@ -76,6 +77,7 @@ def _image(path: Path, group: Any) -> Stored:
         facts=facts.sampling(ORIGIN, voxel) | facts.stated(ORIGIN, time_step_s=interval),
         channels=[facts.channel(c.get("label")) for c in ome.get("omero", {}).get("channels", [])],
     )
+    return frames_or_planes(image, ORIGIN)
 
 
 def _letter(axis: dict[str, str]) -> str:
