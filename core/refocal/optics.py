@@ -108,7 +108,7 @@ class Objective(Settings):
         None,
         gt=0,
         le=50_000,
-        description="Needed only where the immersion medium is not the one of the design.",
+        description="Needed only with another immersion than the design's, or unusually deep.",
     )
 
     @model_validator(mode="after")

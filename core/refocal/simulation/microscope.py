@@ -57,6 +57,7 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
         )
     psf = recipe.channel(0).microscope.build()
     acquisition = _acquisition(recipe.input, settings, psf)
+    psf = psf.settle(acquisition)
     operator = recipe.with_entry(Entry(operator=settings.operator)).build_operator(psf)
     grid = _grid(recipe.build_operator(psf), psf, acquisition)
     # The view is the simulating operator's, so that choosing another to restore moves no dye.

@@ -1,11 +1,12 @@
 """What the microscopes that are computed from a pupil have in common."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
-from refocal import Floats, Objective, Pupil, RadialPsf
+from refocal import Acquisition, Floats, Objective, Pupil, RadialPsf
+from refocal_psf.slips import refuse_odd_focus, refuse_odd_pixels
 
 
 class ComputedPsf(Objective, RadialPsf):
@@ -30,6 +31,12 @@ class ComputedPsf(Objective, RadialPsf):
     @property
     def band_limit_per_um(self) -> float:
         return self.passes * 2 * self.na / self.leading_pupil.wavelength_um
+
+    def settle(self, acquisition: Acquisition) -> Self:
+        pixels = acquisition.voxel_um[1 if acquisition.shape[1] > 1 else 2 :]
+        refuse_odd_pixels(pixels, self.leading_pupil.wavelength_um / self.na)
+        refuse_odd_focus(acquisition, self)
+        return self
 
     def best_focus_um(self, depth_um: Floats) -> Floats:
         return self.leading_pupil.best_focus_um(depth_um)

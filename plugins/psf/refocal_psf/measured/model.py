@@ -13,6 +13,7 @@ from pydantic import Field, model_validator
 import refocal
 from refocal import Acquisition, Auto, Floats, RecipePath, RefocalError, SampledPsf
 from refocal_psf.measured.resampling import edges_around, resampled
+from refocal_psf.slips import refuse_odd_pixels
 
 if TYPE_CHECKING:
     from refocal_psf.measured.beads import Distilled
@@ -89,6 +90,8 @@ class Measured(SampledPsf):
         return self
 
     def stacks(self, voxel_um: Voxel) -> Floats:
+        if nyquist := self.nyquist_um():
+            refuse_odd_pixels(voxel_um[1:], 4 * nyquist[1])
         sources = [(psf, np.divide(voxel_um, own)) for psf, own in self._sources()]
         for psf, sizes in sources:
             sizes[np.equal(psf.stack.shape, 1)] = 1
