@@ -23,18 +23,24 @@ def thread_count() -> int:
 
 @cache
 def available_threads() -> int:
-    # BLAS has already weighed the affinity mask and OMP_NUM_THREADS, but no quota.
+    # BLAS has already weighed OMP_NUM_THREADS and its like.
     pools = _libraries().select(user_api="blas").info()
-    cores = min((pool["num_threads"] for pool in pools), default=os.cpu_count() or 1)
-    return int(min([cores, *cpu_quotas()]))
+    return int(min([_cores(), *(pool["num_threads"] for pool in pools)]))
 
 
 @contextmanager
 def using_threads(count: int | None) -> Iterator[None]:
     """Within it, `cpu()` and BLAS have so many threads."""
     count = count or thread_count()
-    with counting_threads(count), limiting_blas(count):
+    # BLAS's threads wait by spinning, so more of them than cores take manyfold as long.
+    with counting_threads(count), limiting_blas(min(count, _cores())):
         yield
+
+
+@cache
+def _cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([allowed or 1, *cpu_quotas()])
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 import psutil
 
+from refocal.arrays.cpu import PIECE_VALUES
 from refocal.arrays.device import Device
 from refocal.container import ROOT, figure, memory_room
 from refocal.contracts.geometry import Acquisition, Grid
@@ -16,7 +17,11 @@ from refocal.contracts.solver import Solver
 
 GB = 1e9
 PROCESS_BYTES = 130e6
-"""The interpreter, its libraries and the threads' scratch space."""
+"""The interpreter, its libraries and one thread's scratch space."""
+THREAD_BYTES = 2.5e6
+"""A further thread's stack, heap and buffers in BLAS."""
+THREAD_PLANES, THREAD_PIECES = 4, 3
+"""What a busy thread holds for its transforms, and for its kernels."""
 SAFE_SHARE = 0.8
 """Of what is free, where the recipe sets no limit."""
 GPU_SHARE = 0.8
@@ -37,6 +42,15 @@ def job_bytes(
     images = frames * (solver.images + 1) + 1
     values = volumes * math.prod(grid.shape) + images * math.prod(acquisition.shape)
     return PROCESS_BYTES + 4 * values + operator.memory_bytes(psf, acquisition, grid, frames)
+
+
+def thread_bytes(grid: Grid, frames: int, threads: int) -> float:
+    """What the CPU's further threads add to a job. Each keeps the most that it ever needed."""
+    plane = math.prod(grid.plane_shape)
+    pieces = frames * math.prod(grid.shape) / PIECE_VALUES
+    busy = min(threads - 1, 2 * pieces)  # Few pieces fall to other threads each time.
+    scratch = 4 * (THREAD_PLANES * plane + THREAD_PIECES * PIECE_VALUES)
+    return (threads - 1) * THREAD_BYTES + busy * scratch
 
 
 def budget_bytes(memory_gb: float | None, device: Device | None = None, sharers: int = 1) -> float:

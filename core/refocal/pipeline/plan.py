@@ -10,7 +10,7 @@ from refocal.arrays.threads import thread_count, using_threads
 from refocal.contracts.geometry import Acquisition, Grid
 from refocal.errors import RefocalError
 from refocal.pipeline.failures import naming_failure
-from refocal.pipeline.memory import GB, PROCESS_BYTES, budget_bytes, job_bytes
+from refocal.pipeline.memory import GB, PROCESS_BYTES, budget_bytes, job_bytes, thread_bytes
 from refocal.pipeline.resolve import outline
 from refocal.pipeline.settle import brightness, settle, survey_bytes
 from refocal.pipeline.setups import ChannelSetup, Setup, overrides
@@ -25,6 +25,8 @@ TRIAL_SHARE = 0.25
 """Of the field's work. Such a trial costs no more than running the field past its best."""
 HEADROOM = 1.1
 """For the error of the prediction."""
+THREAD_SHARE = 0.25
+"""Of the memory. Where it is short, threads get no more, as smaller tiles waste their work."""
 BACKGROUND_COPIES = 3
 """Held while an image of the background is read and corrected."""
 PREPARING_COPIES, PREPARED_COPIES = 6, 4
@@ -126,7 +128,16 @@ class Plan:
         reading += BACKGROUND_COPIES * setup.background_bytes
         with using_threads(self.threads):  # An operator may count scratch space of its own.
             each = max(reading, setup.background_bytes + max(map(self._job_bytes, setup.channels)))
-        return self.allowance.reserved_bytes + self.allowance.processes * each
+        return self.allowance.reserved_bytes + self.allowance.processes * each + self.thread_bytes
+
+    @property
+    def thread_bytes(self) -> float:
+        """The part of the peak that is due to having several threads in each process."""
+        threads = self.threads if self.device == "cpu" else 1
+        return self.allowance.processes * thread_bytes(self.grid, self.frames, threads)
+
+    def with_fewer_threads(self) -> "Plan":
+        return replace(self, allowance=replace(self.allowance, threads=2 * self.threads // 3))
 
     def _job_bytes(self, channel: ChannelSetup) -> float:
         operator, tile = self.setup.operator, (self.acquisition, self.grid)
@@ -176,6 +187,8 @@ def _laid_out(whole: Plan) -> Plan | None:
     plan = replace(whole, tiles=tiles, frames=frames or 1)
     if not frames and len(tiles) == 1:
         plan = _with_frames_that_fit(whole)
+    while not plan.fits and plan.threads > 1:
+        plan = plan.with_fewer_threads()
     return plan if plan.fits else None
 
 
@@ -185,13 +198,17 @@ def _with_frames_that_fit(plan: Plan) -> Plan:
     return plan
 
 
-def _fitted(plan: Plan) -> Plan:
+def _fitted(whole: Plan) -> Plan:
     """With as many frames together as fit; failing that, with the tiles that waste the least."""
-    plan = _with_frames_that_fit(plan)
+    plan = _with_frames_that_fit(whole)
     if plan.fits:
         return plan
     choices = plan.tiles.fitting(lambda tiles: replace(plan, tiles=tiles).fits)
     best = min((replace(plan, tiles=each) for each in choices), key=lambda p: p.voxels_per_frame)
+    if plan.threads > 1 and (
+        not best.fits or best.thread_bytes > THREAD_SHARE * best.memory_gb * GB
+    ):
+        return _fitted(whole.with_fewer_threads())
     if not best.fits:
         raise RefocalError(_refusal(best))
     return best

@@ -141,6 +141,15 @@ def test_a_tiled_run_keeps_to_its_memory_and_predicts_it(tmp_path, channels, bac
     assert section["predicted_memory_gb"] == pytest.approx(section["peak_memory_gb"], rel=0.25)
 
 
+def test_many_threads_keep_to_the_memory_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "256")  # As glibc has it on 32 cores.
+    save(tmp_path / "cell.tif", np.tile(spots((40, 64, 64)), (1, 6, 6)))
+    keys = {"cluster": {"workers": 1, "threads": 32}, "solver": {"iterations": 2}}
+    with start(recipe(tmp_path, memory_gb=0.7, **keys)) as run:
+        assert run.wait() == 0
+    assert record(tmp_path)["record"]["peak_memory_gb"] < 0.7
+
+
 def test_a_running_scheduler_takes_a_batch_with_a_bad_file(tmp_path, scheduler, capsys):
     for seed in range(3):
         save(tmp_path / f"{seed}.tif", spots((1 + seed // 2, 6, 24, 28), seed))
