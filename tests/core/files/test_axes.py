@@ -198,15 +198,14 @@ def ome(body, sizes, names=("GFP",), uuid=""):
     )
 
 
-def sparse(path, names, places, times=1):
+def sparse(path, names, places, times=1, pages=None):
     body = "".join(
         f'<TiffData FirstT="{t}" FirstC="{c}" FirstZ="{z}" IFD="{n}"/>'
         for n, (t, c, z) in enumerate(places)
     )
     text = ome(body, f'SizeZ="3" SizeT="{times}"', names)
-    tifffile.imwrite(
-        path, numbered(len(places)), description=text, metadata=None, photometric="minisblack"
-    )
+    pages = numbered(len(places)) if pages is None else pages
+    tifffile.imwrite(path, pages, description=text, metadata=None, photometric="minisblack")
     return open_positions(path)[0]
 
 
@@ -267,10 +266,33 @@ def test_reported_files(data, name, positions, sizes):
     assert [contents(one).shape for one in found] == [sizes] * positions
 
 
-def test_the_fluorescence_beside_one_bright_field_plane_is_restored(data, tmp_path):
-    path = data / "formats/reported/bright-field-at-one-plane.ome.tif"
-    assert main(["run", str(runs.recipe(tmp_path, str(path)))]) == 0
+def test_the_fluorescence_beside_one_bright_field_plane_is_restored(path, tmp_path):
+    pages = runs.spots((4, 8, 9))
+    sparse(path, ["GFP", "BF"], [(0, 0, 0), (0, 0, 1), (0, 0, 2), (0, 1, 1)], pages=pages)
+    assert main(["run", str(runs.recipe(tmp_path, path.name))]) == 0
     restored, lamp = runs.result(tmp_path)
-    assert restored.shape == (20, 16, 16)
-    np.testing.assert_array_equal(lamp[10], tifffile.imread(path, key=20))
-    assert not np.delete(lamp, 10, 0).any()
+    assert restored.any()
+    assert not np.array_equal(restored, pages[:3])
+    np.testing.assert_array_equal(lamp, [0 * pages[3], pages[3], 0 * pages[3]])
+
+
+@pytest.mark.parametrize("z_um", [(0, 0.6, 0.3, 0.9), (0, 0.3, 0.3, 0.6)])
+@pytest.mark.parametrize("has_unit", [False, True])
+def test_planes_out_of_order_stop_a_run(path, tmp_path, capsys, z_um, has_unit):
+    planes = at(*z_um) if has_unit else {"Plane": {"PositionZ": z_um}}
+    runs.save(path, runs.spots((4, 24, 28)), **planes)
+    assert main(["run", str(runs.recipe(tmp_path, path.name))]) == 2
+    assert "out of order" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("mode", ["STED", "SPIM", "StructuredIllumination"])
+def test_a_mode_without_a_model_is_handed_on(path, mode):
+    runs.save(path, numbered(5), Channel={"AcquisitionMode": mode})
+    assert open_positions(path)[0].facts["microscope.name"].value is None
+
+
+def test_a_silicone_objective_that_is_listed_as_oil(path):
+    lens = '<Instrument><Objective Model="Plan Apo 100x/1.35 Sil" Immersion="Oil"/></Instrument>'
+    text = ome("<TiffData/>", 'SizeZ="2" SizeT="1"').replace("<Image>", f"{lens}<Image>")
+    tifffile.imwrite(path, numbered(2), description=text, metadata=None)
+    assert open_positions(path)[0].facts["microscope.immersion_index"].value == 1.406

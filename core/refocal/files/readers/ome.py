@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
@@ -180,7 +181,8 @@ def _image(
     found = lone_planes(found, written)
     if root.get("Creator") == "refocal":  # Its axes were settled before it was restored.
         return found
-    return frames_or_planes(found, ORIGIN, _focus(pixels, "T") if sizes["Z"] == 1 else ())
+    settled = frames_or_planes(found, ORIGIN, _focus(pixels, "T") if sizes["Z"] == 1 else ())
+    return settled if _has_unit(pixels) else replace(settled, facts=found.facts)
 
 
 def _runs(pixels: Element, sizes: dict[str, int], locate: _Locate) -> list[_Run]:
@@ -204,18 +206,27 @@ def _length(values: Mapping[str, str], key: str, unit: str = "µm") -> float | N
 def _sampling(pixels: Element) -> Facts:
     values = pixels.attrib
     voxel = [_length(values, f"PhysicalSize{axis}") for axis in "ZYX"]
-    # Without a unit a position is in the stage's own, which only a stated step can vouch for.
-    z_um = _focus(pixels, "Z", "µm" if voxel[0] else "")
+    known = facts.sampling(ORIGIN, voxel, _focus(pixels, "Z"))
+    travel = known.get("input.travel_um")
+    # Planes that are out of order are so in any unit.
+    if not _has_unit(pixels) and (not travel or facts.is_ordered(travel.value)):
+        known = facts.sampling(ORIGIN, voxel)
     interval = facts.seconds(values.get("TimeIncrement"), values.get("TimeIncrementUnit", "s"))
-    return facts.sampling(ORIGIN, voxel, z_um) | facts.stated(ORIGIN, time_step_s=interval)
+    return known | facts.stated(ORIGIN, time_step_s=interval)
 
 
-def _focus(pixels: Element, axis: str, unit: str = "µm") -> list[float | None]:
+def _has_unit(pixels: Element) -> bool:
+    """Without one a position is in the stage's own, which only a stated step can vouch for."""
+    plane = xml.attributes(pixels, "Plane[@PositionZ]")
+    return bool(_length(pixels.attrib, "PhysicalSizeZ")) or "PositionZUnit" in plane
+
+
+def _focus(pixels: Element, axis: str) -> list[float | None]:
     """The positions along Z or T, from the first channel that has them all."""
     other = "T" if axis == "Z" else "Z"
     channels: dict[str | None, dict[int, float]] = {}
     for plane in pixels.iterfind(f"Plane[@The{other}='0']"):
-        if (position := _length(plane.attrib, "PositionZ", unit)) is not None:
+        if (position := _length(plane.attrib, "PositionZ")) is not None:
             channels.setdefault(plane.get("TheC"), {})[int(plane.get(f"The{axis}", 0))] = position
     count = int(pixels.attrib[f"Size{axis}"])
     whole = next((own for own in channels.values() if len(own) == count), None)
