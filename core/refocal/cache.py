@@ -2,7 +2,9 @@
 
 import hashlib
 import os
-import tempfile
+import re
+import time
+import uuid
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +16,11 @@ import platformdirs
 from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
+MOST_BYTES = 1e9
+"""Past it, what has gone unused for longest is deleted."""
+DRAFT_SECONDS = 86_400
+"""An older draft was left by a process that was killed."""
+_OWN_NAME = re.compile(r".+-[0-9a-f]{32}\.(npz|draft)")
 _UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, NotImplementedError)
 
 
@@ -30,16 +37,40 @@ def cached(kind: str, key: object, compute: Callable[[], Arrays]) -> Arrays:
     path = cache_folder() / f"{kind}-{digest}.npz"
     # Opened here, as NumPy leaves the file open when it finds it damaged.
     with suppress(*_UNREADABLE), path.open("rb") as file:
-        return dict(np.load(file))
+        stored = dict(np.load(file))
+        with suppress(OSError):
+            os.utime(path)
+        return stored
     arrays = compute()
     with suppress(OSError):  # A full or read-only cache only costs time.
         _store(path, arrays)
+    with suppress(OSError):
+        _trim(path.parent)
     return arrays
 
 
 def _store(path: Path, arrays: Arrays) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        np.savez(draft, allow_pickle=False, **arrays)
+    draft = path.with_name(f"new-{uuid.uuid4().hex}.draft")
+    try:
+        with draft.open("xb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
         draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _trim(folder: Path) -> None:
+    """Leaves other files alone, as the folder may be the user's own."""
+    entries = []
+    for entry in os.scandir(folder):
+        if _OWN_NAME.fullmatch(entry.name):
+            with suppress(OSError):  # Another run may be trimming too.
+                entries.append((entry.stat().st_mtime, entry.stat().st_size, Path(entry)))
+    total = 0
+    for used, size, path in sorted(entries, reverse=True):
+        total += size
+        is_old = used < time.time() - DRAFT_SECONDS
+        if is_old if path.suffix == ".draft" else total > MOST_BYTES:
+            with suppress(OSError):
+                path.unlink()
