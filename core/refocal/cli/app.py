@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 from pydantic_core import ValidationError
 
+from refocal.cli import INTERRUPTED
 from refocal.cli.output import say, tell
 from refocal.errors import RefocalError
 
@@ -27,7 +28,6 @@ COMMANDS = [
 """In the order of `--help`. Each is the function of that name in the module of that name."""
 
 MISTAKE = 2
-INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,9 +45,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if stop.code == INTERRUPTED:
             tell("Interrupted.")
         return int(stop.code or 0)
-    except KeyboardInterrupt:
-        tell("Interrupted.")
-        return INTERRUPTED
     except (RefocalError, OSError) as error:
         tell(f"error: {error}")
         return MISTAKE

@@ -1,3 +1,5 @@
+import codecs
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +24,9 @@ def init(
     from refocal.recipe.starter import MARK, starter_recipe
 
     text, blanks = starter_recipe(image, microscope, axes)
+    if sys.platform == "win32" or codecs.lookup(sys.stdout.encoding or "utf-8").name != "utf-8":
+        # A recipe is UTF-8, but only ASCII outlasts every shell's `>`. YAML reads these escapes.
+        text = text.encode("ascii", "backslashreplace").decode()
     say(text)
     if blanks:
         tell(f"Not in the file, and so marked {MARK}: {', '.join(blanks)}")

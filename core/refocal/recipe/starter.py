@@ -211,7 +211,7 @@ def _indented(line: _Line, spaces: int) -> _Line:
 
 def _quoted(value: object) -> str:
     text = str(value)
-    if re.fullmatch(r"[\w./-]+", text):
+    if re.fullmatch(r"[\w./-]+", text, re.ASCII):
         return text
     return json.dumps(text, ensure_ascii=not text.isprintable())
 

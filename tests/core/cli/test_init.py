@@ -112,3 +112,15 @@ def test_an_unreadable_file_prints_no_recipe(tmp_path, capsys):
     out, err = capsys.readouterr()
     assert not out
     assert "a.nd2" in err
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp932", "utf-8"])
+def test_a_recipe_saved_from_any_code_page_names_its_file(tmp_path, monkeypatch, encoding):
+    image = tmp_path / "0.1µm_細胞_\U00020bb7.tif"
+    tifffile.imwrite(image, np.ones((5, 8, 8), np.uint16), imagej=True, metadata={"axes": "ZYX"})
+    with (tmp_path / "r.yaml").open("w", encoding=encoding) as redirected:
+        monkeypatch.setattr("sys.stdout", redirected)
+        assert main(["init", image]) == 0
+    keys = yaml.safe_load((tmp_path / "r.yaml").read_bytes())
+    assert keys["input"]["path"] == str(image)
+    assert image.stem in keys["output"]
