@@ -98,7 +98,7 @@ _UNMODELLED = {
     "near-field scanning": r"near.?field",
 }
 _TRANSMITTED = re.compile(
-    r"(tl[ _-]?)?(bright.?field|bf|dic|phase(.?contrast)?|trans(mitted|mission)?(.?light)?"
+    r"(tl[ _-]?)?(bright(.?field)?|bf|dic|phase(.?contrast)?|trans(mitted|mission)?(.?light)?"
     r"|td|t.?pmt|esid|chd)([ _-]?t?\d+)?",
     re.IGNORECASE,
 )

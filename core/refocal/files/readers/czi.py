@@ -13,9 +13,10 @@ from refocal.errors import RefocalError
 from refocal.files import facts
 from refocal.files.extras import library
 from refocal.files.facts import Channel, Facts
+from refocal.files.planes import lone_planes
 from refocal.files.readers import xml
 from refocal.files.recording import Pixels
-from refocal.files.stored import Stored, by_plane
+from refocal.files.stored import Stored, by_plane, check_size
 
 ORIGIN = "the CZI metadata"
 _PIXELS = {
@@ -49,13 +50,13 @@ def images(path: Path, handles: ExitStack) -> list[Stored]:
         root.find(".//Processing//DeconvolutionType"),
         root.find(".//Processing/Deconvolution"),
     )
+    channels = [_channel(one) for one in description.iterfind("Dimensions/Channels/Channel")]
+    notes = [facts.DECONVOLVED for step in processed if step is not None]
     return [
         replace(
-            _scene(file, scene, scenes[scene]),
+            _scene(file, scene, scenes[scene], channels, notes),
             name="" if scene is None else names.get(str(scene)) or f"scene {scene + 1}",
             facts=_sampling(root, description) | _objective(root, description),
-            channels=[_channel(one) for one in description.iterfind("Dimensions/Channels/Channel")],
-            notes=[facts.DECONVOLVED for step in processed if step is not None],
         )
         for scene in sorted(scenes, key=lambda scene: scene or 0)
     ]
@@ -79,7 +80,13 @@ def _refuse_raw_phases(path: Path, image: Element, planes: set[tuple[int, ...]])
     )
 
 
-def _scene(file: Any, scene: int | None, planes: set[tuple[int, ...]]) -> Stored:
+def _scene(
+    file: Any,
+    scene: int | None,
+    planes: set[tuple[int, ...]],
+    channels: list[Channel],
+    notes: list[str],
+) -> Stored:
     if scene is None:
         area = file.total_bounding_rectangle_no_pyramid
     else:
@@ -99,7 +106,12 @@ def _scene(file: Any, scene: int | None, planes: set[tuple[int, ...]]) -> Stored
         pixels: Pixels = file.read(roi=area, plane=named, scene=scene)
         return pixels[..., ::-1]
 
-    return Stored("E" * len(_EXTRA_AXES) + "TCZYXS", shape, dtype, by_plane(plane, shape, dtype, 3))
+    axes = "E" * len(_EXTRA_AXES) + "TCZYXS"
+    check_size(axes, shape)
+    written = np.zeros(shape[:-3], bool)
+    written[tuple(np.subtract(list(planes), [span.start for span in spans]).T)] = True
+    fetch = by_plane(plane, shape, dtype, 3)
+    return lone_planes(Stored(axes, shape, dtype, fetch, channels=channels, notes=notes), written)
 
 
 def _numbers(parent: Element, path: str) -> list[float | None]:
