@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
+from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
@@ -19,7 +20,8 @@ from refocal.arrays.threads import counting_threads, limiting_blas, thread_count
 PIECE_VALUES = 1 << 19
 """Fits the last-level cache. With smaller pieces, threads queue for the interpreter's lock."""
 FFTW_VALUES = PIECE_VALUES // 2
-"""Larger planes are transformed one at a time, by FFTW."""
+"""Larger planes are transformed one at a time, by FFTW where it is installed."""
+HAS_FFTW = find_spec("pyfftw") is not None
 CACHE_LINE = 64
 Piece = tuple[slice, slice, slice]
 _ALL = slice(None)
@@ -146,7 +148,7 @@ class Cpu(ViewingDevice):
 
 
 def _is_for_fftw(batch: Array, shape: tuple[int, int]) -> bool:
-    return len(batch) == 1 and math.prod(shape) > FFTW_VALUES
+    return HAS_FFTW and len(batch) == 1 and math.prod(shape) > FFTW_VALUES
 
 
 def _part(array: Array, piece: Piece) -> Array:

@@ -1,8 +1,11 @@
+import sys
+
 import numpy as np
 import pytest
 
 import refocal
 from refocal.arrays import select
+from refocal.cli import main
 
 
 def weighted_square(xp, values, weights):
@@ -38,6 +41,12 @@ def test_a_transform_and_a_product_mix_the_planes(device, shape):
     np.testing.assert_allclose(device.host(out), expected, atol=1e-5)
 
 
+def test_large_planes_are_transformed_without_fftw(monkeypatch):
+    monkeypatch.setattr("refocal.arrays.cpu.HAS_FFTW", False)
+    monkeypatch.setitem(sys.modules, "refocal.arrays.fftw", None)
+    test_a_transform_and_a_product_mix_the_planes(refocal.cpu(), (540, 512))
+
+
 def test_an_error_in_any_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         refocal.cpu(2).each(lambda number: 1 / (number - 70), range(100))
@@ -59,3 +68,9 @@ def test_without_a_gpu_auto_is_the_cpu_and_gpu_is_refused(monkeypatch):
     assert refocal.select_device("auto").name == "cpu"
     with pytest.raises(refocal.RefocalError, match=r"pip install .cupy-cuda12x\[ctk\]"):
         refocal.select_device("gpu")
+
+
+def test_check_says_why_auto_took_the_cpu(monkeypatch, capsys):
+    monkeypatch.setattr(select, "_proven_gpu", lambda: "CuPy failed (no nvrtc).")
+    assert main(["check", "demo"]) == 0
+    assert "as CuPy failed (no nvrtc)." in capsys.readouterr().out
