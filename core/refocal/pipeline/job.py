@@ -17,7 +17,7 @@ from refocal.recipe.dump import plain
 from refocal.solving.loop import Watcher, solve
 
 _ONE_AT_A_TIME = threading.Lock()
-"""A job takes all of its process's threads and memory, and a built operator has scratch space."""
+"""A job takes all of its process's threads and memory."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,13 @@ _built: list[_Built] = []
 def imaging_for(plan: Plan, psf: PsfModel) -> Imaging:
     """The operator of a plan's tiles, built once in each process."""
     key = plan.allowance.run, plan.setup.operator, psf, plan.acquisition, plan.grid
-    if not (_built and _built[0].key == key):
+    imaging = next((each.imaging for each in _built if each.key == key), None)
+    if imaging is None:
         release_operator()
         device = select_device(plan.setup.recipe.device, plan.allowance.threads)
         imaging = plan.setup.operator.imaging(psf, plan.acquisition, plan.grid, device)
         _built.append(_Built(key, imaging))
-    return _built[0].imaging
+    return imaging  # Not from the list, which another thread's run empties as it ends.
 
 
 def release_operator() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Generic, TypeVar, get_args
 
-from pydantic import GetCoreSchemaHandler, TypeAdapter, ValidationError, ValidationInfo
+from pydantic import BaseModel, GetCoreSchemaHandler, TypeAdapter, ValidationError, ValidationInfo
 from pydantic_core import CoreSchema, core_schema
 
 from refocal import registry
@@ -132,7 +132,10 @@ class Draft(Generic[Kind]):
         for candidate in self._candidates():
             with suppress(KeyError, ValidationError):
                 annotation = candidate.model_fields[key].rebuild_annotation()
-                return TypeAdapter(annotation).validate_python(self.keys[key])
+                value = TypeAdapter(annotation).validate_python(self.keys[key])
+                if isinstance(value, BaseModel):
+                    value.model_rebuild()  # Older pydantic cannot dump a deferred model.
+                return value
         return self.keys[key]
 
     @classmethod
