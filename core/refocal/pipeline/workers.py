@@ -110,7 +110,7 @@ class LocalWorkers(Workers):
         try:
             for _ in range(ATTEMPTS):
                 try:
-                    return process.call(_with_planned_threads, task, *arguments)
+                    return cast(Value, process.call(_with_planned_threads, task, *arguments))
                 except WorkerDiedError as death:
                     process, code = self._start(), str(death)
         finally:
