@@ -10,12 +10,15 @@ Mask = NDArray[np.bool_]
 RUN = 8
 """This many blank pixels in a line are padding."""
 MOST_PADDING = 0.7
-"""Share of a frame. With more, the zeros are the background of a sparse image."""
+"""Share of a frame. With more, only a mask that is the same in every plane is padding."""
 MOST_STRAYS = 0.15
 """Share of the other pixels that may be blank by chance, before runs arise by chance too."""
 RARE_STRAYS = 1e-3
-LONGEST_OUTLINE = 4
-"""In heights plus widths of a plane. Padding has straight edges; true zeros are ragged."""
+MOST_SPIKES = 0.15
+"""Share of its outline that juts out by single pixels. Noise makes that of true zeros ragged."""
+HARD_EDGE = 0.15
+"""Of the darkest tenth of the pixels beside it, the share in the lowest quarter of their range.
+Noise tails off, and a threshold does not."""
 CLIFF = 0.3
 """Data meet padding at no less than this share of their lower quartile; true zeros fade in."""
 
@@ -24,7 +27,7 @@ def padding_value(frame: Raw) -> float | None:
     """The value whose runs are padding in this frame (z, y, x) and its like, if there is one."""
     planes = frame[evenly(len(frame), max(2**21 // frame[0].size, 3))]
     lowest = float(np.fmin.reduce(planes, axis=None))
-    if -np.inf < lowest < 0 and _is_padding(planes, lowest, or_absent=False):
+    if np.isfinite(lowest) and lowest and _is_padding(planes, lowest, or_absent=False):
         return lowest
     return 0.0 if _is_padding(planes, 0.0, or_absent=True) else None
 
@@ -41,10 +44,27 @@ def padding(planes: Raw, value: float) -> Mask:
     for _ in range(3):  # The corners of a rotated frame taper to less than a run.
         runs = grown(runs) & blank
     padded = np.count_nonzero(runs)
-    outline, strays = np.count_nonzero(grown(runs)) - padded, np.count_nonzero(blank) - padded
-    rest = runs.size - padded
-    is_ragged = outline > min(LONGEST_OUTLINE * sum(runs.shape[1:]) * len(touched), rest / 2)
+    outline, strays = grown(runs) & ~runs, np.count_nonzero(blank) - padded
+    rest, length = runs.size - padded, np.count_nonzero(outline)
+    is_ragged = length > rest / 2 or _spikes(blank, outline) > MOST_SPIKES * length
     return np.zeros_like(runs) if is_ragged or strays > MOST_STRAYS * rest else runs
+
+
+def not_imaged(*missing: Mask) -> Mask | None:
+    """Of masks (frames, z, y, x) of pixels with no data, the regions too wide to fill in."""
+    if not missing:
+        return None
+    gaps: Mask = np.logical_or.reduce(missing)
+    wide = np.zeros_like(gaps)
+    for frame, marked in zip(gaps, wide, strict=True):
+        is_empty = frame.all(axis=(1, 2))
+        # The planes on either side of a dropped one have seen its specimen.
+        is_dropped = is_empty & np.pad(~is_empty[:-2] & ~is_empty[2:], 1)[: len(frame)]
+        for z in np.flatnonzero(frame.any(axis=(1, 2)) & ~is_dropped):
+            core = ~grown(~frame[z])
+            marked[z] = grown(grown(grown(core & (_runs(frame[z]) | _runs(frame[z].T).T))))
+    wide &= gaps
+    return wide if wide.any() else None
 
 
 def grown(mask: Mask) -> Mask:
@@ -54,6 +74,14 @@ def grown(mask: Mask) -> Mask:
         target[..., 1:] |= source[..., :-1]
         target[..., :-1] |= source[..., 1:]
     return wider
+
+
+def _spikes(blank: Mask, outline: Mask) -> int:
+    """How many pixels of the outline have blank ones on two opposite sides."""
+    between = np.zeros_like(blank)
+    between[:, 1:-1] = blank[:, :-2] & blank[:, 2:]
+    between[:, :, 1:-1] |= blank[:, :, :-2] & blank[:, :, 2:]
+    return int(np.count_nonzero(between & outline))
 
 
 def _runs(blank: Mask) -> Mask:
@@ -71,7 +99,8 @@ def _runs(blank: Mask) -> Mask:
 def _is_padding(planes: Raw, value: float, or_absent: bool) -> bool:
     mask = padding(planes, value)
     padded, blank = np.count_nonzero(mask), np.count_nonzero(planes == value)
-    if padded > MOST_PADDING * mask.size:
+    is_column = len(mask) > 1 and bool((mask == mask[0]).all())
+    if padded == mask.size or (padded > MOST_PADDING * mask.size and not is_column):
         return False
     strays = (blank - padded) / (mask.size - padded)
     if not padded:  # The reference frame of a registered series has none, but the others do.
@@ -82,9 +111,20 @@ def _is_padding(planes: Raw, value: float, or_absent: bool) -> bool:
         return bool(strays < RARE_STRAYS)
     if np.mean(planes[beside] == value) > MOST_STRAYS:
         return False
+    if not is_column and _is_thresholded(planes[grown(rim) & ~mask]):
+        return False
     with np.errstate(invalid="ignore"):
         edge = np.nanmedian(np.abs(planes[beside].astype(np.float32) - value))
         light = np.abs(planes[~mask][::7].astype(np.float32) - value)
         inner = np.nanquantile(light, 0.25)
     # Rounded counts cannot fade in by less than one step.
     return bool(edge > CLIFF * inner > 0 and edge > 1.5 * quantum(light))
+
+
+def _is_thresholded(beside: Raw) -> bool:
+    values = beside[np.isfinite(beside)].astype(float)
+    if not values.size:
+        return False
+    lowest, tenth, middle = np.quantile(values, [0, 0.1, 0.5])
+    near = np.count_nonzero(values <= lowest + (tenth - lowest) / 4)
+    return bool(middle > lowest and near > max(HARD_EDGE * np.count_nonzero(values <= tenth), 8))

@@ -22,7 +22,7 @@ def clipping_level(frame: Raw, hot: Raw | None = None) -> float | None:
         usable[*hot[((hot >= 0) & (hot < usable.shape)).all(axis=1)].T] = False
     peaks = np.fmax.reduce(frame, axis=2).astype(float)
     for row in np.flatnonzero(~usable.all(axis=1)):
-        peaks[:, row] = np.fmax.reduce(frame[:, row, usable[row]], axis=1, initial=0)
+        peaks[:, row] = np.fmax.reduce(frame[:, row, usable[row]], axis=1, initial=frame[0, 0, 0])
     planes, rows = np.divmod(np.argsort(-peaks, axis=None)[:BRIGHTEST_ROWS], frame.shape[1])
     sample = frame[planes, rows][usable[rows]]
     levels, ties = np.unique(sample[np.isfinite(sample)], return_counts=True)
@@ -34,7 +34,7 @@ def clipping_level(frame: Raw, hot: Raw | None = None) -> float | None:
 
     below = ties[-1 - LEVELS_BELOW : -1]
     # A symmetric or tiled image repeats every value, and a noise-free one may have a plateau.
-    if top <= 0 or ties[-1] < 2 * np.median(below) or not _is_noisy(frame, top):
+    if ties[-1] < 2 * np.median(below) or not _is_noisy(frame, top):
         return None
     # Counts fall towards the top, so the nearest levels bound those to expect at it.
     nearest = min(int(np.searchsorted(below[::-1].cumsum(), LEVELS_BELOW)) + 1, len(below))

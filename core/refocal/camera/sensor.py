@@ -2,10 +2,11 @@
 
 A pixel records d = g * light + background, where g is the flat field times the plane's gain. Its
 Poisson likelihood is that of d / g with background / g and weight g, so solvers know nothing of g.
-Read noise of variance s^2 at k counts per photoelectron is the shifted-Poisson model: the offset
-gives way to a pedestal of s^2 / k, in the data and in the background alike.
+Both are counted from the level of zero variance, which is the shifted-Poisson model: with read
+noise of variance s^2 at k counts per photoelectron, the offset gives way to a pedestal of s^2 / k.
 """
 
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -13,8 +14,10 @@ import numpy as np
 
 from refocal.camera.images import camera_image
 from refocal.camera.noise import Raw
-from refocal.camera.padding import Mask, grown, padding
+from refocal.camera.padding import Mask, grown, not_imaged, padding
+from refocal.camera.photon_transfer import pedestal
 from refocal.camera.saturation import FULL_SCALES, clipping_level
+from refocal.camera.series import Levels
 from refocal.camera.settings import Camera
 from refocal.contracts.geometry import Shape
 from refocal.contracts.operator import Measurement
@@ -23,10 +26,8 @@ from refocal.errors import RefocalError
 
 UNLIT = 0.02
 """A flat field below this share of its mean marks a dead or covered pixel."""
-PEDESTAL_SIGMAS = 5
-"""Without a gain, the pedestal is just high enough to keep the read noise above 0."""
 
-Background = float | Path | Raw
+Background = float | Levels | Path | Raw
 Window = tuple[slice, slice]
 EVERYWHERE = (slice(None), slice(None))
 
@@ -59,6 +60,8 @@ class Sensor:
     """A settled camera. Arrays have axes (1, z, y, x), of length 1 where they are uniform."""
 
     background: Floats
+    rises: Levels
+    """What is added to it from each time point on."""
     shift: Floats
     """Added to the data and the background, to trade the offset for the pedestal."""
     flat: Floats
@@ -70,18 +73,17 @@ class Sensor:
     @classmethod
     def of(cls, camera: Camera, background: Background, shape: Shape) -> "Sensor":
         """Reads the camera's images, for frames of this shape. An `auto` corrects nothing."""
-        dark = _uniform(camera.offset or 0.0)
-        if camera.dark:
-            dark = camera_image("camera.dark", camera.dark, shape)
-        if isinstance(background, Path | np.ndarray):
-            level = camera_image("input.background", background, shape, per_plane=True)
-        else:
-            level = dark + max(background - max(float(dark.mean()), 0.0), 0.0)
+        dark = _dark(camera, shape)
         shift = _uniform(-min(camera.offset or 0.0, 0.0))
-        if (noise := camera.read_noise) is not None:
-            shift = (noise**2 / camera.gain if camera.gain else PEDESTAL_SIGMAS * noise) - dark
+        if isinstance(camera.zero_variance, float):
+            shift = _uniform(-camera.zero_variance) + (dark.mean() - dark)
+        elif camera.read_noise is not None:
+            shift = pedestal(camera.read_noise, camera.gain) - dark
+        steps = background if isinstance(background, tuple) else ((0, 0.0),)
+        lowest = min(level for _, level in steps)
         return cls(
-            background=np.maximum(level + shift, 0),
+            background=np.maximum(_lowest_level(dark, background, shape) + shift, 0),
+            rises=tuple((time, level - lowest) for time, level in steps),
             shift=shift,
             flat=_flat_field(camera.flat, dark, shape) if camera.flat else _uniform(1.0),
             plane_gains=_plane_gains(camera, shape),
@@ -91,7 +93,11 @@ class Sensor:
         )
 
     def measure(
-        self, raw: Raw, origin: Shape = (0, 0, 0), counted: Window = EVERYWHERE
+        self,
+        raw: Raw,
+        origin: Shape = (0, 0, 0),
+        counted: Window = EVERYWHERE,
+        times: Sequence[int] = (0,),
     ) -> tuple[Measurement, LeftOut]:
         """What to fit of raw frames (frames, z, y, x) that start at `origin` on the camera.
 
@@ -101,6 +107,10 @@ class Sensor:
             _cut(array, origin, raw.shape)
             for array in (self.background, self.shift, self.flat, self.plane_gains, self.hot)
         )
+        if len(self.rises) > 1:
+            starts, rises = np.transpose(self.rises)
+            steps = np.maximum(np.searchsorted(starts, times, "right") - 1, 0)
+            background = background + rises[steps].astype(np.float32).reshape(-1, 1, 1, 1)
         faults = {"hot": hot, "unlit": flat < UNLIT} | self._faults(raw)
         unfit, counts = np.zeros((1, 1, 1, 1), bool), {}
         for cause, mask in faults.items():
@@ -123,7 +133,8 @@ class Sensor:
             data /= gains
             background = background / gains
         weights = np.where(unfit, np.float32(0), gains)
-        return Measurement(data, background, weights), LeftOut(**counts)
+        gaps = not_imaged(*(faults[key] for key in ("blank", "not_finite") if key in counts))
+        return Measurement(data, background, weights, -shift, gaps), LeftOut(**counts)
 
     def _faults(self, raw: Raw) -> dict[str, Mask]:
         """Masks of the data's size, made only where the range of values calls for them."""
@@ -141,6 +152,25 @@ class Sensor:
             levels = np.array([clipping_level(frame) for frame in raw], float)
             faults["saturated"] = raw >= levels.reshape(-1, 1, 1, 1)
         return faults
+
+
+def lowest_background(camera: Camera, background: Background, shape: Shape) -> float:
+    """Over all pixels and time points, in the file's counts and without the dark frame's pattern."""
+    dark = _dark(camera, shape)
+    return float((_lowest_level(dark, background, shape) - dark).min() + dark.mean())
+
+
+def _dark(camera: Camera, shape: Shape) -> Floats:
+    if camera.dark:
+        return camera_image("camera.dark", camera.dark, shape)
+    return _uniform(camera.offset or 0.0)
+
+
+def _lowest_level(dark: Floats, background: Background, shape: Shape) -> Floats:
+    if isinstance(background, Path | np.ndarray):
+        return camera_image("input.background", background, shape, per_plane=True)
+    level = min(each for _, each in background) if isinstance(background, tuple) else background
+    return dark + max(level - max(float(dark.mean()), 0.0), 0.0)
 
 
 def _uniform(value: float) -> Floats:

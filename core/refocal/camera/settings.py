@@ -20,13 +20,16 @@ class Camera(Settings):
         None, description="Counts that a pixel records with no light. Default: from the file."
     )
     gain: float | None = Field(
-        None, gt=0, description="Counts per photoelectron; it sets how much read noise matters."
+        None, gt=0, description="Counts per photoelectron. Default: from the noise in the data."
     )
     read_noise: float | None = Field(
-        None,
-        ge=0,
-        description="Standard deviation of a dark pixel, in counts. "
-        "Default: from the negative pixels, if there are any.",
+        None, ge=0, description="Standard deviation of a dark pixel, in counts."
+    )
+    zero_variance: float | Auto | None = Field(
+        "auto",
+        description="The counts at which the line of variance against mean meets 0: the offset "
+        "less read_noise^2 / gain. auto finds it in the data, unless offset and read_noise are "
+        "given. null is 0 in that case.",
     )
     dark: RecipePath | None = Field(
         None, description="A frame taken with no light, or several; it replaces `offset`."
@@ -34,7 +37,7 @@ class Camera(Settings):
     flat: RecipePath | None = Field(
         None, description="A frame of an evenly lit field, or several, as the camera recorded it."
     )
-    saturation: PositiveFloat | None = Field(
+    saturation: float | None = Field(
         None,
         description="Pixels with at least these counts are not fitted. "
         "Default: the level at which the data are clipped, if they are.",
@@ -55,6 +58,6 @@ class Camera(Settings):
 
     @model_validator(mode="after")
     def _saturates_above_offset(self) -> Self:
-        if self.saturation and self.offset and self.saturation <= self.offset:
+        if self.saturation is not None and self.offset and self.saturation <= self.offset:
             raise ValueError("saturation has to be above offset; both are in the file's counts")
         return self

@@ -1,25 +1,24 @@
-"""The decisions about a camera that all tiles and time points share."""
+"""The decisions about a camera that all tiles and time points share, and the background."""
 
 import logging
+from collections.abc import Callable
 
 import numpy as np
 
-from refocal.camera.background import estimate_background
+from refocal.camera.background import estimate_background, least_background
+from refocal.camera.blocks import clean_blocks, without_padding
 from refocal.camera.hot_pixels import can_tell_hot_pixels, find_hot_pixels
 from refocal.camera.images import camera_image
-from refocal.camera.noise import MAD_TO_SIGMA, Raw, sample_rows, short
+from refocal.camera.noise import Raw, short
 from refocal.camera.padding import padding_value
+from refocal.camera.photon_transfer import PhotonTransfer, pedestal, photon_transfer
 from refocal.camera.saturation import clipping_level
-from refocal.camera.sensor import Background
+from refocal.camera.sensor import Background, lowest_background
+from refocal.camera.series import SAMPLED_FRAMES, Levels, Series, series_background
 from refocal.camera.settings import Camera
 from refocal.contracts.component import Auto
 from refocal.contracts.geometry import Acquisition, Shape
-from refocal.contracts.psf import PsfModel
-
-NOISY_NEGATIVES = 0.01
-"""With this share of pixels below 0, the offset was subtracted and they show the read noise."""
-SUNKEN = 0.9
-"""With this share, more than the offset was subtracted, and no light is a negative count."""
+from refocal.contracts.psf import Floats, PsfModel
 
 
 def settle_camera(
@@ -28,42 +27,100 @@ def settle_camera(
     frame: Raw,
     *,
     shape: Shape | None = None,
-    origin: Shape = (0, 0, 0),
     psf: PsfModel | None = None,
     acquisition: Acquisition | None = None,
+    series: Series | None = None,
+    own_estimate: Callable[[Floats], float | None] | None = None,
 ) -> tuple[Camera, Background]:
-    """The camera and the background, with what was left open found in the first frame (z, y, x).
+    """The camera and the background, with what was left open found in a frame (z, y, x).
 
-    The frame may be the part, from `origin` on, of a recording of `shape`. Plane gains stay as
-    they are: they need the geometry.
+    The frame may be some of the planes of a recording of `shape`, and the reference of a `series`.
+    `own_estimate` is the operator's way to find the background. Plane gains stay as they are: they
+    need the geometry.
     """
     shape = shape or (frame.shape[0], frame.shape[1], frame.shape[2])
     dark = camera_image("camera.dark", camera.dark, shape)[0] if camera.dark else None
-    blank = padding_value(frame) if camera.blank == "auto" else camera.blank
+    offset = camera.offset if dark is None else float(dark.mean())
+    others = [series.sample(time) for time in series.spread(SAMPLED_FRAMES)] if series else []
+    camera = _with_bad_pixels(camera, frame, others, dark, psf, acquisition)
+    blank = None if camera.blank == "auto" else camera.blank
 
+    is_open = isinstance(background, str) and offset is None
+    transfer = PhotonTransfer(0.0)
+    if is_open or camera.zero_variance == "auto":
+        blocks = _blocks_with_darkest(frame, others, blank)
+        transfer = photon_transfer(blocks, camera.gain)
+    if is_open:
+        least = least_background(blocks, transfer)
+
+        def estimate(planes: Raw) -> float:
+            level = own_estimate(without_padding(planes, blank)) if own_estimate else None
+            return estimate_background(planes, blank, least) if level is None else max(level, least)
+
+        level = estimate(frame)
+        found = series_background(series, level, blank, estimate) if series else level
+        camera, background = _as_keys(camera, found)
+    elif isinstance(background, str):
+        background = max(short(offset or 0), 0.0)
+
+    lowest = lowest_background(camera, background, shape)
+    if not is_open and frame.any() and np.fmax.reduce(frame, axis=None) < lowest:
+        warning = "Every pixel lies below the background or offset of %g, so nothing is restored."
+        logging.getLogger("refocal").warning(warning, lowest)
+    if camera.zero_variance == "auto":
+        camera = _with_noise(camera, transfer, offset, lowest, is_open)
+    return camera, background
+
+
+def _with_bad_pixels(
+    camera: Camera,
+    frame: Raw,
+    others: list[Raw],
+    dark: Floats | None,
+    psf: PsfModel | None,
+    acquisition: Acquisition | None,
+) -> Camera:
+    blank = padding_value(frame) if camera.blank == "auto" else camera.blank
     hot = camera.hot_pixels
     if hot == "auto":
         found = [] if dark is None else find_hot_pixels(dark).tolist()
         if can_tell_hot_pixels(len(frame), psf, acquisition):
-            found += (find_hot_pixels(frame) + origin[1:]).tolist()
+            found += find_hot_pixels(frame).tolist()
         hot = tuple(sorted(set(map(tuple, found))))
+    saturation = camera.saturation
+    if saturation is None:
+        saturation = clipping_level(frame, np.array(hot, np.intp).reshape(-1, 2))
+        # A camera that clips there cannot have recorded more at another time.
+        if saturation is not None and any((each > saturation).any() for each in others):
+            saturation = None
+    return camera.but(blank=blank, hot_pixels=hot, saturation=saturation)
 
-    rows = sample_rows(frame)
-    values = rows[np.isfinite(rows) & (rows != blank)]
-    if isinstance(background, str):
-        if camera.offset is None and dark is None and (values < 0).sum() > SUNKEN * rows.size:
-            camera = camera.but(offset=short(float(np.median(values))))
-        offset = camera.offset if dark is None else float(dark.mean())
-        background = short(estimate_background(frame, blank) if offset is None else max(offset, 0))
-    if isinstance(background, float) and values.any() and np.nanmax(frame) < background:
-        warning = "Every pixel lies below the background or offset of %g, so nothing is restored."
-        logging.getLogger("refocal").warning(warning, background)
 
-    ignored = np.array(hot, np.intp).reshape(-1, 2) - origin[1:]
-    read_noise = camera.read_noise
-    negatives = values[values < (zero := min(camera.offset or 0, 0))] - zero
-    if read_noise is None and negatives.size > NOISY_NEGATIVES * rows.size:
-        read_noise = short(-MAD_TO_SIGMA * float(np.median(negatives)))
-    saturation = camera.saturation or clipping_level(frame, ignored)
-    settled = camera.but(blank=blank, hot_pixels=hot, read_noise=read_noise, saturation=saturation)
-    return settled, background
+def _blocks_with_darkest(frame: Raw, others: list[Raw], blank: float | None) -> Floats:
+    """The darkest frame of a series lies nearest to the level of zero variance."""
+    blocks = clean_blocks(frame, blank)
+    candidates = (clean_blocks(each, blank) for each in others)
+    noisy = [each for each in candidates if len(each) and np.ptp(each) > 0]  # Not a dropped frame.
+    return np.concatenate([blocks, min(noisy, key=np.mean)]) if noisy else blocks
+
+
+def _as_keys(camera: Camera, found: float | Levels) -> tuple[Camera, Background]:
+    """A level below 0 is an offset, from which the background is then counted."""
+    steps = found if isinstance(found, tuple) else ((0, found),)
+    offset = short(min(0.0, *(level for _, level in steps)))
+    levels = tuple((time, max(short(level - offset), 0.0)) for time, level in steps)
+    return camera.but(offset=offset or None), levels if len(levels) > 1 else levels[0][1]
+
+
+def _with_noise(
+    camera: Camera, transfer: PhotonTransfer, offset: float | None, lowest: float, is_open: bool
+) -> Camera:
+    """With the gain and the level of zero variance, which lies under every background."""
+    gain = camera.gain or (transfer.gain and float(f"{transfer.gain:.3g}"))
+    if offset is not None and camera.read_noise is not None:
+        level = offset - pedestal(camera.read_noise, gain)
+    elif not is_open and not offset and abs(transfer.zero_variance) <= transfer.uncertainty < np.inf:
+        level = 0.0  # These are photon counts, as far as the data can tell.
+    else:
+        level = min(transfer.zero_variance, np.inf if offset is None else offset)
+    return camera.but(gain=gain, zero_variance=short(min(level, lowest)))

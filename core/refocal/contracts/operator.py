@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from refocal.arrays.device import Device
 from refocal.contracts.component import Component
 from refocal.contracts.geometry import Acquisition, Grid, Tiling
@@ -29,6 +32,10 @@ class Measurement:
     data: Floats
     background: Floats
     weights: Floats
+    offset: Floats | float = 0.0
+    """The counts that were taken from the data and the background as they were recorded."""
+    gaps: NDArray[np.bool_] | None = None
+    """Where nothing was imaged, in the data's shape. The result is 0 there."""
 
 
 class Operator(Component, Generic[Psf]):
@@ -43,7 +50,7 @@ class Operator(Component, Generic[Psf]):
     """The kinds of PSF that this operator can use."""
 
     def settle(self, psf: Psf, acquisition: Acquisition, frame: Floats) -> Self:
-        """A copy with nothing left to find, given the first recorded frame (z, y, x)."""
+        """A copy with nothing left to find, given a recorded frame (z, y, x)."""
         return self
 
     def prepared(self, psf: Psf, acquisition: Acquisition) -> Acquisition:
@@ -55,7 +62,10 @@ class Operator(Component, Generic[Psf]):
         return recorded
 
     def background(self, psf: Psf, acquisition: Acquisition, frame: Floats) -> float | None:
-        """What `background: auto` is in a recorded frame, where only the operator can tell."""
+        """What `background: auto` is in a recorded frame, where only the operator can tell.
+
+        Padding is NaN.
+        """
         return None
 
     def unknowns(self, psf: Psf, acquisition: Acquisition) -> tuple[str, ...]:

@@ -34,12 +34,21 @@ class Problem:
     data: Array
     background: Array
     weights: Array
+    imaged: Array | None = None
+    """0 for each written voxel where nothing was imaged, and else 1. None if all were."""
 
     @classmethod
     def of(cls, imaging: Imaging, measurement: Measurement) -> "Problem":
         """Moves a measurement to the imaging's device."""
         parts = measurement.data, measurement.background, measurement.weights
-        return cls(imaging, *map(imaging.device.array, parts))
+        problem = cls(imaging, *map(imaging.device.array, parts))
+        if (gaps := measurement.gaps) is None:
+            return problem
+        for axis, size in enumerate(imaging.grid.crop_shape, 1):
+            if gaps.shape[axis] not in (1, size):
+                nearest = (np.arange(size) + 0.5) * gaps.shape[axis] / size
+                gaps = gaps.take(nearest.astype(int), axis)
+        return replace(problem, imaged=imaging.device.array(~gaps))
 
     def weighted(self, weights: Array) -> "Problem":
         """The same problem with other weights."""
@@ -103,7 +112,8 @@ class Problem:
 
     def written(self, estimate: Array) -> Array:
         """The part of an estimate that users get. It may be a view."""
-        return self.imaging.specimen(estimate)[:, *self.grid.crop]
+        written = self.imaging.specimen(estimate)[:, *self.grid.crop]
+        return written if self.imaged is None else written * self.imaged
 
     def deviance(self, prediction: Array) -> Array:
         """Each frame's Poisson deviance per weighted pixel, given an image without background."""

@@ -2,29 +2,34 @@
 
 import numpy as np
 
-from refocal.camera.noise import evenly
-from refocal.pipeline.setups import ChannelSetup, Setup
+from refocal.camera.noise import Raw, evenly
+from refocal.files import Recording
 
-GLANCES = 8
-"""So many frames are looked at, and so many planes of each."""
+FRAMES = 64
+"""So many are looked at."""
+PLANES, PIXELS = 8, 1 << 18
+"""Of each frame, at most so many planes, and fewer where they have more than so many pixels."""
 CLEARER = 1.25
 """Times the first frame's contrast. With less, another frame would choose much the same."""
 
 
-def clearest_time(setup: Setup, channel: ChannelSetup) -> int:
+def clearest_time(recording: Recording, channel: int, times: range) -> int:
     """The first, unless it shows clearly less than another, as before a stimulus."""
-    if len(setup.times) == 1:
-        return setup.times.start
-    recording, planes = setup.recording, range(setup.planes.start, setup.planes.stop)
+    if len(times) == 1:
+        return times.start
 
     def contrast(time: int) -> float:
-        read = (recording.read(time, channel.index, (slice(z, z + 1),)) for z in _spread(planes))
-        return sum(float(np.nan_to_num(each, posinf=0, neginf=0).std(dtype=float)) for each in read)
+        planes = sampled(recording, channel, time)
+        return sum(float(values.std(dtype=float)) for p in planes if (values := p[np.isfinite(p)]).size)
 
-    contrasts = {time: contrast(time) for time in _spread(setup.times)}
-    contrasts[setup.times.start] *= CLEARER
+    contrasts = {times[place]: contrast(times[place]) for place in evenly(len(times), FRAMES)}
+    contrasts[times.start] *= CLEARER
     return max(contrasts, key=contrasts.__getitem__)
 
 
-def _spread(items: range) -> list[int]:
-    return [items[place] for place in evenly(len(items), GLANCES)]
+def sampled(recording: Recording, channel: int, time: int) -> Raw:
+    """A few planes of a frame, from the middle of each of as many runs."""
+    planes, rows, columns = recording.shape[2:]
+    count = min(planes, PLANES, max(PIXELS // (rows * columns), 3))
+    middles = ((np.arange(count) + 0.5) * planes / count).astype(int)
+    return np.concatenate([recording.read(time, channel, (slice(z, z + 1),)) for z in middles])

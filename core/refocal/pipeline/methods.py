@@ -54,6 +54,9 @@ def _geometry(setup: Setup) -> str:
 
 
 def _background(channel: ChannelSetup) -> str:
+    if isinstance(channel.background, tuple):
+        levels = [level for _, level in channel.background]
+        return f"{min(levels):.4g} to {max(levels):.4g} counts, by time point"
     if not isinstance(channel.background, int | float):
         return f"the image {shown(channel.background)}"
     is_estimate = channel.origins.get("input.background") == FROM_DATA

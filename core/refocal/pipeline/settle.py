@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 
 from refocal.arrays.device import Device
 from refocal.camera.sensor import Sensor
+from refocal.camera.series import Series
 from refocal.camera.settle import settle_camera
 from refocal.contracts.geometry import Shape
 from refocal.picture import Projections
-from refocal.pipeline.clearest import clearest_time
+from refocal.pipeline.clearest import clearest_time, sampled
 from refocal.pipeline.setups import ChannelSetup, Setup, overrides
 from refocal.pipeline.tiles import within
 from refocal.solving.sample import brightest_window
@@ -42,41 +44,41 @@ def _stride(shape: Shape) -> int:
 
 
 def _surveyed(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
-    frame, before = _survey(setup, channel)
-    background = channel.background
-    if "input.background" not in channel.origins and overrides(setup.operator, "background"):
-        level = setup.operator.background(channel.psf, setup.acquisition, frame.astype(np.float32))
-        background = background if level is None else level
+    recording, index, times = setup.recording, channel.index, setup.times
+    time = clearest_time(recording, index, times)
+    frame, clearest = _survey(setup, channel, time)
+    own_estimate = partial(setup.operator.background, channel.psf, setup.acquisition)
     camera, background = settle_camera(
         channel.camera,
-        background,
+        channel.background,
         frame,
         shape=setup.acquisition.shape,
         psf=channel.psf,
         acquisition=setup.acquisition,
+        series=Series(times, time, partial(sampled, recording, index)) if len(times) > 1 else None,
+        own_estimate=own_estimate if overrides(setup.operator, "background") else None,
     )
     found = [f"camera.{key}" for key, value in camera if value != getattr(channel.camera, key)]
     origins = {"input.background": FROM_DATA, **channel.origins, **dict.fromkeys(found, FROM_DATA)}
     channel = replace(channel, camera=camera, background=background, origins=origins)
     del frame
     if overrides(setup.operator, "prepare"):
-        before = _projections(setup, channel, setup.times.start)
-    time = clearest_time(setup, channel)
-    clearest = before if time == setup.times.start else _projections(setup, channel, time)
+        clearest = _projections(setup, channel, time)
+    before = clearest if time == times.start else _projections(setup, channel, times.start)
     return replace(channel, before=before, clearest_time=time, clearest=clearest)
 
 
 def _projections(setup: Setup, channel: ChannelSetup, time: int) -> Projections:
-    one = replace(setup, times=range(time, time + 1))  # A copy, as a setup keeps its sensors.
     if overrides(setup.operator, "prepare"):  # The window then counts prepared pixels.
+        one = replace(setup, times=range(time, time + 1))  # A copy, as a setup keeps its sensors.
         return Projections.of(one.measure(channel)[0].data[0])
-    return _survey(one, channel)[1]
+    return _survey(setup, channel, time)[1]
 
 
-def _survey(setup: Setup, channel: ChannelSetup) -> tuple[NDArray[Any], Projections]:
-    """The first frame, or from each run of its planes the brightest, where clipping would show."""
+def _survey(setup: Setup, channel: ChannelSetup, time: int) -> tuple[NDArray[Any], Projections]:
+    """A frame, or from each run of its planes the brightest, where clipping would show."""
     recording, shape = setup.recording, setup.acquisition.shape
-    time, stride = setup.times.start, _stride(shape)
+    stride = _stride(shape)
     if stride == 1:
         frame = recording.read(time, channel.index)
         return frame, Projections.of(frame[setup.planes, *setup.window])

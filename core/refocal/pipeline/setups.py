@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.camera.sensor import Background, LeftOut, Sensor
+from refocal.camera.sensor import EVERYWHERE, Background, LeftOut, Sensor
 from refocal.camera.settings import Camera
 from refocal.contracts.component import Auto
 from refocal.contracts.geometry import Acquisition, Grid, Shape, Tiling
@@ -152,10 +152,10 @@ class Setup:
         if not overrides(self.operator, "prepare"):
             raw = self._read(channel, times, (self.planes, *window))
             origin = (self.planes.start, window[0].start, window[1].start)
-            return sensor.measure(raw, origin, owned or (slice(None), slice(None)))
+            return sensor.measure(raw, origin, owned or EVERYWHERE, times)
         # Preparing may move pixels, so it takes whole frames, and the first tile counts for all.
         raw = self._read(channel, times, (self.planes,))
-        recorded, left_out = sensor.measure(raw, (self.planes.start, 0, 0))
+        recorded, left_out = sensor.measure(raw, (self.planes.start, 0, 0), times=times)
         prepared = self.operator.prepare(channel.psf, self.recorded, recorded)
         parts = (_cut(part, window) for part in vars(prepared).values())
         is_first = not tile or tile[0].start == tile[1].start == 0
@@ -180,7 +180,9 @@ def overrides(operator: Operator[Any], method: str) -> bool:
     return getattr(type(operator), method) is not getattr(Operator, method)
 
 
-def _cut(array: NDArray[Any], window: Window) -> NDArray[Any]:
+def _cut(array: Any, window: Window) -> Any:
+    if not np.ndim(array):
+        return array
     sizes = zip(window, array.shape[2:], strict=True)
     rows, columns = (span if size > 1 else slice(None) for span, size in sizes)
     return np.ascontiguousarray(array[:, :, rows, columns])

@@ -1,11 +1,13 @@
 """Maximum a posteriori: the Poisson likelihood, less a weighted penalty."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Self
 
 from pydantic import Field
 
 from refocal import Auto, Prior, Problem, Solver, Step, sample
+from refocal_solvers.em import SETTLING_ITERATIONS, SHARP_ITERATIONS
 from refocal_solvers.map_state import MapState
 from refocal_solvers.weight import best_weight
 
@@ -27,6 +29,14 @@ class MaximumAPosteriori(Solver):
         "the data's scale. auto finds the one that best predicts held-out pixels.",
     )
 
+    head_start: int | None = Field(
+        None,
+        ge=0,
+        le=SHARP_ITERATIONS,
+        description="How many early iterations take long steps without the prior. By default "
+        f"{SHARP_ITERATIONS}, or fewer, so that the prior acts in half of all iterations.",
+    )
+
     @property
     def usual_iterations(self) -> int:
         return 120
@@ -41,6 +51,11 @@ class MaximumAPosteriori(Solver):
     def steps(self, problem: Problem) -> Iterator[Step]:
         settled = self.settle(problem)
         state = MapState(problem, settled.prior)
-        yield from state.sharp_steps()
+        count = self.head_start
+        if count is None:
+            half = math.inf if self.iterations == "auto" else self.iterations // 2
+            count = int(min(SHARP_ITERATIONS, half - 1 - SETTLING_ITERATIONS))
+        if count > 0:
+            yield from state.sharp_steps(count)
         while True:
             yield state.penalised_step(float(settled.weight))

@@ -3,6 +3,8 @@
 Frames are rectified, and `sheet` is the model's image of an even sheet behind one lenslet.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from refocal import Floats, Measurement
@@ -27,14 +29,16 @@ def flattened(measurement: Measurement, gains: Floats) -> Measurement:
     is_lit = gains > LEAST_LIT
     gains = np.where(is_lit, gains, np.float32(1))
     weights = measurement.weights * gains * is_lit
-    return Measurement(measurement.data / gains, measurement.background / gains, weights)
+    data, background = measurement.data / gains, measurement.background / gains
+    return replace(measurement, data=data, background=background, weights=weights)
 
 
 def white_gains(white: Floats, background: Floats, sheet: Floats) -> Floats:
     """White less dark, over the discs that the model predicts anyway; 1 at a typical pixel."""
     # The frame's background is the white frame's dark level only as far as that has room for it.
     room, level = offset_level(white[0, 0], sheet), float(np.median(background))
-    dark = background * np.float32(room / level) if level > room else background
+    room = max(room, min(level, 0))
+    dark = background - np.float32(max(level - room, 0))
     gains = (white - dark) / across(np.maximum(sheet, LEAST_LIT * sheet.max()), white)
     discs = by_lenslet(gains[0, 0], len(sheet))[:, :, sheet > sheet.max() / 2]
     return np.asarray(gains / np.median(discs[discs > LEAST_LIT * np.percentile(discs, 99)]))
@@ -65,20 +69,25 @@ def without_offset(measurement: Measurement) -> Measurement:
     dips = np.where(weights[some] > 0, background[some] - data[some], 0)
     pedestal = 2 * np.maximum(np.quantile(dips, 0.999, axis=(1, 2, 3), keepdims=True), 0)
     offset = np.maximum(background - pedestal, 0, dtype=np.float32)
-    return Measurement(data - offset, background - offset, weights)
+    return replace(measurement, data=data - offset, background=background - offset)
 
 
 def offset_level(frame: Floats, sheet: Floats) -> float:
-    """The level that is left in the darkest lenslets when an even sheet is taken away."""
+    """The level that is left in the darkest lenslets when an even sheet is taken away.
+
+    Lenslets with a NaN are passed over.
+    """
     lenslets = by_lenslet(frame, len(sheet))
     if min(lenslets.shape[:2]) > 4:
         lenslets = lenslets[1:-1, 1:-1]  # The outermost may hang over the frame's edge.
     totals = lenslets.sum(axis=(2, 3))
-    mean = lenslets[totals <= np.percentile(totals, 25)].mean(axis=0, dtype=float)
+    if not np.isfinite(totals).any():
+        return -np.inf
+    mean = lenslets[totals <= np.nanpercentile(totals, 25)].mean(axis=0, dtype=float)
     between, disc = sheet <= np.percentile(sheet, 10), sheet >= np.median(sheet)
     contrast = max(sheet[disc].mean() - sheet[between].mean(), 0.1 * sheet.max())
     haze = max(mean[disc].mean() - mean[between].mean(), 0) / contrast
-    return float(max(min(mean[between].mean(), mean.mean()) - haze * sheet[between].mean(), 0))
+    return float(min(mean[between].mean(), mean.mean()) - haze * sheet[between].mean())
 
 
 def _haze_gains(light: Floats, weights: Floats, sheet: Floats) -> Floats:

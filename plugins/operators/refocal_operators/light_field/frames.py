@@ -117,20 +117,28 @@ class LensletFrames(Operator[LightFieldPsf]):
         sheet = sheet_pixels(psf, self.pixels)
         is_lit = across(sheet > LEAST_LIT * sheet.max(), data)
         weights = _weights(rectifier, recorded.weights) * is_lit
-        measurement = without_offset(Measurement(data, background, weights))
+        gaps = recorded.gaps
+        if gaps is not None and rectifier:
+            gaps = _counts(rectifier, gaps.astype(np.float32)) > rectifier.pixel_area / 2
+        measurement = without_offset(Measurement(data, background, weights, gaps=gaps))
         if self.white:
             white = _rectified_white(self.white, self.white.stat().st_mtime_ns, rectifier)
-            measurement = flattened(measurement, white_gains(white, background[:1], sheet))
+            dark = _counts(rectifier, recorded.background[:1] + recorded.offset)
+            measurement = flattened(measurement, white_gains(white, dark, sheet))
         if self.antialias and (gains := haze_gains(measurement, sheet)) is not None:
             measurement = flattened(measurement, gains)
         return measurement
 
     def background(self, psf: LightFieldPsf, acquisition: Acquisition, frame: Floats) -> float:
         """What the darkest lenslets hold besides their discs: even haze belongs to the specimen."""
-        level = offset_level(self.rectified(frame[0]), sheet_pixels(psf, self.pixels))
-        return (
-            level / Rectifier(self.lenslets, frame.shape[1:]).pixel_area if self.lenslets else level
-        )
+        sheet = sheet_pixels(psf, self.pixels)
+        if not self.lenslets:
+            return offset_level(frame[0], sheet)
+        rectifier, is_missing = Rectifier(self.lenslets, frame.shape[1:]), ~np.isfinite(frame[0])
+        rectified = self.rectified(frame[0])
+        if is_missing.any():
+            rectified[rectifier(is_missing.astype(np.float32)) > 0] = np.nan
+        return offset_level(rectified, sheet) / rectifier.pixel_area
 
     def record(self) -> dict[str, Any]:
         return {"lenslet_grid": self.lenslets.model_dump(mode="json")} if self.lenslets else {}

@@ -77,7 +77,8 @@ class LightField(LensletFrames):
             return settled
         rectified, one = settled.rectified(frame[0]), np.ones((1, 1, 1, 1), np.float32)
         counts = np.nan_to_num(frame[None].astype(np.float32), posinf=0, neginf=0)
-        recorded = Measurement(counts, settled.background(psf, acquisition, frame) * one, one)
+        level = max(settled.background(psf, acquisition, frame), min(float(counts.min()), 0))
+        recorded = Measurement(counts - min(level, 0), max(level, 0) * one, one, min(level, 0))
         measurement = settled.prepare(psf, acquisition, recorded)
         prepared = settled.prepared(psf, acquisition)
 

@@ -48,6 +48,8 @@ class Rectifier:
 
     def __call__(self, frame: Floats) -> Floats:
         """Along the rows, then along the columns: an affine map is two shears."""
+        if (lowest := float(frame.min())) < 0 and frame.max() < -lowest:  # Signed counts.
+            return self(frame - lowest) + np.float32(lowest * self.pixel_area)
         (a, _), (c, _) = self.lenslets.basis
         row_edges, column_edges = (np.arange(size + 1) - 0.5 for size in self.shape)
         y, x = self.raw_position(np.zeros(1), column_edges)

@@ -1,0 +1,58 @@
+"""Small squares of pixels, whose means and variances show the camera and the background."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.camera.noise import Raw, evenly
+from refocal.camera.padding import grown, padding
+
+SIDE = 8
+MOST_PIXELS = 2**20
+ORDER = 4
+
+Blocks = NDArray[np.float64]
+"""Axes (block, y, x)."""
+
+
+def sampled_planes(shape: tuple[int, ...]) -> NDArray[np.intp]:
+    """Those of a frame (z, y, x) that blocks are taken from."""
+    return evenly(shape[0], max(MOST_PIXELS // (shape[1] * shape[2]), 3))
+
+
+def without_padding(planes: Raw, blank: float | None) -> Raw:
+    """A copy in floats, with NaN for the padding and the pixels that touch it."""
+    values = planes.astype(np.float32)
+    if blank is not None and (padded := padding(planes, blank)).any():
+        values[grown(padded)] = np.nan
+    return values
+
+
+def cut_into_blocks(planes: Raw) -> Blocks:
+    count, height, width = planes.shape
+    tall, wide = min(SIDE, height), min(SIDE, width)
+    whole = planes[:, : height - height % tall, : width - width % wide]
+    blocks = whole.reshape(count, height // tall, tall, -1, wide).swapaxes(2, 3)
+    return blocks.astype(np.float64, order="C").reshape(-1, tall, wide)
+
+
+def clean_blocks(frame: Raw, blank: float | None) -> Blocks:
+    """From all over a frame (z, y, x), those that hold nothing but data."""
+    blocks = cut_into_blocks(without_padding(frame[sampled_planes(frame.shape)], blank))
+    clean: Blocks = blocks[np.isfinite(blocks).all(axis=(1, 2))]
+    return clean
+
+
+def noise_variances(blocks: Blocks) -> NDArray[np.float64]:
+    """Each block's mean square of high differences along both y and x.
+
+    The optics pass little or nothing so fine, so it is the variance of a pixel's noise.
+    """
+    down, across = (_differences(size) for size in blocks.shape[1:])
+    finest = down @ (blocks - blocks[:, :1, :1]) @ across.T
+    return np.asarray(np.mean(finest**2, axis=(1, 2)))
+
+
+def _differences(size: int) -> NDArray[np.float64]:
+    """As rows that keep the variance of white noise."""
+    rows = np.diff(np.eye(size), min(ORDER, size - 1), axis=0)
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))

@@ -1,0 +1,89 @@
+"""The camera's photon transfer curve: variance = gain * (mean - zero_variance).
+
+Counts above that level are a multiple of Poisson counts in their mean and variance, whatever the
+offset and the read noise. Nothing here depends on where the counts have their 0, or on their unit.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.camera.blocks import Blocks, noise_variances
+
+Values = NDArray[np.float64]
+
+FIRST_BAND = 6
+"""In deviations of a block's mean: it holds an even background. Each further band ends twice as
+far from the darkest blocks."""
+FEWEST_BLOCKS = 6
+TEXTURED = 7
+"""Times its band's variance. Noise alone does not take a block so high."""
+VARIANCE_RANGE = 6
+"""The line is fitted until the variance has grown so much. Bright detail would bend it."""
+MODEL_ERROR = 0.02
+"""Of a band's variance, besides that of its sample."""
+SIGNIFICANT = 2
+"""In standard errors, for the slope."""
+PEDESTAL_SIGMAS = 5
+"""Where the gain is not known, the level lies just far enough below the noise."""
+LOWEST_SHARE = 0.005
+"""Of the pixels, at most so many lie below the level, where a fit would take them for 0."""
+
+
+@dataclass(frozen=True)
+class PhotonTransfer:
+    zero_variance: float
+    gain: float | None = None
+    """None if the variance does not measurably grow: with no light, or with no noise."""
+    uncertainty: float = np.inf
+    """The level may lie so far away."""
+
+
+def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonTransfer:
+    """From the darker blocks. A stated gain serves where they are too much alike to show one."""
+    if not len(blocks):
+        return PhotonTransfer(0.0)
+    means, variances, errors = _bands(blocks)
+    lowest = float(np.quantile(blocks, LOWEST_SHARE, method="lower"))
+    if len(means) > 1 and variances[-1] > 0:
+        span, top = np.ptp(means), variances.max()
+        x, sigma = (means - means[0]) / span, np.maximum(errors / top, 1e-3)
+        (slope, first), covariance = np.polyfit(x, variances / top, 1, w=1 / sigma, cov="unscaled")
+        if slope > SIGNIFICANT * covariance[0, 0] ** 0.5:
+            reach = np.array([-first / slope, 1])
+            error = span * float(reach @ covariance @ reach) ** 0.5 / slope
+            level = float(means[0] + span * reach[0])
+            return PhotonTransfer(min(level, lowest), float(top * slope / span), 3 * error)
+    level = means[0] - pedestal(variances[0] ** 0.5, stated_gain)
+    return PhotonTransfer(min(float(level), lowest))
+
+
+def pedestal(noise: float, gain: float | None) -> float:
+    """How far the level of zero variance lies below pixels with this standard deviation."""
+    return noise**2 / gain if gain else PEDESTAL_SIGMAS * noise
+
+
+def _bands(blocks: Blocks) -> tuple[Values, Values, Values]:
+    """The mean, the variance and its standard error in bands of level, from the darkest up."""
+    means, variances = blocks.mean(axis=(1, 2)), noise_variances(blocks)
+    order = np.argsort(means, kind="stable")
+    means, variances = means[order], variances[order]
+    darker, pixels = slice(len(means) // 2 + 1), blocks[0].size
+    width = FIRST_BAND * (variances[darker].mean() / pixels) ** 0.5 or np.ptp(means) / 1000
+    darkest = np.quantile(means, 0.01)
+    bands: list[tuple[float, float, float]] = []
+    start = 0
+    while start < len(means) and (not bands or start + FEWEST_BLOCKS <= len(means)):
+        stop = max(int(np.searchsorted(means, darkest + width, "right")), start + FEWEST_BLOCKS)
+        band_means, band = means[start:stop], variances[start:stop]
+        for _ in range(3):
+            is_plain = band <= TEXTURED * band.mean()
+            band_means, band = band_means[is_plain], band[is_plain]
+        scatter = max(band.std(), band.mean() * (32 / pixels) ** 0.5) / len(band) ** 0.5
+        bands.append((band_means.mean(), band.mean(), np.hypot(scatter, MODEL_ERROR * band.mean())))
+        if len(bands) > 2 and bands[-1][1] > VARIANCE_RANGE * bands[0][1]:
+            break
+        start, width = stop, 2 * max(width, band_means[-1] - darkest)
+    levels, powers, errors = np.array(bands).T
+    return levels, powers, errors
