@@ -17,12 +17,19 @@ SIGMAS_TO_DARKEST, SIGMAS_TO_QUARTILE = 2.33, 0.67
 """How far below the mean those quantiles of a normal distribution lie."""
 
 
+def has_sparse_photons(blocks: Blocks, transfer: PhotonTransfer) -> bool:
+    """Whether many pixels have no count at all, and the others show single ones."""
+    if not transfer.gain or np.mean(blocks == blocks.min()) < PILED_UP:
+        return False
+    return bool(transfer.gain > (blocks[blocks > blocks.min()].min() - blocks.min()) / 2)
+
+
 def least_background(blocks: Blocks, transfer: PhotonTransfer) -> float:
     """How low the background can be: no light has less than no shot noise."""
-    lowest = float(blocks.min(initial=np.inf))
     if not len(blocks):
         return 0.0
-    if transfer.gain and np.mean(blocks == lowest) >= PILED_UP:
+    lowest = float(blocks.min())
+    if has_sparse_photons(blocks, transfer):
         return lowest
     bounds = [transfer.zero_variance] if transfer.gain or lowest < 0 else []
     return max(bounds + [0.0] * (lowest >= 0))

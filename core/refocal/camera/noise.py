@@ -9,6 +9,8 @@ Raw = NDArray[Any]
 """Counts in the file's own type."""
 
 MAD_TO_SIGMA = 1.4826
+NOISY_TURNS = 0.15
+"""White noise turns at two pixels in three; a noise-free image at very few."""
 
 
 def evenly(length: int, most: int) -> NDArray[np.intp]:
@@ -35,6 +37,15 @@ def pixel_noise(rows: NDArray[np.floating]) -> float:
         bends = np.abs(np.diff(rows, 2))
     bends = bends[np.isfinite(bends)]
     return MAD_TO_SIGMA * float(np.median(bends)) / 6**0.5 if bends.size else 0.0
+
+
+def is_noisy(frame: Raw, below: float = np.inf) -> bool:
+    """Whether the pixels of a frame (z, y, x) that lie below a level have any noise."""
+    rows = sample_rows(frame)
+    with np.errstate(invalid="ignore"):
+        slopes = np.sign(np.diff(rows))
+    turns = np.count_nonzero(slopes[:, 1:] * slopes[:, :-1] < 0)
+    return bool(turns > NOISY_TURNS * np.count_nonzero(rows < below))
 
 
 def short(value: float) -> float:

@@ -36,8 +36,8 @@ class PhotonTransfer:
     zero_variance: float
     gain: float | None = None
     """None if the variance does not measurably grow: with no light, or with no noise."""
-    uncertainty: float = np.inf
-    """The level may lie so far away."""
+    admits_zero: bool = False
+    """Whether the level may as well be 0, as it is for photon counts."""
 
 
 def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonTransfer:
@@ -54,9 +54,14 @@ def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonT
             reach = np.array([-first / slope, 1])
             error = span * float(reach @ covariance @ reach) ** 0.5 / slope
             level = float(means[0] + span * reach[0])
-            return PhotonTransfer(min(level, lowest), float(top * slope / span), 3 * error)
-    level = means[0] - pedestal(variances[0] ** 0.5, stated_gain)
-    return PhotonTransfer(min(float(level), lowest))
+            gain = float(top * slope / span)
+            return PhotonTransfer(min(level, lowest), gain, abs(level) <= 3 * error)
+    # Interpolation leaves little noise in the finest detail, so whole blocks have a say too.
+    darker = blocks[blocks.mean(axis=(1, 2)) <= np.median(blocks.mean(axis=(1, 2)))]
+    noise = max(variances[0] ** 0.5, float(np.median(darker.std(axis=(1, 2)))))
+    level = float(means[0] - pedestal(noise, stated_gain))
+    is_poisson = abs(variances[0] - (stated_gain or 1) * means[0]) <= 3 * errors[0]
+    return PhotonTransfer(min(level, lowest), None, bool(is_poisson))
 
 
 def pedestal(noise: float, gain: float | None) -> float:

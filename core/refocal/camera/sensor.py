@@ -69,6 +69,8 @@ class Sensor:
     hot: Mask
     saturation: float | None
     blank: float | None
+    brightest: float = -np.inf
+    """A count that the camera is known to have recorded, so that it cannot clip below it."""
 
     @classmethod
     def of(cls, camera: Camera, background: Background, shape: Shape) -> "Sensor":
@@ -148,8 +150,9 @@ class Sensor:
         if self.saturation is not None:
             if not high < self.saturation:
                 faults["saturated"] = raw >= self.saturation
-        elif not clean or high in FULL_SCALES:  # A series may saturate only after its start.
+        elif not clean or high in FULL_SCALES:  # The reference frame need not show it.
             levels = np.array([clipping_level(frame) for frame in raw], float)
+            levels[levels < self.brightest] = np.nan
             faults["saturated"] = raw >= levels.reshape(-1, 1, 1, 1)
         return faults
 

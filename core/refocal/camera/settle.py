@@ -2,14 +2,15 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from refocal.camera.background import estimate_background, least_background
+from refocal.camera.background import estimate_background, has_sparse_photons, least_background
 from refocal.camera.blocks import clean_blocks, without_padding
 from refocal.camera.hot_pixels import can_tell_hot_pixels, find_hot_pixels
 from refocal.camera.images import camera_image
-from refocal.camera.noise import Raw, short
+from refocal.camera.noise import Raw, is_noisy, short
 from refocal.camera.padding import padding_value
 from refocal.camera.photon_transfer import PhotonTransfer, pedestal, photon_transfer
 from refocal.camera.saturation import clipping_level
@@ -41,14 +42,13 @@ def settle_camera(
     shape = shape or (frame.shape[0], frame.shape[1], frame.shape[2])
     dark = camera_image("camera.dark", camera.dark, shape)[0] if camera.dark else None
     offset = camera.offset if dark is None else float(dark.mean())
-    others = [series.sample(time) for time in series.spread(SAMPLED_FRAMES)] if series else []
-    camera = _with_bad_pixels(camera, frame, others, dark, psf, acquisition)
+    camera = _with_bad_pixels(camera, frame, series, dark, psf, acquisition)
     blank = None if camera.blank == "auto" else camera.blank
 
     is_open = isinstance(background, str) and offset is None
     transfer = PhotonTransfer(0.0)
     if is_open or camera.zero_variance == "auto":
-        blocks = _blocks_with_darkest(frame, others, blank)
+        blocks = _blocks_with_darkest(frame, series, blank)
         transfer = photon_transfer(blocks, camera.gain)
     if is_open:
         least = least_background(blocks, transfer)
@@ -68,14 +68,17 @@ def settle_camera(
         warning = "Every pixel lies below the background or offset of %g, so nothing is restored."
         logging.getLogger("refocal").warning(warning, lowest)
     if camera.zero_variance == "auto":
-        camera = _with_noise(camera, transfer, offset, lowest, is_open)
+        is_noise_free = not is_noisy(frame) and not has_sparse_photons(blocks, transfer)
+        if not (is_open or offset) and (transfer.admits_zero or is_noise_free):
+            transfer = replace(transfer, zero_variance=min(float(blocks.min(initial=0)), 0.0))
+        camera = _with_noise(camera, transfer, offset, lowest)
     return camera, background
 
 
 def _with_bad_pixels(
     camera: Camera,
     frame: Raw,
-    others: list[Raw],
+    series: Series | None,
     dark: Floats | None,
     psf: PsfModel | None,
     acquisition: Acquisition | None,
@@ -91,14 +94,16 @@ def _with_bad_pixels(
     if saturation is None:
         saturation = clipping_level(frame, np.array(hot, np.intp).reshape(-1, 2))
         # A camera that clips there cannot have recorded more at another time.
+        others = map(series.sample, series.times) if series else ()
         if saturation is not None and any((each > saturation).any() for each in others):
             saturation = None
     return camera.but(blank=blank, hot_pixels=hot, saturation=saturation)
 
 
-def _blocks_with_darkest(frame: Raw, others: list[Raw], blank: float | None) -> Floats:
+def _blocks_with_darkest(frame: Raw, series: Series | None, blank: float | None) -> Floats:
     """The darkest frame of a series lies nearest to the level of zero variance."""
     blocks = clean_blocks(frame, blank)
+    others = map(series.sample, series.spread(SAMPLED_FRAMES)) if series else ()
     candidates = (clean_blocks(each, blank) for each in others)
     noisy = [each for each in candidates if len(each) and np.ptp(each) > 0]  # Not a dropped frame.
     return np.concatenate([blocks, min(noisy, key=np.mean)]) if noisy else blocks
@@ -113,14 +118,12 @@ def _as_keys(camera: Camera, found: float | Levels) -> tuple[Camera, Background]
 
 
 def _with_noise(
-    camera: Camera, transfer: PhotonTransfer, offset: float | None, lowest: float, is_open: bool
+    camera: Camera, transfer: PhotonTransfer, offset: float | None, lowest: float
 ) -> Camera:
     """With the gain and the level of zero variance, which lies under every background."""
     gain = camera.gain or (transfer.gain and float(f"{transfer.gain:.3g}"))
     if offset is not None and camera.read_noise is not None:
         level = offset - pedestal(camera.read_noise, gain)
-    elif not is_open and not offset and abs(transfer.zero_variance) <= transfer.uncertainty < np.inf:
-        level = 0.0  # These are photon counts, as far as the data can tell.
     else:
         level = min(transfer.zero_variance, np.inf if offset is None else offset)
     return camera.but(gain=gain, zero_variance=short(min(level, lowest)))

@@ -28,6 +28,7 @@ from refocal.recipe.load import load_recipe
 from refocal.recipe.sections import Input, Recipe
 
 Microscope = str | Mapping[str, Any] | PsfModel
+AXIS_NAMES = {axis.lower(): axis for axis in "TCZYX"} | {"time": "T", "channel": "C"}
 _ONLY_FOR_FILES = {"input", "path", "simulate", "axes", "positions", "output", "cluster"}
 _ONLY_FOR_FILES |= {"compare", "figures", "truth", "record"}
 
@@ -61,13 +62,15 @@ class Restored:
 def restore(image: ArrayLike, *, microscope: Microscope, **keys: Any) -> Restored:
     """Restores an array with axes YX, ZYX, CZYX or TCZYX; for a light field, YX or TYX.
 
+    The dimensions of a labelled array, such as xarray's, are read by their names t, c, z, y, x.
     `keys` are a recipe's, with those of `input` among them: `voxel_um`, `first_focus_um`,
     `background` (which may be an array), `operator`, `solver`, `channels` and so on.
     """
     is_image = np.ndim(keys.get("background", 0)) > 0
-    background = np.asarray(keys.pop("background")) if is_image else None
+    background = _in_axis_order(keys.pop("background"))[0] if is_image else None
+    image, named = _in_axis_order(image)
     recipe = _recipe(microscope, keys)
-    source = Source(Path("image"), image=np.asarray(image), background=background)
+    source = Source(Path("image"), image=_with_all_axes(image, named), background=background)
     with workers_for(recipe) as workers:
         plan, parts = make_plan(recipe, source, workers.allowance), PartsInMemory()
         warn_before(plan)
@@ -77,7 +80,8 @@ def restore(image: ArrayLike, *, microscope: Microscope, **keys: Any) -> Restore
     for place, (*_, plane) in zip(np.ndindex(plan.shape[:3]), parts.planes(plan), strict=True):
         volume[place] = plane
     given = "TCZYX"[-np.ndim(image) :] if len(plan.setup.times) == 1 or np.ndim(image) > 3 else ""
-    sizes = {a: n for a, n in zip("TCZYX", plan.shape, strict=True) if n > 1 or a in f"{given}YX"}
+    kept = f"{named or given}YX"
+    sizes = {a: n for a, n in zip("TCZYX", plan.shape, strict=True) if n > 1 or a in kept}
     grid = plan.setup.grid
     return Restored(
         volume.reshape(tuple(sizes.values())),
@@ -105,6 +109,25 @@ def linear_operator(shape: Sequence[int], *, microscope: Microscope, **keys: Any
         )
     device = select_device(recipe.device)
     return setup.operator.imaging(psf, setup.prepared, setup.grid, device).operator
+
+
+def _in_axis_order(image: Any) -> tuple[NDArray[Any], str]:
+    """An array, and if its dimensions have names, which of TCZYX it now has in that order."""
+    names = [str(name).lower() for name in getattr(image, "dims", ())]
+    if all(name.startswith("dim_") for name in names):  # What xarray calls those with no name.
+        return np.asarray(image), ""
+    axes = [AXIS_NAMES.get(name, "?") for name in names]
+    if "?" in axes or len(set(axes)) < len(axes) or not {"Y", "X"} <= set(axes):
+        raise RefocalError(
+            f"The array's dimensions are named {', '.join(names)}. Name them y, x and any of "
+            "t, c, z, or pass a plain array with its axes in the order t, c, z, y, x."
+        )
+    named = "".join(sorted(axes, key="TCZYX".index))
+    return np.asarray(image).transpose([axes.index(axis) for axis in named]), named
+
+
+def _with_all_axes(image: NDArray[Any], named: str) -> NDArray[Any]:
+    return image[*(slice(None) if axis in named else None for axis in "TCZYX")] if named else image
 
 
 def _recipe(microscope: Microscope, keys: dict[str, Any]) -> Recipe:

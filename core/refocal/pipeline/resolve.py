@@ -12,6 +12,7 @@ from refocal.contracts.psf import PsfModel
 from refocal.errors import RefocalError
 from refocal.files import Fact, Recording
 from refocal.files.facts import is_ordered
+from refocal.pipeline.clearest import clearest_time
 from refocal.pipeline.settings import Crop
 from refocal.pipeline.setups import ChannelSetup, Setup, as_recorded_by, overrides
 from refocal.pipeline.source import Source
@@ -43,7 +44,8 @@ def outline(recipe: Recipe, source: Source) -> Setup:
     for other in channels[1:]:
         recipe.but(operator=operator).build_operator(other.psf)
     if overrides(operator, "settle"):
-        frame = recording.read(times.start, channels[0].index).astype(np.float32)
+        time = clearest_time(recording, channels[0].index, range(times.start, times.stop))
+        frame = recording.read(time, channels[0].index).astype(np.float32)
         operator = operator.settle(psf, acquisition, frame)
 
     prepared = operator.prepared(psf, acquisition)

@@ -61,6 +61,8 @@ def _surveyed(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
     found = [f"camera.{key}" for key, value in camera if value != getattr(channel.camera, key)]
     origins = {"input.background": FROM_DATA, **channel.origins, **dict.fromkeys(found, FROM_DATA)}
     channel = replace(channel, camera=camera, background=background, origins=origins)
+    if len(times) > 1:
+        channel = replace(channel, brightest=float(np.fmax.reduce(frame, axis=None)))
     del frame
     if overrides(setup.operator, "prepare"):
         clearest = _projections(setup, channel, time)

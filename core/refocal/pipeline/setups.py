@@ -42,10 +42,12 @@ class ChannelSetup:
     clearest_time: int = 0
     """The frame on which the geometry and the solver's automatic keys are chosen."""
     clearest: Projections | None = None
+    brightest: float = -math.inf
+    """The highest count in that frame."""
 
     def sensor(self, shape: Shape) -> Sensor:
         assert not isinstance(self.background, str), "The background is settled first."
-        return Sensor.of(self.camera, self.background, shape)
+        return replace(Sensor.of(self.camera, self.background, shape), brightest=self.brightest)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,21 @@ def _deltavision_rows(recipe: Keys) -> Iterator[str]:
         yield "DeltaVision rows keep their stored order, which is upside down against Fiji"
 
 
-_STEPS = (_deltavision_rows,)
+def _camera_noise(recipe: Keys) -> Iterator[str]:
+    if isinstance(camera := recipe.get("camera"), Keys):
+        _put(camera, "zero_variance", None)
+        yield "the camera's noise is not estimated"
+
+
+def _head_start(recipe: Keys) -> Iterator[str]:
+    """`map` took all of its head start, even if that left no iteration for the prior."""
+    solver = recipe.get("solver")
+    if isinstance(solver, Keys) and solver.get("name") == "map":
+        _put(solver, "head_start", 15)
+        yield "map has a head start of 15 iterations"
+
+
+_STEPS = (_deltavision_rows, _camera_noise, _head_start)
 """Each writes out something that format 1 took for granted, and says what."""
 
 

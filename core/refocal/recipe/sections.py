@@ -1,6 +1,7 @@
 """The keys of a recipe."""
 
 import re
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -56,10 +57,17 @@ def _level_or_path(value: Any) -> Any:
     return value
 
 
+def _in_order(levels: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float], ...]:
+    if not levels or any(one >= other for (one, _), (other, _) in pairwise(levels)):
+        raise ValueError("list [time point, counts] pairs, with the time points rising.")
+    return levels
+
+
 Step = Annotated[float, _plausible("focus step", MAX_STEP_UM)]
 Pixel = Annotated[float, _plausible("pixel", MAX_PIXEL_UM)]
+Counts = Annotated[float, Field(ge=0)]
 Background = Annotated[
-    Auto | Annotated[float, Field(ge=0)] | RecipePath,
+    Auto | Counts | RecipePath | Annotated[tuple[tuple[Index, Counts], ...], AfterValidator(_in_order)],
     Field(union_mode="left_to_right"),
     BeforeValidator(_level_or_path),
 ]
@@ -102,7 +110,9 @@ class Input(Settings):
         "auto", description="Which way the focus moves from one plane of the file to the next."
     )
     background: Background = Field(
-        "auto", description="Counts per pixel that are not from the specimen, or an image of them."
+        "auto",
+        description="Counts per pixel that are not from the specimen, or an image of them. In a "
+        "series, [[time point, counts], ...] holds from each time point on.",
     )
 
 

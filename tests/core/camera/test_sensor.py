@@ -56,7 +56,8 @@ def test_a_tile_is_a_part_of_the_whole_and_counts_add_up(tmp_path):
     whole, all_out = sensor.measure(raw)
     top, top_out = sensor.measure(raw[:, :, :16], counted=(slice(12), slice(None)))
     low, low_out = sensor.measure(raw[:, :, 8:], (0, 8, 0), (slice(4, None), slice(None)))
-    for name, array in vars(whole).items():
+    for name in "data", "background", "weights":
+        array = getattr(whole, name)
         np.testing.assert_array_equal(getattr(top, name), array[:, :, :16])
         np.testing.assert_array_equal(getattr(low, name), array[:, :, 8:])
     assert top_out + low_out == all_out

@@ -150,7 +150,7 @@ def test_padding_gets_no_weight_and_does_not_lower_the_background(name, fill):
     weights = measurement.weights[0]
     assert np.mean(weights[frame == fill]) < 0.01
     assert left_out.blank == pytest.approx(np.count_nonzero(frame == fill), rel=0.01)
-    assert measurement.background.item() == pytest.approx(100, abs=10)
+    assert (measurement.background + measurement.offset).item() == pytest.approx(100, abs=10)
 
 
 @pytest.mark.parametrize(("true", "peak"), [(0, 30), (2, 30), (10, 200), (1000, 50)])
@@ -179,6 +179,6 @@ def test_a_known_offset_is_the_background():
 def test_any_frame_gives_a_finite_measurement_and_stays_as_it_was(frame):
     before = frame.copy()
     measurement, _ = measured(frame)
-    assert all(np.isfinite(part).all() for part in vars(measurement).values())
+    assert all(np.isfinite(part).all() for part in vars(measurement).values() if part is not None)
     assert not np.broadcast_to(measurement.weights[0], frame.shape)[~np.isfinite(frame)].any()
     np.testing.assert_array_equal(frame, before)
