@@ -16,6 +16,8 @@ MOST_STRAYS = 0.15
 RARE_STRAYS = 1e-3
 MOST_SPIKES = 0.15
 """Share of its outline that juts out by single pixels. Noise makes that of true zeros ragged."""
+STRAIGHT_OUTLINE = 2
+"""In heights plus widths of a plane: the longest that a shift or a turn leaves."""
 HARD_EDGE = 0.15
 """Of the darkest tenth of the pixels beside it, the share in the lowest quarter of their range.
 Noise tails off, and a threshold does not."""
@@ -111,7 +113,8 @@ def _is_padding(planes: Raw, value: float, or_absent: bool) -> bool:
         return bool(strays < RARE_STRAYS)
     if np.mean(planes[beside] == value) > MOST_STRAYS:
         return False
-    if not is_column and _is_thresholded(planes[grown(rim) & ~mask]):
+    is_winding = np.count_nonzero(beside) > STRAIGHT_OUTLINE * len(mask) * sum(mask.shape[1:])
+    if not is_column and _is_thresholded(planes[grown(rim) & ~mask], is_winding):
         return False
     with np.errstate(invalid="ignore"):
         edge = np.nanmedian(np.abs(planes[beside].astype(np.float32) - value))
@@ -121,10 +124,13 @@ def _is_padding(planes: Raw, value: float, or_absent: bool) -> bool:
     return bool(edge > CLIFF * inner > 0 and edge > 1.5 * quantum(light))
 
 
-def _is_thresholded(beside: Raw) -> bool:
+def _is_thresholded(beside: Raw, is_winding: bool) -> bool:
+    """Whether the pixels beside the blank ones trace a contour, below which the data were cut."""
     values = beside[np.isfinite(beside)].astype(float)
     if not values.size:
         return False
     lowest, tenth, middle = np.quantile(values, [0, 0.1, 0.5])
+    if middle == lowest:  # As in a noise-free background, too.
+        return is_winding
     near = np.count_nonzero(values <= lowest + (tenth - lowest) / 4)
-    return bool(middle > lowest and near > max(HARD_EDGE * np.count_nonzero(values <= tenth), 8))
+    return bool(near > max(HARD_EDGE * np.count_nonzero(values <= tenth), 8))

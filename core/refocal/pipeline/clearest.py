@@ -20,7 +20,9 @@ def clearest_time(recording: Recording, channel: int, times: range) -> int:
 
     def contrast(time: int) -> float:
         planes = sampled(recording, channel, time)
-        return sum(float(values.std(dtype=float)) for p in planes if (values := p[np.isfinite(p)]).size)
+        return sum(
+            float(values.std(dtype=float)) for p in planes if (values := p[np.isfinite(p)]).size
+        )
 
     contrasts = {times[place]: contrast(times[place]) for place in evenly(len(times), FRAMES)}
     contrasts[times.start] *= CLEARER

@@ -67,7 +67,10 @@ Step = Annotated[float, _plausible("focus step", MAX_STEP_UM)]
 Pixel = Annotated[float, _plausible("pixel", MAX_PIXEL_UM)]
 Counts = Annotated[float, Field(ge=0)]
 Background = Annotated[
-    Auto | Counts | RecipePath | Annotated[tuple[tuple[Index, Counts], ...], AfterValidator(_in_order)],
+    Auto
+    | Counts
+    | RecipePath
+    | Annotated[tuple[tuple[Index, Counts], ...], AfterValidator(_in_order)],
     Field(union_mode="left_to_right"),
     BeforeValidator(_level_or_path),
 ]
