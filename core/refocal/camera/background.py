@@ -39,7 +39,7 @@ def estimate_background(frame: Raw, blank: float | None = None, least: float = 0
     """The counts per pixel under the darkest part of a frame (z, y, x).
 
     A true background is a floor on which many blocks of pixels rest. Where the blocks keep
-    getting darker, even the darkest is haze, and the estimate continues their fall, down to `least`.
+    getting darker, even the darkest is haze, and the estimate follows their fall, down to `least`.
     """
     blocks = clean_blocks(frame, blank)
     if not len(blocks):

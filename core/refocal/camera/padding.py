@@ -16,8 +16,6 @@ MOST_STRAYS = 0.15
 RARE_STRAYS = 1e-3
 MOST_SPIKES = 0.15
 """Share of its outline that juts out by single pixels. Noise makes that of true zeros ragged."""
-STRAIGHT_OUTLINE = 2
-"""In heights plus widths of a plane: the longest that a shift or a turn leaves."""
 HARD_EDGE = 0.15
 """Of the darkest tenth of the pixels beside it, the share in the lowest quarter of their range.
 Noise tails off, and a threshold does not."""
@@ -113,7 +111,7 @@ def _is_padding(planes: Raw, value: float, or_absent: bool) -> bool:
         return bool(strays < RARE_STRAYS)
     if np.mean(planes[beside] == value) > MOST_STRAYS:
         return False
-    is_winding = np.count_nonzero(beside) > STRAIGHT_OUTLINE * len(mask) * sum(mask.shape[1:])
+    is_winding = bool((np.count_nonzero(np.diff(mask), axis=-1) > 2).any())  # No shift or turn is.
     if not is_column and _is_thresholded(planes[grown(rim) & ~mask], is_winding):
         return False
     with np.errstate(invalid="ignore"):

@@ -158,7 +158,7 @@ class Sensor:
 
 
 def lowest_background(camera: Camera, background: Background, shape: Shape) -> float:
-    """Over all pixels and time points, in the file's counts and without the dark frame's pattern."""
+    """Of all pixels and time points, in the file's counts, without the dark frame's pattern."""
     dark = _dark(camera, shape)
     return float((_lowest_level(dark, background, shape) - dark).min() + dark.mean())
 

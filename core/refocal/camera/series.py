@@ -20,7 +20,7 @@ Levels = tuple[tuple[int, float], ...]
 SAMPLED_FRAMES = 8
 MOST_LEVELS = 2000
 PATTERN_CHANGE = 0.02
-"""Of the variance between blocks. A frame that differs by more, noise aside, shows another scene."""
+"""Of the variance between blocks. A frame that differs more, noise aside, shows another scene."""
 TOLERANCE = 0.01
 """Of a frame's light. A smaller change of the background is left out."""
 

@@ -127,8 +127,9 @@ def test_a_background_may_be_given_by_time_point(tmp_path):
     runs.save(tmp_path / "cell.tif", (3000 * light() + levels).astype("f4"))
     given = {"background": [[0, 10], [2, 500]]}
     refocal.run(runs.recipe(tmp_path, input=given, solver={"iterations": 30}))
-    sums = runs.result(tmp_path).sum(axis=(1, 2, 3))
-    assert sums == pytest.approx(sums[0], rel=0.05)
+    for level, found in zip(levels.ravel(), runs.result(tmp_path), strict=True):
+        keys = KEYS | {"background": float(level), "solver": {"iterations": 30}}
+        runs.assert_same(found, refocal.restore((3000 * light() + level).astype("f4"), **keys))
 
 
 def test_a_dark_first_frame_does_not_saturate_the_others(tmp_path):
@@ -142,9 +143,10 @@ def test_a_dark_first_frame_does_not_saturate_the_others(tmp_path):
 
 
 ROWS, COLUMNS = np.indices(SHAPE[1:])
+BRIGHTEST = np.unravel_index(light().argmax(), SHAPE)
 GAPS = {
     "outside a disc": np.hypot(ROWS - 32, COLUMNS - 32) > 26,
-    "outside a small disc": np.hypot(ROWS - 32, COLUMNS - 32) > 16,
+    "outside a small disc": np.hypot(ROWS - BRIGHTEST[1], COLUMNS - BRIGHTEST[2]) > 16,
     "a mosaic": (abs(ROWS - 30) < 3) | (abs(COLUMNS - 36) < 5),
 }
 
