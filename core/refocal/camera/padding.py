@@ -112,7 +112,7 @@ def _is_padding(planes: Raw, value: float, or_absent: bool) -> bool:
     if np.mean(planes[beside] == value) > MOST_STRAYS:
         return False
     is_winding = bool((np.count_nonzero(np.diff(mask), axis=-1) > 2).any())  # No shift or turn is.
-    if not is_column and _is_thresholded(planes[grown(rim) & ~mask], is_winding):
+    if not is_column and _is_thresholded(planes[grown(rim) & (planes != value)], is_winding):
         return False
     with np.errstate(invalid="ignore"):
         edge = np.nanmedian(np.abs(planes[beside].astype(np.float32) - value))

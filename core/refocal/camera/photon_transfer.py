@@ -46,6 +46,7 @@ def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonT
         return PhotonTransfer(0.0)
     means, variances, errors = _bands(blocks)
     lowest = float(np.quantile(blocks, LOWEST_SHARE, method="lower"))
+    is_poisson = bool(0.5 * means[0] < variances[0] / (stated_gain or 1) < 2 * means[0])
     if len(means) > 1 and variances[-1] > 0:
         span, top = np.ptp(means), variances.max()
         x, sigma = (means - means[0]) / span, np.maximum(errors / top, 1e-3)
@@ -55,13 +56,12 @@ def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonT
             error = span * float(reach @ covariance @ reach) ** 0.5 / slope
             level = float(means[0] + span * reach[0])
             gain = float(top * slope / span)
-            return PhotonTransfer(min(level, lowest), gain, abs(level) <= 3 * error)
+            return PhotonTransfer(min(level, lowest), gain, is_poisson or abs(level) <= 3 * error)
     # Interpolation leaves little noise in the finest detail, so whole blocks have a say too.
     darker = blocks[blocks.mean(axis=(1, 2)) <= np.median(blocks.mean(axis=(1, 2)))]
     noise = max(variances[0] ** 0.5, float(np.median(darker.std(axis=(1, 2)))))
     level = float(means[0] - pedestal(noise, stated_gain))
-    is_poisson = abs(variances[0] - (stated_gain or 1) * means[0]) <= 3 * errors[0]
-    return PhotonTransfer(min(level, lowest), None, bool(is_poisson))
+    return PhotonTransfer(min(level, lowest), None, is_poisson)
 
 
 def pedestal(noise: float, gain: float | None) -> float:

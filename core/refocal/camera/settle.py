@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from refocal.camera.background import estimate_background, has_sparse_photons, least_background
-from refocal.camera.blocks import clean_blocks, without_padding
+from refocal.camera.blocks import Blocks, clean_blocks, without_padding
 from refocal.camera.hot_pixels import can_tell_hot_pixels, find_hot_pixels
 from refocal.camera.images import camera_image
 from refocal.camera.noise import Raw, is_noisy, short
@@ -42,7 +42,8 @@ def settle_camera(
     shape = shape or (frame.shape[0], frame.shape[1], frame.shape[2])
     dark = camera_image("camera.dark", camera.dark, shape)[0] if camera.dark else None
     offset = camera.offset if dark is None else float(dark.mean())
-    camera = _with_bad_pixels(camera, frame, series, dark, psf, acquisition)
+    camera = with_hot_pixels(camera, frame, shape, psf, acquisition)
+    camera = _with_blank_and_saturation(camera, frame, series)
     blank = None if camera.blank == "auto" else camera.blank
 
     is_open = isinstance(background, str) and offset is None
@@ -68,39 +69,38 @@ def settle_camera(
         warning = "Every pixel lies below the background or offset of %g, so nothing is restored."
         logging.getLogger("refocal").warning(warning, lowest)
     if camera.zero_variance == "auto":
-        is_noise_free = not is_noisy(frame) and not has_sparse_photons(blocks, transfer)
-        if not (is_open or offset) and (transfer.admits_zero or is_noise_free):
-            transfer = replace(transfer, zero_variance=min(float(blocks.min(initial=0)), 0.0))
+        if not (is_open or offset) and _may_be_photons(frame, blocks, transfer, lowest):
+            transfer = replace(transfer, zero_variance=0.0)
         camera = _with_noise(camera, transfer, offset, lowest)
     return camera, background
 
 
-def _with_bad_pixels(
-    camera: Camera,
-    frame: Raw,
-    series: Series | None,
-    dark: Floats | None,
-    psf: PsfModel | None,
-    acquisition: Acquisition | None,
+def with_hot_pixels(
+    camera: Camera, frame: Raw, shape: Shape, psf: PsfModel | None, acquisition: Acquisition | None
 ) -> Camera:
+    if camera.hot_pixels != "auto":
+        return camera
+    found = []
+    if camera.dark:
+        found += find_hot_pixels(camera_image("camera.dark", camera.dark, shape)[0]).tolist()
+    if can_tell_hot_pixels(len(frame), psf, acquisition):
+        found += find_hot_pixels(frame).tolist()
+    return camera.but(hot_pixels=tuple(sorted(set(map(tuple, found)))))
+
+
+def _with_blank_and_saturation(camera: Camera, frame: Raw, series: Series | None) -> Camera:
     blank = padding_value(frame) if camera.blank == "auto" else camera.blank
-    hot = camera.hot_pixels
-    if hot == "auto":
-        found = [] if dark is None else find_hot_pixels(dark).tolist()
-        if can_tell_hot_pixels(len(frame), psf, acquisition):
-            found += find_hot_pixels(frame).tolist()
-        hot = tuple(sorted(set(map(tuple, found))))
     saturation = camera.saturation
     if saturation is None:
-        saturation = clipping_level(frame, np.array(hot, np.intp).reshape(-1, 2))
+        saturation = clipping_level(frame, np.array(camera.hot_pixels, np.intp).reshape(-1, 2))
         # A camera that clips there cannot have recorded more at another time.
         others = map(series.sample, series.times) if series else ()
         if saturation is not None and any((each > saturation).any() for each in others):
             saturation = None
-    return camera.but(blank=blank, hot_pixels=hot, saturation=saturation)
+    return camera.but(blank=blank, saturation=saturation)
 
 
-def _blocks_with_darkest(frame: Raw, series: Series | None, blank: float | None) -> Floats:
+def _blocks_with_darkest(frame: Raw, series: Series | None, blank: float | None) -> Blocks:
     """The darkest frame of a series lies nearest to the level of zero variance."""
     blocks = clean_blocks(frame, blank)
     others = map(series.sample, series.spread(SAMPLED_FRAMES)) if series else ()
@@ -115,6 +115,16 @@ def _as_keys(camera: Camera, found: float | Levels) -> tuple[Camera, Background]
     offset = short(min(0.0, *(level for _, level in steps)))
     levels = tuple((time, max(short(level - offset), 0.0)) for time, level in steps)
     return camera.but(offset=offset or None), levels if len(levels) > 1 else levels[0][1]
+
+
+def _may_be_photons(
+    frame: Raw, blocks: Blocks, transfer: PhotonTransfer, background: float
+) -> bool:
+    """Whether counting from 0 would change little. Photon counts are then fitted as they are."""
+    if blocks.min(initial=0) < 0:
+        return False
+    is_noise_free = not is_noisy(frame) and not has_sparse_photons(blocks, transfer)
+    return transfer.admits_zero or is_noise_free or transfer.zero_variance < background / 2
 
 
 def _with_noise(

@@ -24,7 +24,8 @@ def clearest_time(recording: Recording, channel: int, times: range) -> int:
             float(values.std(dtype=float)) for p in planes if (values := p[np.isfinite(p)]).size
         )
 
-    contrasts = {times[place]: contrast(times[place]) for place in evenly(len(times), FRAMES)}
+    spread: list[int] = [times[place] for place in evenly(len(times), FRAMES)]
+    contrasts = {time: contrast(time) for time in spread}
     contrasts[times.start] *= CLEARER
     return max(contrasts, key=contrasts.__getitem__)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from refocal.arrays.device import Device
 from refocal.camera.sensor import Sensor
 from refocal.camera.series import Series
-from refocal.camera.settle import settle_camera
+from refocal.camera.settle import settle_camera, with_hot_pixels
 from refocal.contracts.geometry import Shape
 from refocal.picture import Projections
 from refocal.pipeline.clearest import clearest_time, sampled
@@ -46,10 +46,16 @@ def _stride(shape: Shape) -> int:
 def _surveyed(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
     recording, index, times = setup.recording, channel.index, setup.times
     time = clearest_time(recording, index, times)
-    frame, clearest = _survey(setup, channel, time)
+    frame, before = _survey(setup, channel, times.start)
+    # Hot pixels show best where there is little light, so not in the clearest frame.
+    geometry = setup.acquisition.shape, channel.psf, setup.acquisition
+    camera, clearest = with_hot_pixels(channel.camera, frame, *geometry), before
+    if time != times.start:
+        del frame
+        frame, clearest = _survey(setup, channel, time)
     own_estimate = partial(setup.operator.background, channel.psf, setup.acquisition)
     camera, background = settle_camera(
-        channel.camera,
+        camera,
         channel.background,
         frame,
         shape=setup.acquisition.shape,
@@ -65,16 +71,15 @@ def _surveyed(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
         channel = replace(channel, brightest=float(np.fmax.reduce(frame, axis=None)))
     del frame
     if overrides(setup.operator, "prepare"):
-        clearest = _projections(setup, channel, time)
-    before = clearest if time == times.start else _projections(setup, channel, times.start)
+        before = _projections(setup, channel, times.start)
+        clearest = before if time == times.start else _projections(setup, channel, time)
     return replace(channel, before=before, clearest_time=time, clearest=clearest)
 
 
 def _projections(setup: Setup, channel: ChannelSetup, time: int) -> Projections:
-    if overrides(setup.operator, "prepare"):  # The window then counts prepared pixels.
-        one = replace(setup, times=range(time, time + 1))  # A copy, as a setup keeps its sensors.
-        return Projections.of(one.measure(channel)[0].data[0])
-    return _survey(setup, channel, time)[1]
+    """Of the prepared frame, whose pixels the window then counts."""
+    one = replace(setup, times=range(time, time + 1))  # A copy, as a setup keeps its sensors.
+    return Projections.of(one.measure(channel)[0].data[0])
 
 
 def _survey(setup: Setup, channel: ChannelSetup, time: int) -> tuple[NDArray[Any], Projections]:

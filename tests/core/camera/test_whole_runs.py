@@ -160,7 +160,8 @@ def test_nothing_is_made_up_in_a_gap(name, fill):
     rim = binary_dilation(gap, iterations=4) & ~gap
     assert not found[:, gap].any()
     assert found[:, rim].max() < whole.max()
-    assert found[:, ~gap].sum() == pytest.approx(whole[:, ~gap].sum(), rel=0.15)
+    # Haze from beyond the edge is partly taken for light inside it.
+    assert abs(found[:, ~gap].sum() - whole[:, ~gap].sum()) < 0.04 * whole.sum()
 
 
 def test_nor_under_blank_lenslets():

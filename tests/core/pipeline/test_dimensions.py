@@ -102,7 +102,8 @@ def test_a_series_that_starts_dark_takes_the_choice_of_a_bright_frame(side):
     image = spots((7, 1, 3, side, side))
     image[:4] = 10
     image[5, 0, :, 2:5, 2:5] = 30_000
-    restored = refocal.restore(image, **ECHO | {"solver": Echo(factor="auto")})
+    keys = {"solver": Echo(factor="auto"), "camera": {"saturation": 65_535}}
+    restored = refocal.restore(image, **ECHO | keys)
     assert restored.solvers[0].factor == 30_000
     assert_same(restored, 30_000 * (image - 10.0))
 
