@@ -47,6 +47,7 @@ def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonT
     means, variances, errors = _bands(blocks)
     lowest = float(np.quantile(blocks, LOWEST_SHARE, method="lower"))
     is_poisson = bool(0.5 * means[0] < variances[0] / (stated_gain or 1) < 2 * means[0])
+    is_near = is_poisson or bool(means[0] <= 2 * pedestal(variances[0] ** 0.5, None))
     if len(means) > 1 and variances[-1] > 0:
         span, top = np.ptp(means), variances.max()
         x, sigma = (means - means[0]) / span, np.maximum(errors / top, 1e-3)
@@ -56,12 +57,12 @@ def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonT
             error = span * float(reach @ covariance @ reach) ** 0.5 / slope
             level = float(means[0] + span * reach[0])
             gain = float(top * slope / span)
-            return PhotonTransfer(min(level, lowest), gain, is_poisson or abs(level) <= 3 * error)
+            return PhotonTransfer(min(level, lowest), gain, is_near or abs(level) <= 3 * error)
     # Interpolation leaves little noise in the finest detail, so whole blocks have a say too.
     darker = blocks[blocks.mean(axis=(1, 2)) <= np.median(blocks.mean(axis=(1, 2)))]
     noise = max(variances[0] ** 0.5, float(np.median(darker.std(axis=(1, 2)))))
     level = float(means[0] - pedestal(noise, stated_gain))
-    return PhotonTransfer(min(level, lowest), None, is_poisson)
+    return PhotonTransfer(min(level, lowest), None, is_near)
 
 
 def pedestal(noise: float, gain: float | None) -> float:

@@ -21,6 +21,9 @@ from refocal.contracts.component import Auto
 from refocal.contracts.geometry import Acquisition, Shape
 from refocal.contracts.psf import Floats, PsfModel
 
+NOISE_FREE = 20_000
+"""Photons in a pixel. With more, what looks like noise is as likely a simulation's fine detail."""
+
 
 def settle_camera(
     camera: Camera,
@@ -123,8 +126,10 @@ def _may_be_photons(
     """Whether counting from 0 would change little. Photon counts are then fitted as they are."""
     if blocks.min(initial=0) < 0:
         return False
-    is_noise_free = not is_noisy(frame) and not has_sparse_photons(blocks, transfer)
-    return transfer.admits_zero or is_noise_free or transfer.zero_variance < background / 2
+    peak = float(blocks.max(initial=0)) - background
+    if transfer.admits_zero or peak > max(NOISE_FREE * (transfer.gain or np.inf), 4 * background):
+        return True
+    return not is_noisy(frame) and not has_sparse_photons(blocks, transfer)
 
 
 def _with_noise(

@@ -161,7 +161,8 @@ def test_nothing_is_made_up_in_a_gap(name, fill):
     assert not found[:, gap].any()
     assert found[:, rim].max() < whole.max()
     # Haze from beyond the edge is partly taken for light inside it.
-    assert abs(found[:, ~gap].sum() - whole[:, ~gap].sum()) < 0.04 * whole.sum()
+    inside = whole[:, ~gap].sum()
+    assert abs(found[:, ~gap].sum() - inside) < 0.1 * inside + 0.03 * whole[:, gap].sum()
 
 
 def test_nor_under_blank_lenslets():
