@@ -127,7 +127,9 @@ def _may_be_photons(
     if blocks.min(initial=0) < 0:
         return False
     peak = float(blocks.max(initial=0)) - background
-    if transfer.admits_zero or peak > max(NOISE_FREE * (transfer.gain or np.inf), 4 * background):
+    if transfer.admits_zero or transfer.zero_variance <= background / 2:
+        return True
+    if peak > max(NOISE_FREE * (transfer.gain or np.inf), 4 * background):
         return True
     return not is_noisy(frame) and not has_sparse_photons(blocks, transfer)
 
