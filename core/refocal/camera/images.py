@@ -5,16 +5,22 @@ from pathlib import Path
 import numpy as np
 
 from refocal.camera.noise import Raw
+from refocal.camera.settings import Camera
 from refocal.contracts.geometry import Shape
 from refocal.contracts.psf import Floats
 from refocal.errors import RefocalError
 from refocal.files import read_volume
 
 
-def camera_image(key: str, source: Path | Raw, shape: Shape, per_plane: bool = False) -> Floats:
+def camera_image(
+    camera: Camera, key: str, source: Path | Raw, shape: Shape, per_plane: bool = False
+) -> Floats:
     """An image for frames of this shape, with axes (1, z or 1, y, x). Repeats are averaged."""
     try:
-        image = read_volume(source)[0] if isinstance(source, Path) else np.asarray(source)
+        if isinstance(source, Path):
+            image = read_volume(source, deltavision_rows=camera.deltavision_rows)[0]
+        else:
+            image = np.asarray(source)
     except RefocalError as error:
         raise RefocalError(f"{key}: {error}") from error
     name = source.name if isinstance(source, Path) else "the array"

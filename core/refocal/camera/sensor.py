@@ -84,10 +84,10 @@ class Sensor:
         steps = background if isinstance(background, tuple) else ((0, 0.0),)
         lowest = min(level for _, level in steps)
         return cls(
-            background=np.maximum(_lowest_level(dark, background, shape) + shift, 0),
+            background=np.maximum(_lowest_level(camera, dark, background, shape) + shift, 0),
             rises=tuple((time, level - lowest) for time, level in steps),
             shift=shift,
-            flat=_flat_field(camera.flat, dark, shape) if camera.flat else _uniform(1.0),
+            flat=_flat_field(camera, camera.flat, dark, shape) if camera.flat else _uniform(1.0),
             plane_gains=_plane_gains(camera, shape),
             hot=_hot_map(camera, shape),
             saturation=camera.saturation,
@@ -160,18 +160,18 @@ class Sensor:
 def lowest_background(camera: Camera, background: Background, shape: Shape) -> float:
     """Of all pixels and time points, in the file's counts, without the dark frame's pattern."""
     dark = _dark(camera, shape)
-    return float((_lowest_level(dark, background, shape) - dark).min() + dark.mean())
+    return float((_lowest_level(camera, dark, background, shape) - dark).min() + dark.mean())
 
 
 def _dark(camera: Camera, shape: Shape) -> Floats:
     if camera.dark:
-        return camera_image("camera.dark", camera.dark, shape)
+        return camera_image(camera, "camera.dark", camera.dark, shape)
     return _uniform(camera.offset or 0.0)
 
 
-def _lowest_level(dark: Floats, background: Background, shape: Shape) -> Floats:
+def _lowest_level(camera: Camera, dark: Floats, background: Background, shape: Shape) -> Floats:
     if isinstance(background, Path | np.ndarray):
-        return camera_image("input.background", background, shape, per_plane=True)
+        return camera_image(camera, "input.background", background, shape, per_plane=True)
     level = min(each for _, each in background) if isinstance(background, tuple) else background
     return dark + max(level - max(float(dark.mean()), 0.0), 0.0)
 
@@ -186,8 +186,8 @@ def _cut(array: Raw, origin: Shape, shape: tuple[int, ...]) -> Raw:
     return np.ascontiguousarray(array[:, *cuts])
 
 
-def _flat_field(path: Path, dark: Floats, shape: Shape) -> Floats:
-    light = camera_image("camera.flat", path, shape) - dark
+def _flat_field(camera: Camera, path: Path, dark: Floats, shape: Shape) -> Floats:
+    light = camera_image(camera, "camera.flat", path, shape) - dark
     if not light.mean() > 0:
         raise RefocalError(
             f"camera.flat: {path.name} is no brighter than the camera's dark level. "

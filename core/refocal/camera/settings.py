@@ -1,6 +1,6 @@
 """The recipe's `camera` section. Counts are in the units of the input file."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
@@ -41,6 +41,9 @@ class Camera(Settings):
         None,
         description="Pixels with at least these counts are not fitted. "
         "Default: the level at which the data are clipped, if they are.",
+    )
+    deltavision_rows: Literal["upright", "stored"] = Field(
+        "upright", description="As input.deltavision_rows, for dark, flat and a background image."
     )
     hot_pixels: Pixels | Auto = Field(
         "auto", description="The [y, x] of each pixel that is never to be fitted."

@@ -43,7 +43,7 @@ def settle_camera(
     need the geometry.
     """
     shape = shape or (frame.shape[0], frame.shape[1], frame.shape[2])
-    dark = camera_image("camera.dark", camera.dark, shape)[0] if camera.dark else None
+    dark = camera_image(camera, "camera.dark", camera.dark, shape)[0] if camera.dark else None
     offset = camera.offset if dark is None else float(dark.mean())
     camera = with_hot_pixels(camera, frame, shape, psf, acquisition)
     camera = _with_blank_and_saturation(camera, frame, series)
@@ -85,7 +85,9 @@ def with_hot_pixels(
         return camera
     found = []
     if camera.dark:
-        found += find_hot_pixels(camera_image("camera.dark", camera.dark, shape)[0]).tolist()
+        found += find_hot_pixels(
+            camera_image(camera, "camera.dark", camera.dark, shape)[0]
+        ).tolist()
     if can_tell_hot_pixels(len(frame), psf, acquisition):
         found += find_hot_pixels(frame).tolist()
     return camera.but(hot_pixels=tuple(sorted(set(map(tuple, found)))))

@@ -58,7 +58,9 @@ def _usable(
     return positions, refusals
 
 
-def read_volume(path: Path | str, channel: int | None = None) -> tuple[NDArray[np.float32], Voxel]:
+def read_volume(
+    path: Path | str, channel: int | None = None, *, deltavision_rows: str = "upright"
+) -> tuple[NDArray[np.float32], Voxel]:
     """The one plane, stack or series of frames of a file or channel as z, y, x, and its voxel."""
     first, *others = open_positions(path)
     times, channels, planes = first.shape[:3]
@@ -67,6 +69,8 @@ def read_volume(path: Path | str, channel: int | None = None) -> tuple[NDArray[n
             f"{path}: has {len(others) + 1} position(s), {times} time point(s) and {channels} "
             "channel(s), where one image is needed. Save that one in a file of its own."
         )
+    if deltavision_rows == "stored":
+        first = first.with_stored_rows()
     parts = [first.read(time, channel or 0) for time in range(times)]
     return np.concatenate(parts, dtype=np.float32), first.voxel_um
 

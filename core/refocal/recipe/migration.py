@@ -29,8 +29,18 @@ def migrate(recipe: Keys) -> None:
 
 def _deltavision_rows(recipe: Keys) -> Iterator[str]:
     """Format 1 did not turn them over, and its crops and hot pixels count them that way."""
-    if _names_deltavision(recipe.get("input"), "path"):
-        _put(recipe["input"], "deltavision_rows", "stored")
+    channels = recipe.get("channels")
+    entries = [recipe, *(channels if isinstance(channels, list) else [])]
+    entries = [entry for entry in entries if isinstance(entry, Keys)]
+    named = [recipe.get("input"), *(entry.get("microscope") for entry in entries)]
+    sections = [section for section in named if _names_deltavision(section, "path")]
+    images = [recipe.get("input"), *entries, *(entry.get("camera") for entry in entries)]
+    if any(_names_deltavision(section, "dark", "flat", "background") for section in images):
+        sections.append(recipe.get("camera"))
+    for section in sections:
+        if isinstance(section, Keys):
+            _put(section, "deltavision_rows", "stored")
+    if sections:
         yield "DeltaVision rows keep their stored order, which is upside down against Fiji"
 
 

@@ -55,6 +55,17 @@ def test_a_recipe_with_mirrored_rows_gives_the_old_volume_turned_over(project):
     assert np.corrcoef(volume.ravel(), old.ravel())[0, 1] < 0.5
 
 
+def test_upright_psf_and_camera_images_fit_an_upright_input(project):
+    output = project / "upright.ome.tif"
+    upright = [
+        f"{section}.deltavision_rows=upright" for section in ("input", "camera", "microscope")
+    ]
+    changes = ["input.crop.y=[22,38]", "camera.hot_pixels=[[30,20]]", f"output={output}"]
+    refocal.run(project / "results/deltavision-calibrated.run.yaml", upright + changes)
+    old = tifffile.imread(STORED / "results/deltavision-calibrated.ome.tif")
+    assert np.linalg.norm(tifffile.imread(output)[:, ::-1] - old) < 0.01 * np.linalg.norm(old)
+
+
 def test_a_key_that_is_set_wins_over_the_migration():
     record = STORED / "results/deltavision-crop.run.yaml"
     assert refocal.load_recipe(record).input.deltavision_rows == "stored"

@@ -44,6 +44,9 @@ class Measured(SampledPsf):
     z_direction: Literal["as-input", "into-sample", "toward-coverslip"] = Field(
         "as-input", description="Which way the PSF stack's planes run."
     )
+    deltavision_rows: Literal["upright", "stored"] = Field(
+        "upright", description="As input.deltavision_rows, for the PSF stack."
+    )
     background: float | Auto = Field(
         "auto", description="The PSF stack's counts with no light; auto reads them far from a bead."
     )
@@ -138,8 +141,9 @@ class Measured(SampledPsf):
 
     def _sources(self) -> list[tuple["Distilled", Voxel]]:
         background = None if self.background == "auto" else self.background
+        rows = self.deltavision_rows
         return [
-            _load(path, _stamp(path), self.channel, self.voxel_um, background, self.bead_um)
+            _load(path, _stamp(path), self.channel, rows, self.voxel_um, background, self.bead_um)
             for _, path in sorted(zip(self._depths_um, self._paths, strict=True))
         ]
 
@@ -153,6 +157,7 @@ def _load(
     path: Path,
     stamp: object,
     channel: int | None,
+    rows: str,
     voxel_um: Voxel | None,
     background: float | None,
     bead_um: float,
@@ -169,7 +174,7 @@ def _load(
         raise RefocalError(
             f"microscope.channel: {path} has {count} channel(s). Give one, from 0 to {count - 1}."
         )
-    stack, stated = refocal.read_volume(path, channel)
+    stack, stated = refocal.read_volume(path, channel, deltavision_rows=rows)
     step, height, width = voxel_um or stated
     step = step or (width if len(stack) == 1 else None)
     if not (step and height and width):
