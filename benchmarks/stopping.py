@@ -119,7 +119,9 @@ def cost(_):
     operator, device = recipe.build_operator(psf), refocal.select_device(DEVICE)
     acquisition = refocal.Acquisition((64, 512, 512), (0.24, 0.1, 0.1), -1, "into-sample")
     imaging = operator.imaging(psf, acquisition, operator.grid(psf, acquisition), device)
-    imaging.sharp_adjoint = lambda: None  # The head start is the same for both, and has no prior.
+    imaging.preconditioned_adjoint = lambda: (
+        None
+    )  # The head start is the same for both, and has no prior.
     problem = problem_of(imaging, np.full(acquisition.shape, 100, np.float32))
 
     def seconds(solver):

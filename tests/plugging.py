@@ -5,7 +5,7 @@ from textwrap import dedent
 
 import pytest
 
-from refocal.registry import installed
+from refocal.components.registry import installed
 
 
 def write_distribution(folder, module):

@@ -1,5 +1,35 @@
 """The one kind of error that users see without a traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+INTERRUPTED = 130
+"""The exit code after Ctrl-C."""
+
 
 class RefocalError(ValueError):
     """A mistake in a recipe or an input. The message names the cause and the remedy."""
+
+
+@contextmanager
+def naming_failure(culprit: str, device: str, *, is_one_of_many: bool = False) -> Iterator[None]:
+    """Drivers, array libraries and plugins each raise errors in their own way.
+
+    refocal's own errors explain themselves, except for which one of many they are about.
+    """
+    try:
+        yield
+    except RefocalError as error:
+        if is_one_of_many:
+            raise RefocalError(f"{culprit} failed. {error}") from error
+        raise
+    except Exception as error:
+        if isinstance(error, MemoryError):
+            remedy = "Lower memory_gb, so that a run is cut into smaller jobs, or use input.crop."
+        elif device == "gpu":
+            remedy = "Check the GPU with `nvidia-smi` and run again, or set device: cpu."
+        else:
+            remedy = "Called from Python, refocal shows the traceback."
+        raise RefocalError(
+            f"{culprit} failed on the device ({device}): {type(error).__name__}: {error}\n{remedy}"
+        ) from error

@@ -86,11 +86,11 @@ def test_the_sharp_adjoint_lifts_detail_and_keeps_to_the_slope(device):
         def stacks(self, voxel_um):
             return np.random.default_rng(0).random((3, 7, 21, 21))
 
-    assert build(Strata(), Lopsided(), STACK, device).sharp_adjoint() is None
+    assert build(Strata(), Lopsided(), STACK, device).preconditioned_adjoint() is None
     imaging = build(Strata(), Hazy(), STACK, device)
     residual = device.array(np.random.default_rng(3).normal(size=(1, *STACK.shape)))
     plain = device.host(imaging.back_project(residual))
-    sharp = device.host(imaging.sharp_adjoint()(residual, device.empty(plain.shape)))
+    sharp = device.host(imaging.preconditioned_adjoint()(residual, device.empty(plain.shape)))
     assert np.vdot(sharp, plain) > 2 * np.vdot(plain, plain)
 
 

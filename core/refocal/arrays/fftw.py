@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyfftw
 
-from refocal.cache import Arrays, cached
+from refocal.arrays.cache import Arrays, cached
 
 PLANNING_SECONDS = 1.0
 _planner = threading.Lock()

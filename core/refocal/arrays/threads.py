@@ -8,7 +8,7 @@ from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-from refocal.container import cpu_quotas
+from refocal.arrays.container import cpu_quotas
 
 _chosen = threading.local()
 _changing = threading.Lock()

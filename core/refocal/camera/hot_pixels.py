@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refocal.camera.noise import Raw, evenly, pixel_noise, quantum, sample_rows
-from refocal.contracts.geometry import Acquisition
-from refocal.contracts.psf import Floats, PsfModel, StackPsf
+from refocal.model.geometry import Acquisition, Floats
+from refocal.model.psf import PsfModel, StackPsf
 
 EDGES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
 SHOULDER = 0.08

@@ -6,10 +6,9 @@ import numpy as np
 
 from refocal.camera.noise import Raw
 from refocal.camera.settings import Camera
-from refocal.contracts.geometry import Shape
-from refocal.contracts.psf import Floats
 from refocal.errors import RefocalError
-from refocal.files import read_volume
+from refocal.io import read_volume
+from refocal.model.geometry import Floats, Shape
 
 
 def camera_image(

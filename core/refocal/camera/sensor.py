@@ -19,10 +19,9 @@ from refocal.camera.photon_transfer import pedestal
 from refocal.camera.saturation import FULL_SCALES, clipping_level
 from refocal.camera.series import Levels
 from refocal.camera.settings import Camera
-from refocal.contracts.geometry import Shape
-from refocal.contracts.operator import Measurement
-from refocal.contracts.psf import Floats
 from refocal.errors import RefocalError
+from refocal.model.geometry import Floats, Shape
+from refocal.model.operator import Measurement
 
 UNLIT = 0.02
 """A flat field below this share of its mean marks a dead or covered pixel."""

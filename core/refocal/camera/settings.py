@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
-from refocal.contracts.component import Auto, RecipePath, Settings
+from refocal.components.component import Auto, RecipePath, Settings
 
 MAX_HOT_PIXELS = 100_000
 

@@ -4,7 +4,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
-INTERRUPTED = 130
+from refocal.errors import INTERRUPTED
+
 _interruptions: list[int] = []
 
 

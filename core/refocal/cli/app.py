@@ -11,9 +11,8 @@ from typing import Annotated
 import typer
 from pydantic_core import ValidationError
 
-from refocal.cli import INTERRUPTED
 from refocal.cli.output import say, tell
-from refocal.errors import RefocalError
+from refocal.errors import INTERRUPTED, RefocalError
 
 COMMANDS = [
     "run",
@@ -96,7 +95,7 @@ def _new_application() -> typer.Typer:
 
 def plugin_commands(wanted: str | None = None) -> dict[str, Callable[..., None]]:
     """The plugins' commands that work. To want a disputed one is an error."""
-    from refocal.registry import installed
+    from refocal.components.registry import installed
 
     catalogue, working = installed().commands(), {}
     if wanted in catalogue.claims:

@@ -9,15 +9,15 @@ def check(
     recipe: RecipeArgument, overrides: SetOption = None, overwrite: OverwriteOption = False
 ) -> None:
     """Validate a recipe and print its plan, without restoring anything."""
+    from refocal.apps.overview import overview
+    from refocal.apps.stages import checked_plan
     from refocal.cli.compare import check_comparison
     from refocal.cli.output import say, table
-    from refocal.pipeline.batch import Batch
-    from refocal.pipeline.failures import Failures
-    from refocal.pipeline.overview import overview
+    from refocal.outputs.batch import Batch
+    from refocal.outputs.failures import Failures
+    from refocal.outputs.provenance import Hashes
     from refocal.pipeline.plan import make_plan
-    from refocal.pipeline.provenance import Hashes
-    from refocal.pipeline.target import checked_plan
-    from refocal.pipeline.workers import local_allowance
+    from refocal.pipeline.workers import local_resources
     from refocal.recipe.load import load_with_file
 
     loaded, file = load_with_file(recipe, overrides or ())
@@ -29,7 +29,7 @@ def check(
     for target in batch.targets(failures):
         with failures.isolating(target.label):
             make = partial(make_plan, target.recipe, target.source)
-            plan, _ = checked_plan(target, hashes, local_allowance(loaded), make, batch.finished())
+            plan, _ = checked_plan(target, hashes, local_resources(loaded), make, batch.finished())
             for title, rows in overview(plan, target):
                 table(title, rows)
             ready += 1

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from refocal.cli.options import OverwriteOption, RecipeArgument, SetOption
 
 if TYPE_CHECKING:
-    from refocal.comparison.runner import Report
+    from refocal.apps.compare.runner import Report
     from refocal.recipe.sections import Recipe
 
 OF_ONE_ENTRY = ("solver", "time", "jobs")
@@ -18,8 +18,8 @@ def compare(
     recipe: RecipeArgument, overrides: SetOption = None, overwrite: OverwriteOption = False
 ) -> None:
     """Run several solvers or operators on one image, and write a report."""
+    from refocal.apps.compare import runner
     from refocal.cli.progress import TerminalReporter
-    from refocal.comparison import runner
     from refocal.solving.loop import Progress
 
     with closing(TerminalReporter()) as reporter:
@@ -37,21 +37,21 @@ def compare(
 
 def check_comparison(recipe: "Recipe", recipe_file: Path | None, overwrite: bool) -> None:
     """`refocal check` for a comparison: the plan of the operator that gives the grid."""
+    from refocal.apps.compare.folder import Folder
+    from refocal.apps.compare.planning import plan_comparison
+    from refocal.apps.overview import overview
+    from refocal.arrays.memory import GB, budget_bytes
     from refocal.cli.output import say, table
-    from refocal.comparison.folder import Folder
-    from refocal.comparison.planning import plan_comparison
-    from refocal.pipeline.batch import Target
-    from refocal.pipeline.memory import GB, budget_bytes
-    from refocal.pipeline.methods import shown
-    from refocal.pipeline.outputs import Outputs
-    from refocal.pipeline.overview import overview
-    from refocal.pipeline.plan import Allowance, Plan
+    from refocal.outputs.batch import Target
+    from refocal.outputs.methods import shown
+    from refocal.outputs.names import Outputs
+    from refocal.pipeline.plan import Plan, Resources
     from refocal.pipeline.tiles import Tiles
 
     contest = plan_comparison(recipe)
     setup, device = contest.setups[0], contest.device
     limit_gb = budget_bytes(recipe.memory_gb, device) / GB
-    plan = Plan(setup, Tiles.whole(setup.prepared.shape[1:]), 1, Allowance(), limit_gb, device.name)
+    plan = Plan(setup, Tiles.whole(setup.prepared.shape[1:]), 1, Resources(), limit_gb, device.name)
     target = Target(
         contest.recipe, setup.source, Outputs(Folder.of(contest, recipe_file, overwrite).path)
     )
@@ -64,11 +64,11 @@ def check_comparison(recipe: "Recipe", recipe_file: Path | None, overwrite: bool
 
 
 def _summarise(report: "Report") -> None:
+    from refocal.apps.compare.charts import title
+    from refocal.apps.compare.folder import REPORT
+    from refocal.apps.compare.report import number
     from refocal.cli.output import say, table
     from refocal.cli.progress import short_path
-    from refocal.comparison.charts import title
-    from refocal.comparison.folder import REPORT
-    from refocal.comparison.report import number
 
     if outcomes := report.comparison.outcomes:
         rows = ([each.label, *map(number, each.final.values())] for each in outcomes)

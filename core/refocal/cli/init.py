@@ -21,7 +21,7 @@ def init(
     ] = None,
 ) -> None:
     """Print a commented recipe, filled in from a file's metadata."""
-    from refocal.recipe.starter import MARK, starter_recipe
+    from refocal.apps.starter import MARK, starter_recipe
 
     text, blanks = starter_recipe(image, microscope, axes)
     if sys.platform == "win32" or codecs.lookup(sys.stdout.encoding or "utf-8").name != "utf-8":

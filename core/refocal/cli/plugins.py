@@ -23,10 +23,11 @@ def plugins(
 
 def _list_all() -> None:
     from refocal.cli.app import plugin_commands
-    from refocal.registry import KINDS, installed, summary
+    from refocal.components.registry import installed, summary
+    from refocal.recipe.sections import KINDS
 
     registry = installed()
-    catalogues: list[Any] = [registry.components(base) for base, _ in KINDS.values()]
+    catalogues: list[Any] = [registry.components(base) for base in KINDS.values()]
     plugin_commands()  # Reports the broken ones.
     for catalogue in (*catalogues, registry.commands(), registry.recipes()):
         rows = [
@@ -41,11 +42,12 @@ def _list_all() -> None:
 
 
 def _list_keys(name: str) -> None:
+    from refocal.components.registry import installed, summary
+    from refocal.components.spelling import suggest
     from refocal.recipe.reference import keys_of
-    from refocal.registry import KINDS, installed, summary
-    from refocal.spelling import suggest
+    from refocal.recipe.sections import KINDS
 
-    catalogues = [installed().components(base) for base, _ in KINDS.values()]
+    catalogues = [installed().components(base) for base in KINDS.values()]
     found = [catalogue for catalogue in catalogues if name in catalogue.claims]
     if not found:
         names = {each for catalogue in catalogues for each in catalogue.claims}

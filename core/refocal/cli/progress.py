@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from refocal.apps.overview import duration
 from refocal.cli.output import say, tell
-from refocal.pipeline.methods import lengths
-from refocal.pipeline.overview import duration
+from refocal.outputs.methods import lengths
 from refocal.pipeline.plan import Plan
 from refocal.pipeline.reporter import Output, Reporter
 

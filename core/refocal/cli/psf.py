@@ -22,8 +22,8 @@ def psf(
     """Write a recipe's PSF, or one distilled from beads, with a picture and its widths."""
     import math
 
+    from refocal.apps.psf import export_psf
     from refocal.cli.output import say, table
-    from refocal.pipeline.psf_export import export_psf
 
     export = export_psf(source, overrides or (), depth_um or (), overwrite)
     for title, facts in export.facts.items():

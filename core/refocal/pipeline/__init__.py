@@ -1,1 +1,1 @@
-"""From a recipe to restored volumes: resolve it, plan its jobs, execute them, write the results."""
+"""The resolve, plan and execute stages, for one recording."""

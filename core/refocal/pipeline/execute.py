@@ -6,9 +6,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from refocal.contracts.solver import Solver
+from refocal.model.solver import Solver
 from refocal.pipeline.job import run_job
-from refocal.pipeline.parts import Outcome, Parts, PartsInMemory
+from refocal.pipeline.parts import JobReport, Parts, PartsInMemory
 from refocal.pipeline.plan import Job, Plan
 from refocal.pipeline.reporter import Reporter
 from refocal.pipeline.workers import Workers
@@ -28,7 +28,7 @@ class Tally:
     jobs: int = 0
     resumed: int = 0
 
-    def add(self, job: Job, outcome: Outcome) -> None:
+    def add(self, job: Job, outcome: JobReport) -> None:
         self.settled.setdefault(job.channel, outcome.settled)
         self.iterations[job.channel] = max(self.iterations[job.channel], outcome.iterations)
         self.left_out.setdefault(job.channel, Counter()).update(outcome.left_out)
@@ -36,7 +36,7 @@ class Tally:
         self.peak_bytes = max(self.peak_bytes, outcome.peak_bytes)
         self.jobs += 1
 
-    def add_trial(self, job: Job, outcome: Outcome) -> None:
+    def add_trial(self, job: Job, outcome: JobReport) -> None:
         # With the choice made, the jobs have no need to hold any pixels out.
         self.settled[job.channel] = {
             k: v for k, v in outcome.settled.items() if k != "held_out_seed"
@@ -64,9 +64,9 @@ def execute(plan: Plan, parts: Parts, workers: Workers, reporter: Reporter) -> T
     tally.resumed = tally.jobs
     done, total = 0.0, sum(task.weight for queue in queues for task in queue)
     reporter.solving(plan, tally.resumed)
-    shared, running = workers.share(plan), dict[Future[Outcome], _Task]()
+    shared, running = workers.share(plan), dict[Future[JobReport], _Task]()
 
-    def start(task: _Task) -> Future[Outcome]:
+    def start(task: _Task) -> Future[JobReport]:
         def watch(progress: Progress) -> None:
             share = min(progress.iteration / progress.total, 1)
             reporter.advance((done + share * task.weight) / total)
@@ -102,7 +102,7 @@ def execute(plan: Plan, parts: Parts, workers: Workers, reporter: Reporter) -> T
 def _tasks(plan: Plan, channel: int, parts: Parts, tally: Tally) -> deque[_Task]:
     """What is left to do for a channel. What is finished goes into the tally."""
     queue: deque[_Task] = deque()
-    clearest = plan.setup.channels[channel].clearest_time  # Its job chooses, so it goes first.
+    clearest = plan.setup.channels[channel].reference_time  # Its job chooses, so it goes first.
     for job in sorted(plan.jobs(channel), key=lambda job: clearest not in job.times):
         if outcome := parts.finished(plan, job):
             tally.add(job, outcome)

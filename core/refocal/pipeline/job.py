@@ -5,13 +5,13 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from refocal.arrays.memory import peak_bytes
 from refocal.arrays.select import select_device
-from refocal.contracts.imaging import Imaging
-from refocal.contracts.problem import Problem
-from refocal.contracts.psf import PsfModel
-from refocal.pipeline.failures import naming_failure
-from refocal.pipeline.memory import peak_bytes
-from refocal.pipeline.parts import Outcome, Parts
+from refocal.errors import naming_failure
+from refocal.model.imaging import Imaging
+from refocal.model.problem import Problem
+from refocal.model.psf import PsfModel
+from refocal.pipeline.parts import JobReport, Parts
 from refocal.pipeline.plan import Job, Plan
 from refocal.recipe.dump import plain
 from refocal.solving.loop import Watcher, solve
@@ -32,11 +32,11 @@ _built: list[_Built] = []
 
 def imaging_for(plan: Plan, psf: PsfModel) -> Imaging:
     """The operator of a plan's tiles, built once in each process."""
-    key = plan.allowance.run, plan.setup.operator, psf, plan.acquisition, plan.grid
+    key = plan.resources.run, plan.setup.operator, psf, plan.acquisition, plan.grid
     imaging = next((each.imaging for each in _built if each.key == key), None)
     if imaging is None:
         release_operator()
-        device = select_device(plan.setup.recipe.device, plan.allowance.threads)
+        device = select_device(plan.setup.recipe.device, plan.resources.threads)
         imaging = plan.setup.operator.imaging(psf, plan.acquisition, plan.grid, device)
         _built.append(_Built(key, imaging))
     return imaging  # Not from the list, which another thread's run empties as it ends.
@@ -48,7 +48,7 @@ def release_operator() -> None:
 
 def run_job(
     plan: Plan, job: Job, settled: dict[str, Any], parts: Parts, watch: Watcher | None = None
-) -> Outcome:
+) -> JobReport:
     """Solves with these keys in place of the solver's automatic ones, and keeps the result."""
     channel = plan.setup.channels[job.channel]
     solver = channel.solver.but(**settled) if settled else channel.solver
@@ -64,7 +64,7 @@ def run_job(
             solution = solve(Problem.of(imaging, measurement), solver, watch)
         del measurement
         given = plain(channel.solver)
-        outcome = Outcome(
+        outcome = JobReport(
             settled={k: v for k, v in plain(solution.solver).items() if v != given[k]},
             iterations=solution.iterations,
             left_out=asdict(left_out),

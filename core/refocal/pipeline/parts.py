@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.files import whole
+from refocal.io import atomic_write
 from refocal.pipeline.plan import Job, Plan
 
 Volumes = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobReport:
     """What a job reports, in the types that JSON has."""
 
     settled: dict[str, Any]
@@ -31,12 +31,12 @@ class Outcome:
 
 class Parts(ABC):
     @abstractmethod
-    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: Outcome) -> None: ...
+    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: JobReport) -> None: ...
 
     @abstractmethod
     def plane(self, plan: Plan, job: Job, frame: int, z: int) -> Volumes: ...
 
-    def finished(self, plan: Plan, job: Job) -> Outcome | None:
+    def finished(self, plan: Plan, job: Job) -> JobReport | None:
         """The outcome of a job that an earlier run finished."""
         return None
 
@@ -76,7 +76,7 @@ class PartsInMemory(Parts):
     def __init__(self) -> None:
         self._volumes: dict[Job, Volumes] = {}
 
-    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: Outcome) -> None:
+    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: JobReport) -> None:
         self._volumes[job] = volumes
 
     def plane(self, plan: Plan, job: Job, frame: int, z: int) -> Volumes:
@@ -90,8 +90,8 @@ class PartsOnDisk(Parts):
 
     folder: Path
 
-    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: Outcome) -> None:
-        with whole(self._path(plan, job)) as draft, draft.open("wb") as file:
+    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: JobReport) -> None:
+        with atomic_write(self._path(plan, job)) as draft, draft.open("wb") as file:
             file.write(np.ascontiguousarray(volumes, "<f4").data)
             file.write(json.dumps(asdict(outcome)).encode())
 
@@ -101,10 +101,10 @@ class PartsOnDisk(Parts):
         values = np.fromfile(self._path(plan, job), "<f4", rows * columns, offset=offset)
         return values.reshape(rows, columns)
 
-    def finished(self, plan: Plan, job: Job) -> Outcome | None:
+    def finished(self, plan: Plan, job: Job) -> JobReport | None:
         with suppress(OSError, ValueError, TypeError), self._path(plan, job).open("rb") as file:
             file.seek(4 * len(job.times) * int(np.prod(plan.grid.crop_shape)))
-            return Outcome(**json.load(file))
+            return JobReport(**json.load(file))
         return None
 
     def _path(self, plan: Plan, job: Job) -> Path:

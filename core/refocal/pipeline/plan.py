@@ -5,15 +5,15 @@ import uuid
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from refocal.arrays.memory import GB, PROCESS_BYTES, budget_bytes
 from refocal.arrays.select import select_device
 from refocal.arrays.threads import thread_count, using_threads
-from refocal.contracts.geometry import Acquisition, Grid
-from refocal.errors import RefocalError
-from refocal.pipeline.failures import naming_failure
-from refocal.pipeline.memory import GB, PROCESS_BYTES, budget_bytes, job_bytes, thread_bytes
+from refocal.errors import RefocalError, naming_failure
+from refocal.estimation.model import brightness, settle, survey_bytes
+from refocal.model.geometry import Acquisition, Grid
+from refocal.pipeline.memory import job_bytes, thread_bytes
 from refocal.pipeline.resolve import outline
-from refocal.pipeline.settle import brightness, settle, survey_bytes
-from refocal.pipeline.setups import ChannelSetup, Setup, overrides
+from refocal.pipeline.setup import ChannelSetup, Setup, overrides
 from refocal.pipeline.source import Source
 from refocal.pipeline.tiles import Tiles, within
 from refocal.recipe.sections import Recipe
@@ -44,7 +44,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Allowance:
+class Resources:
     """What each process that solves may use."""
 
     memory_gb: float | None = None
@@ -65,7 +65,7 @@ class Plan:
     tiles: Tiles
     frames: int
     """How many time points a job takes."""
-    allowance: Allowance
+    resources: Resources
     memory_gb: float
     """The limit in force, for all processes."""
     device: str
@@ -73,7 +73,7 @@ class Plan:
     @property
     def threads(self) -> int:
         """Of each process that solves."""
-        return self.allowance.threads or thread_count()
+        return self.resources.threads or thread_count()
 
     @cached_property
     def acquisition(self) -> Acquisition:
@@ -113,7 +113,7 @@ class Plan:
         rows, columns = (min(TRIAL_OVERLAPS * max(a.overlap, 1), a.size) * a.pixels for a in axes)
         light = brightness(setup.channels[channel])
         window = brightest_window(light, (rows, columns), (axes[0].pixels, axes[1].pixels))
-        time = setup.channels[channel].clearest_time
+        time = setup.channels[channel].reference_time
         crop = replace(setup, times=range(time, time + 1), window=within(setup.window, window))
         trial = replace(self, setup=crop, tiles=Tiles.whole((rows, columns)), frames=1)
         is_cheap = trial.voxels_per_frame <= TRIAL_SHARE * math.prod(setup.grid.shape)
@@ -128,16 +128,16 @@ class Plan:
         reading += BACKGROUND_COPIES * setup.background_bytes
         with using_threads(self.threads):  # An operator may count scratch space of its own.
             each = max(reading, setup.background_bytes + max(map(self._job_bytes, setup.channels)))
-        return self.allowance.reserved_bytes + self.allowance.processes * each + self.thread_bytes
+        return self.resources.reserved_bytes + self.resources.processes * each + self.thread_bytes
 
     @property
     def thread_bytes(self) -> float:
         """The part of the peak that is due to having several threads in each process."""
         threads = self.threads if self.device == "cpu" else 1
-        return self.allowance.processes * thread_bytes(self.grid, self.frames, threads)
+        return self.resources.processes * thread_bytes(self.grid, self.frames, threads)
 
     def with_fewer_threads(self) -> "Plan":
-        return replace(self, allowance=replace(self.allowance, threads=2 * self.threads // 3))
+        return replace(self, resources=replace(self.resources, threads=2 * self.threads // 3))
 
     def _job_bytes(self, channel: ChannelSetup) -> float:
         operator, tile = self.setup.operator, (self.acquisition, self.grid)
@@ -160,15 +160,15 @@ class Plan:
         return len(self.tiles) * math.prod(self.grid.shape)
 
 
-def make_plan(recipe: Recipe, source: Source, allowance: Allowance) -> Plan:
+def make_plan(recipe: Recipe, source: Source, resources: Resources) -> Plan:
     """Refuses what cannot fit before it spends any time on the pixels."""
-    with using_threads(allowance.threads):
+    with using_threads(resources.threads):
         device = select_device(recipe.device)
         setup = outline(recipe, source)
-    limit = budget_bytes(allowance.memory_gb, device, allowance.processes) / GB
+    limit = budget_bytes(resources.memory_gb, device, resources.processes) / GB
     tiles = Tiles.whole(setup.prepared.shape[1:], setup.tiling)
     frames = min(setup.operator.batch_frames(), len(setup.times))
-    whole = Plan(setup, tiles, frames, allowance, limit, device.name)
+    whole = Plan(setup, tiles, frames, resources, limit, device.name)
     plan = _laid_out(whole) or _fitted(whole)
     finding = naming_failure("Finding the background and the geometry", device.name)
     with using_threads(plan.threads), finding:
@@ -176,10 +176,10 @@ def make_plan(recipe: Recipe, source: Source, allowance: Allowance) -> Plan:
 
 
 def _laid_out(whole: Plan) -> Plan | None:
-    """In the allowance's layout, if it has one that is possible and fits."""
-    if whole.allowance.layout is None:
+    """In the resources's layout, if it has one that is possible and fits."""
+    if whole.resources.layout is None:
         return None
-    rows, columns, frames = whole.allowance.layout
+    rows, columns, frames = whole.resources.layout
     tiles = whole.tiles.cut(rows, columns)
     if tiles is None or not 0 <= frames <= whole.frames:
         return None
@@ -215,13 +215,13 @@ def _fitted(whole: Plan) -> Plan:
 
 
 def _refusal(least: Plan) -> str:
-    given, setup = least.allowance.memory_gb, least.setup
+    given, setup = least.resources.memory_gb, least.setup
     is_own_limit = given is not None and math.isclose(given, least.memory_gb)
     limit = "memory_gb allows" if is_own_limit else "there is room for"
     cut = "even in the smallest tiles" if len(least.tiles) > 1 else "and cannot be cut into tiles"
     remedies = [
         "Raise memory_gb" if is_own_limit else "Free some memory",
-        *["start fewer cluster.workers"] * (least.allowance.processes > 1),
+        *["start fewer cluster.workers"] * (least.resources.processes > 1),
         "or restore a part with input.crop",
     ]
     needed_gb = math.ceil(100 * HEADROOM * least.peak_bytes / GB) / 100

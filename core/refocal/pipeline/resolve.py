@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from refocal.contracts.geometry import Acquisition
-from refocal.contracts.psf import PsfModel
+from refocal.components.draft import Draft
 from refocal.errors import RefocalError
-from refocal.files import Fact, Recording
-from refocal.files.facts import is_ordered
-from refocal.pipeline.clearest import clearest_time
-from refocal.pipeline.settings import Crop
-from refocal.pipeline.setups import ChannelSetup, Setup, as_recorded_by, overrides
+from refocal.estimation.reference_frame import reference_time
+from refocal.io import MetadataValue, Recording
+from refocal.io.metadata import is_ordered
+from refocal.model.geometry import Acquisition
+from refocal.model.psf import PsfModel
+from refocal.pipeline.setup import ChannelSetup, Setup, as_recorded_by, overrides
 from refocal.pipeline.source import Source
-from refocal.recipe.draft import Draft
+from refocal.recipe.job_keys import Crop
 from refocal.recipe.sections import Input, Recipe
 
 RECIPE, DEFAULT, INPUT = "the recipe", "the default", "the input"
@@ -44,7 +44,7 @@ def outline(recipe: Recipe, source: Source) -> Setup:
     for other in channels[1:]:
         recipe.but(operator=operator).build_operator(other.psf)
     if overrides(operator, "settle"):
-        time = clearest_time(recording, channels[0].index, range(times.start, times.stop))
+        time = reference_time(recording, channels[0].index, range(times.start, times.stop))
         frame = recording.read(time, channels[0].index).astype(np.float32)
         operator = operator.settle(psf, acquisition, frame)
 
@@ -114,7 +114,7 @@ def _refuse_idle_overrides(recipe: Recipe, restored: list[int]) -> None:
 
 def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
     own, recording = recipe.channel(index), source.recording
-    facts = recording.facts_for(index)
+    facts = recording.metadata_for(index)
     optics = _section(facts, "microscope")
     try:
         _ask_what_is_unsettled(own.microscope, optics, recording)
@@ -139,7 +139,7 @@ def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
 
 
 def _ask_what_is_unsettled(
-    draft: Draft[PsfModel], optics: Mapping[str, Fact], recording: Recording
+    draft: Draft[PsfModel], optics: Mapping[str, MetadataValue], recording: Recording
 ) -> None:
     """Says why the file has no value for a key that the recipe leaves to it."""
     given = {"name": draft.name, **draft.keys}
@@ -156,17 +156,17 @@ def _with_settled_psf(channel: ChannelSetup, acquisition: Acquisition) -> Channe
     return replace(channel, psf=psf, origins={**channel.origins, **dict.fromkeys(taken, INPUT)})
 
 
-def _section(facts: Mapping[str, Fact], name: str) -> dict[str, Fact]:
+def _section(facts: Mapping[str, MetadataValue], name: str) -> dict[str, MetadataValue]:
     prefix = f"{name}."
     return {key.removeprefix(prefix): v for key, v in facts.items() if key.startswith(prefix)}
 
 
-def _values(facts: Mapping[str, Fact]) -> dict[str, Any]:
+def _values(facts: Mapping[str, MetadataValue]) -> dict[str, Any]:
     return {key: fact.value for key, fact in facts.items()}
 
 
 def _optics_origins(
-    draft: Draft[PsfModel], psf: PsfModel, facts: Mapping[str, Fact]
+    draft: Draft[PsfModel], psf: PsfModel, facts: Mapping[str, MetadataValue]
 ) -> dict[str, str]:
     given = {"name": draft.name, **draft.keys}
     return {
@@ -175,7 +175,7 @@ def _optics_origins(
     }
 
 
-def _origin(is_given: bool, value: object, fact: Fact | None) -> str:
+def _origin(is_given: bool, value: object, fact: MetadataValue | None) -> str:
     if fact is None or fact.value is None:
         return RECIPE if is_given else DEFAULT
     if not is_given:
@@ -214,7 +214,7 @@ def _acquisition(given: Input, recording: Recording) -> tuple[Acquisition, dict[
     return acquisition, origins
 
 
-def _refuse_unordered(travel: Fact, recording: Recording) -> None:
+def _refuse_unordered(travel: MetadataValue, recording: Recording) -> None:
     if is_ordered(travel.value):
         return
     plane = int(np.argmax(np.diff(travel.value) <= 0))

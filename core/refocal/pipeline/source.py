@@ -9,9 +9,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from refocal.errors import RefocalError
-from refocal.files import Fact, Recording, open_positions
+from refocal.io import MetadataValue, Recording, open_positions
 from refocal.recipe.sections import Input, Recipe
-from refocal.simulation.microscope import Simulated, simulate
+from refocal.simulation import Simulated, simulate
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Source:
     image: NDArray[Any] | None = None
     background: NDArray[Any] | None = None
     """An array in place of the recipe's `input.background`."""
-    facts: Mapping[str, Fact] = field(default_factory=dict)
+    facts: Mapping[str, MetadataValue] = field(default_factory=dict)
     """What is known besides the file's own metadata."""
     simulated: Simulated | None = None
 
@@ -69,5 +69,7 @@ def sources(recipe: Recipe) -> tuple[list[Source], int]:
 def _simulated(recipe: Recipe) -> Source:
     simulated = simulate(recipe)
     values = {key: getattr(simulated.acquisition, key) for key in ("first_focus_um", "z_direction")}
-    facts = {f"input.{k}": Fact(v, "the simulation") for k, v in values.items() if v is not None}
+    facts = {
+        f"input.{k}": MetadataValue(v, "the simulation") for k, v in values.items() if v is not None
+    }
     return Source(Path("simulation"), image=simulated.image, facts=facts, simulated=simulated)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.contracts.geometry import Tiling
+from refocal.model.geometry import Tiling
 
 Window = tuple[slice, slice]
 """Rows and columns."""

@@ -16,14 +16,14 @@ from typing import Any, TypeVar, cast
 
 import cloudpickle
 
+from refocal.arrays.memory import GB, PROCESS_BYTES, SAFE_SHARE
 from refocal.arrays.threads import thread_count, using_threads
+from refocal.components.registry import installed
 from refocal.errors import RefocalError
 from refocal.pipeline.job import release_operator
-from refocal.pipeline.memory import GB, PROCESS_BYTES, SAFE_SHARE
-from refocal.pipeline.plan import Allowance, Plan
+from refocal.pipeline.plan import Plan, Resources
 from refocal.pipeline.process import WorkerDiedError, WorkerProcess
 from refocal.recipe.sections import Recipe
-from refocal.registry import installed
 
 Value = TypeVar("Value")
 CONNECT_SECONDS = 15
@@ -39,8 +39,8 @@ class Workers:
 
     is_remote = False
 
-    def __init__(self, allowance: Allowance) -> None:
-        self.allowance = allowance
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
 
     def capacity(self) -> int:
         """How many jobs can run at once."""
@@ -70,18 +70,18 @@ class LocalWorkers(Workers):
 
     is_remote = True
 
-    def __init__(self, allowance: Allowance) -> None:
-        super().__init__(allowance)
-        self._callers = ThreadPoolExecutor(allowance.processes)
+    def __init__(self, resources: Resources) -> None:
+        super().__init__(resources)
+        self._callers = ThreadPoolExecutor(resources.processes)
         self._started: list[WorkerProcess] = []
         self._starting = threading.Lock()
         self._is_closed = False
         self._idle = LifoQueue[WorkerProcess]()
-        for _ in range(allowance.processes):
+        for _ in range(resources.processes):
             self._idle.put(self._start())
 
     def capacity(self) -> int:
-        return self.allowance.processes
+        return self.resources.processes
 
     def share(self, value: Value) -> Value:
         return cast(Value, _Pickled(value))
@@ -102,7 +102,7 @@ class LocalWorkers(Workers):
         with self._starting:
             if self._is_closed:
                 raise RefocalError("cluster: the run has ended.")
-            self._started.append(WorkerProcess(self.allowance.threads or 1))
+            self._started.append(WorkerProcess(self.resources.threads or 1))
             return self._started[-1]
 
     def _call(self, task: Callable[..., Value], *arguments: Any) -> Value:
@@ -138,8 +138,8 @@ class DaskWorkers(Workers):
 
     is_remote = True
 
-    def __init__(self, allowance: Allowance, client: Any) -> None:
-        super().__init__(allowance)
+    def __init__(self, resources: Resources, client: Any) -> None:
+        super().__init__(resources)
         self._client = client
         self._placed: dict[Future[Any], str | None] = {}
         self._placing = threading.Lock()
@@ -150,7 +150,7 @@ class DaskWorkers(Workers):
             _compare_version("refocal", self._versions["refocal"], theirs)
 
     def capacity(self) -> int:
-        return max(len(self._client.nthreads()), self.allowance.processes)
+        return max(len(self._client.nthreads()), self.resources.processes)
 
     def share(self, value: Value) -> Value:
         # A task, not scattered data, so that it outlives the workers that hold it.
@@ -229,28 +229,28 @@ def _itself(value: Value) -> Value:
     return value
 
 
-def local_allowance(recipe: Recipe) -> Allowance:
+def local_resources(recipe: Recipe) -> Resources:
     """For this machine, whether it works alone or starts workers."""
     cluster = recipe.cluster
     if not (cluster and cluster.workers):
-        return Allowance(recipe.memory_gb, threads=cluster.threads if cluster else None)
+        return Resources(recipe.memory_gb, threads=cluster.threads if cluster else None)
     threads = cluster.threads or max(thread_count() // cluster.workers, 1)
-    return Allowance(recipe.memory_gb, cluster.workers, threads, PROCESS_BYTES)
+    return Resources(recipe.memory_gb, cluster.workers, threads, PROCESS_BYTES)
 
 
 @contextmanager
 def workers_for(recipe: Recipe) -> Iterator[Workers]:
-    allowance = local_allowance(recipe)
+    resources = local_resources(recipe)
     with ExitStack() as stack:
         stack.callback(release_operator)
         if recipe.cluster is None:
-            yield Workers(allowance)
+            yield Workers(resources)
         elif recipe.cluster.scheduler:
             client = stack.enter_context(_connect(recipe.cluster.scheduler))
-            yield DaskWorkers(_remote_allowance(allowance, client), client)
+            yield DaskWorkers(_remote_resources(resources, client), client)
             client.run(release_operator, on_error="ignore")
         else:
-            yield stack.enter_context(closing(LocalWorkers(allowance)))
+            yield stack.enter_context(closing(LocalWorkers(resources)))
 
 
 def _distributed() -> Any:
@@ -274,13 +274,13 @@ def _connect(address: str) -> Any:
         ) from error
 
 
-def _remote_allowance(allowance: Allowance, client: Any) -> Allowance:
+def _remote_resources(resources: Resources, client: Any) -> Resources:
     """Another machine's worker has `memory_gb` to itself, within its own limit."""
     if not client.nthreads():
         logging.getLogger("refocal").warning("The scheduler has no workers yet. Waiting for one.")
         client.wait_for_workers(1)
     workers = client.scheduler_info(n_workers=-1)["workers"].values()
     limits = [SAFE_SHARE * each["memory_limit"] / GB for each in workers if each["memory_limit"]]
-    memory_gb = min(filter(None, [allowance.memory_gb, *limits]), default=None)
-    threads = allowance.threads or min(each["nthreads"] for each in workers)
-    return Allowance(memory_gb, threads=threads, reserved_bytes=DASK_BYTES)
+    memory_gb = min(filter(None, [resources.memory_gb, *limits]), default=None)
+    threads = resources.threads or min(each["nthreads"] for each in workers)
+    return Resources(memory_gb, threads=threads, reserved_bytes=DASK_BYTES)

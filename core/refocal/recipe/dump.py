@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from refocal.contracts.component import Component
-from refocal.recipe.draft import component_keys
+from refocal.components.component import Component
+from refocal.components.draft import component_keys
 from refocal.recipe.sections import Recipe
 from refocal.recipe.yaml_text import format_yaml
 

@@ -6,15 +6,15 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
-from refocal import registry
+from refocal.components import registry
+from refocal.components.locations import Keys, Location, Text
+from refocal.components.spelling import suggest
+from refocal.components.validation import validate
 from refocal.errors import RefocalError
 from refocal.recipe.migration import migrate
 from refocal.recipe.overrides import apply_override
-from refocal.recipe.places import Keys, Place, Text
 from refocal.recipe.sections import FORMAT_VERSION, Recipe
-from refocal.recipe.validation import validate
 from refocal.recipe.yaml_text import parse_yaml
-from refocal.spelling import suggest
 
 MAX_BYTES = 2_000_000
 
@@ -24,7 +24,7 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Iterable[str]
 
     In a mapping, components may be instances. `overrides` are `KEY=VALUE`, as for `--set`.
     """
-    keys = Keys.of(source, Place()) if isinstance(source, Mapping) else _read(source)
+    keys = Keys.of(source, Location()) if isinstance(source, Mapping) else _read(source)
     migrate(keys)
     for override in overrides:
         apply_override(keys, override)
@@ -66,7 +66,7 @@ def _as_typed(name: str | Path) -> Path:
 
 def _read(name: str | Path) -> Keys:
     path = find_recipe(name)
-    place = Place(str(name), folder=path.absolute().parent)
+    place = Location(str(name), folder=path.absolute().parent)
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)

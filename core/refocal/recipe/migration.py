@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from refocal.recipe.places import Keys, placed
+from refocal.components.locations import Keys, located
 from refocal.recipe.sections import FORMAT_VERSION
 
 
@@ -70,4 +70,4 @@ def _names_deltavision(section: Any, *keys: str) -> bool:
 
 def _put(section: Keys, key: str, value: Any) -> None:
     place = section.place.child(key)
-    section.put(key, placed(value, place), place)
+    section.put(key, located(value, place), place)

@@ -4,13 +4,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from refocal.contracts.component import Component
-from refocal.recipe.draft import Draft
-from refocal.recipe.places import Keys, Place, Text
+from refocal.components.component import Component
+from refocal.components.draft import Draft
+from refocal.components.locations import Keys, Location, Text
 from refocal.recipe.yaml_text import parse_scalar, parse_yaml
 
 MAX_INDEX = 1000
-_SET = Place("--set")
+_SET = Location("--set")
 
 
 def apply_override(recipe: Keys, override: str) -> None:
@@ -29,7 +29,7 @@ def apply_override(recipe: Keys, override: str) -> None:
 def _without(section: Any, parts: list[str]) -> Any:
     if not isinstance(section, Keys | BaseModel | Draft):
         return section
-    keys = _as_keys(section, Place())
+    keys = _as_keys(section, Location())
     if parts[1:] and parts[0] in keys:
         keys[parts[0]] = _without(keys[parts[0]], parts[1:])
     else:
@@ -37,7 +37,7 @@ def _without(section: Any, parts: list[str]) -> Any:
     return keys
 
 
-def _set(section: Any, parts: list[str], text: str, place: Place) -> Any:
+def _set(section: Any, parts: list[str], text: str, place: Location) -> Any:
     if not parts:
         return _value(text, place)
     key, here = parts[0], place.child(parts[0])
@@ -53,7 +53,7 @@ def _set(section: Any, parts: list[str], text: str, place: Place) -> Any:
     return section
 
 
-def _as_keys(value: Any, place: Place) -> Keys:
+def _as_keys(value: Any, place: Location) -> Keys:
     """A loaded section opens, a component's bare name becomes `name`, and all else gives way."""
     if isinstance(value, Keys):
         return value
@@ -62,13 +62,13 @@ def _as_keys(value: Any, place: Place) -> Keys:
     if isinstance(value, BaseModel):
         name = {"name": value.name} if isinstance(value, Component) else {}
         given = {key: getattr(value, key) for key in value.model_fields_set}
-        return Keys.of(name | given, Place(key=place.key))
+        return Keys.of(name | given, Location(key=place.key))
     if not isinstance(value, Text) or value == "auto":
         return Keys(place)
     return Keys.of({"name": value}, value.place)
 
 
-def _value(text: str, place: Place) -> Any:
+def _value(text: str, place: Location) -> Any:
     # Only brackets and quotes open YAML, so that `*.tif` and `a #1.tif` stay file names.
     if text.startswith(("[", "{", "'", '"')):
         return parse_yaml(text, place)

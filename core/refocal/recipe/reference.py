@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from refocal import registry
-from refocal.recipe.draft import KIND_MARK
+from refocal.components import registry
+from refocal.components.draft import KIND_MARK
 from refocal.recipe.schema import Schema, model_schema
-from refocal.recipe.sections import Recipe
+from refocal.recipe.sections import KINDS, Recipe
 
 _TYPES = {"integer": "whole number", "string": "text", "boolean": "true or false"}
 _LOWER = {"exclusiveMinimum": ">", "minimum": ">="}
@@ -40,7 +40,7 @@ def reference_page() -> str:
         "## Recipe",
         *_table(Recipe),
     ]
-    for kind, (base, _) in registry.KINDS.items():
+    for kind, base in KINDS.items():
         lines += ["", f"## {kind.capitalize()}s"]
         for name, component in registry.installed().components(base).usable.items():
             lines += ["", f"### `{name}`", "", registry.summary(component), *_table(component)]

@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from refocal import registry
-from refocal.contracts.component import Component
-from refocal.recipe.draft import KIND_MARK
-from refocal.recipe.sections import Recipe
+from refocal.components import registry
+from refocal.components.component import Component
+from refocal.components.draft import KIND_MARK
+from refocal.recipe.sections import KINDS, Recipe
 
 Schema = dict[str, Any]
 
@@ -18,7 +18,7 @@ def recipe_schema() -> Schema:
     """No key of a component is required, as a file's metadata or another section may give it."""
     schema = model_schema(Recipe)
     definitions, plugins = schema.setdefault("$defs", {}), registry.installed()
-    for kind, (base, _) in registry.KINDS.items():
+    for kind, base in KINDS.items():
         catalogue = plugins.components(base)
         forms: list[Schema] = [{"enum": [*catalogue.usable, None]}]
         for name, component in catalogue.usable.items():

@@ -13,22 +13,28 @@ from pydantic import (
     field_validator,
 )
 
-from refocal import registry
 from refocal.camera.settings import Camera
-from refocal.comparison.figure import Figure
-from refocal.contracts.component import Auto, RecipePath, Settings
-from refocal.contracts.geometry import ZDirection
-from refocal.contracts.operator import Operator
-from refocal.contracts.psf import PsfModel
-from refocal.contracts.solver import Solver
-from refocal.pipeline.settings import Cluster, Crop, Index
-from refocal.recipe.draft import Draft
-from refocal.simulation.settings import Simulation
-from refocal.simulation.volume import Volume
+from refocal.components import registry
+from refocal.components.component import Auto, RecipePath, Settings
+from refocal.components.draft import Draft
+from refocal.model.geometry import ZDirection
+from refocal.model.operator import Operator
+from refocal.model.prior import Prior
+from refocal.model.psf import PsfModel
+from refocal.model.solver import Solver
+from refocal.model.specimen import Specimen
+from refocal.recipe.figure import Figure
+from refocal.recipe.job_keys import Cluster, Crop, Index
+from refocal.recipe.simulation import Simulation
+from refocal.recipe.volume import Volume
 
 FORMAT_VERSION = 2
 DEFAULT_OPERATOR = "strata"
 DEFAULT_SOLVER = "dv-em"
+KINDS: dict[str, type[Any]] = {
+    base.plugin_hook[0]: base for base in (PsfModel, Operator, Solver, Prior, Specimen, Figure)
+}
+"""The base class of each kind of component, by the word that recipes use for it."""
 MIN_VOXEL_UM = 0.001
 MAX_STEP_UM = 99
 MAX_PIXEL_UM = 19
@@ -63,7 +69,7 @@ def _in_order(levels: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float],
     return levels
 
 
-Step = Annotated[float, _plausible("focus step", MAX_STEP_UM)]
+FocusStep = Annotated[float, _plausible("focus step", MAX_STEP_UM)]
 Pixel = Annotated[float, _plausible("pixel", MAX_PIXEL_UM)]
 Counts = Annotated[float, Field(ge=0)]
 Background = Annotated[
@@ -98,7 +104,7 @@ class Input(Settings):
     )
     crop: Crop | None = Field(None, description="The part to restore, as for a quick trial.")
     simulate: Simulation | None = Field(None, description="A simulation, in place of a file.")
-    voxel_um: tuple[Step | None, Pixel | None, Pixel | None] | None = Field(
+    voxel_um: tuple[FocusStep | None, Pixel | None, Pixel | None] | None = Field(
         None, description="[focus step, y, x] in the specimen. By default, from the file."
     )
     even_steps: bool = Field(

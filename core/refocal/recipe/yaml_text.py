@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from refocal.recipe.places import Keys, Place, Text
+from refocal.components.locations import Keys, Location, Text
 
 MAX_VALUES = 200_000
 """With aliases expanded."""
@@ -27,7 +27,7 @@ _WORDS = {
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map")}
 
 
-def parse_yaml(text: str | bytes, place: Place) -> Any:
+def parse_yaml(text: str | bytes, place: Location) -> Any:
     """Nested `Keys`, lists, `Text` and numbers. A key with nothing after it counts as absent."""
     try:
         node = yaml.compose(text, yaml.BaseLoader)
@@ -41,7 +41,7 @@ def parse_yaml(text: str | bytes, place: Place) -> Any:
     return None if node is None else _Reader().read(node, place, 0)
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, place: Place) -> Exception:
+def _syntax_error(error: yaml.MarkedYAMLError, place: Location) -> Exception:
     cause = ", ".join(filter(None, [error.context, error.problem]))
     if "'\\t'" in cause:
         remedy = "Use spaces, not tabs."
@@ -64,7 +64,7 @@ class _Reader:
     def __init__(self) -> None:
         self.values = 0
 
-    def read(self, node: yaml.Node, place: Place, depth: int) -> Any:
+    def read(self, node: yaml.Node, place: Location, depth: int) -> Any:
         self.values += 1
         if self.values > MAX_VALUES or depth > MAX_DEPTH:
             raise replace(place, key="").error(
@@ -82,7 +82,7 @@ class _Reader:
             for index, item in enumerate(node.value)
         ]
 
-    def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> Keys:
+    def _mapping(self, node: yaml.MappingNode, place: Location, depth: int) -> Keys:
         merged, own = Keys(place), Keys(place)
         lines: dict[str, int] = {}
         for key_node, value_node in node.value:
@@ -108,11 +108,11 @@ class _Reader:
         return merged
 
 
-def _child(place: Place, key: object, node: yaml.Node) -> Place:
+def _child(place: Location, key: object, node: yaml.Node) -> Location:
     return place.child(key, place.line and node.start_mark.line + 1)
 
 
-def parse_scalar(text: str, place: Place) -> Any:
+def parse_scalar(text: str, place: Location) -> Any:
     """What a value means when it is written without quotes."""
     if text in _WORDS:
         return _WORDS[text]

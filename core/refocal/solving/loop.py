@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refocal.arrays.device import Array
-from refocal.contracts.problem import Problem
-from refocal.contracts.solver import Solver, Step
 from refocal.errors import RefocalError
-from refocal.solving.held_out import HeldOut
+from refocal.model.problem import Problem
+from refocal.model.solver import Solver, Step
 from refocal.solving.plateau import Plateau
 from refocal.solving.sample import sample
 from refocal.solving.stopping import Count, Rest
+from refocal.solving.validation import ValidationSplit
 
 DEEPEST_HOLE = 0.07
-"""Of `HeldOut.hole_depth`. It is passed where the pixels are larger than the spot of light."""
+"""Of `ValidationSplit.lost_sensitivity`. Pixels larger than the spot of light exceed it."""
 TRIAL_STRIDE = 20
 """A trial is thrown away, so it can spare one pixel in so many."""
 
@@ -71,13 +71,13 @@ def solve(problem: Problem, solver: Solver, watch: Watcher | None = None) -> Sol
 def _stopping(problem: Problem, solver: Solver) -> tuple[Solver, Count]:
     count, seed, usual = solver.iterations, solver.held_out_seed, solver.usual_iterations
     if count != "auto" or solver.converges:
-        fitted = problem if seed is None else HeldOut(problem, seed).rest
+        fitted = problem if seed is None else ValidationSplit(problem, seed).rest
         return solver, Rest(fitted, usual) if count == "auto" else Count(fitted, count)
-    held_out = HeldOut(problem, seed or 0)
-    if held_out and held_out.hole_depth() < DEEPEST_HOLE:
+    held_out = ValidationSplit(problem, seed or 0)
+    if held_out and held_out.lost_sensitivity() < DEEPEST_HOLE:
         return solver.but(held_out_seed=seed or 0), Plateau(held_out, usual)
     # The missing pixels would show in the result, so a trial finds the count for a run with all.
-    held_out = HeldOut(sample(problem), seed or 0, TRIAL_STRIDE)
+    held_out = ValidationSplit(sample(problem), seed or 0, TRIAL_STRIDE)
     trial = Plateau(held_out, usual)
     count = usual
     if held_out:

@@ -3,9 +3,9 @@
 import math
 
 from refocal.arrays.device import Array
-from refocal.contracts.solver import Step
-from refocal.solving.held_out import HeldOut
+from refocal.model.solver import Step
 from refocal.solving.stopping import MOST_ITERATIONS, Count
+from refocal.solving.validation import ValidationSplit
 
 SPACING = 1.05
 """From one judged iteration to the next."""
@@ -40,7 +40,7 @@ a few bright points may have no held-out pixel near them."""
 class Plateau(Count):
     """Stops once the held-out loss has levelled off or risen, and chooses where it was least."""
 
-    def __init__(self, held_out: HeldOut, usual: int) -> None:
+    def __init__(self, held_out: ValidationSplit, usual: int) -> None:
         super().__init__(held_out.rest, usual)
         self._held_out, self._usual = held_out, usual
         self._losses: dict[int, float] = {}

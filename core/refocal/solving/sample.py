@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refocal.arrays.device import Array
-from refocal.contracts.problem import Problem
+from refocal.model.problem import Problem
 
 
 def sample(problem: Problem) -> Problem:

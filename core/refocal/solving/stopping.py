@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from refocal.arrays.device import Array
-from refocal.contracts.problem import Problem
-from refocal.contracts.psf import Floats
-from refocal.contracts.solver import Step
+from refocal.model.geometry import Floats
+from refocal.model.problem import Problem
+from refocal.model.solver import Step
 
 MOST_ITERATIONS = 1000
 REST_ITERATIONS = 15

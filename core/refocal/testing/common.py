@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from refocal.arrays.device import Device
 from refocal.arrays.select import select_device
-from refocal.contracts.component import Component
+from refocal.components.component import Component
+from refocal.components.locations import Location
+from refocal.components.registry import installed, summary
+from refocal.components.validation import validate
 from refocal.recipe.dump import plain
-from refocal.recipe.places import Place
 from refocal.recipe.schema import model_schema
-from refocal.recipe.validation import validate
 from refocal.recipe.yaml_text import format_yaml, parse_yaml
-from refocal.registry import installed, summary
 
 
 def assert_close(actual: ArrayLike, expected: ArrayLike, tolerance: float, promise: str) -> None:
@@ -39,7 +39,7 @@ class ComponentConformance:
         assert not undescribed, "every key needs a description"
 
     def test_survives_a_run_record(self, component: Component) -> None:
-        keys = parse_yaml(format_yaml(plain(component)), Place())
+        keys = parse_yaml(format_yaml(plain(component)), Location())
         del keys["name"]
         assert plain(validate(type(component), keys)) == plain(component)
 

@@ -10,10 +10,10 @@ import scipy.sparse.linalg
 
 from refocal.arrays.cpu import cpu
 from refocal.arrays.device import Array, Device
-from refocal.contracts.geometry import Acquisition, Grid, Shape
-from refocal.contracts.imaging import Imaging
-from refocal.contracts.operator import Measurement, Operator
-from refocal.contracts.psf import Floats, PsfModel
+from refocal.model.geometry import Acquisition, Floats, Grid, Shape
+from refocal.model.imaging import Imaging
+from refocal.model.operator import Measurement, Operator
+from refocal.model.psf import PsfModel
 from refocal.testing.common import DeviceConformance, assert_close, through_pickle
 
 ROUNDING = 1e-4

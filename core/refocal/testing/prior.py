@@ -8,10 +8,9 @@ import pytest
 from refocal.arrays.cpu import cpu
 from refocal.arrays.device import Array, Device
 from refocal.arrays.stencil import Tracer
-from refocal.contracts.geometry import Grid, Shape
-from refocal.contracts.prior import Prior
-from refocal.contracts.psf import Floats
-from refocal.contracts.space import Space
+from refocal.model.geometry import Floats, Grid, Shape
+from refocal.model.prior import Prior
+from refocal.model.space import Space
 from refocal.testing.common import DeviceConformance, assert_close
 
 _GRID = Grid(

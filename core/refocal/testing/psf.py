@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy.special import j0
 
-from refocal.contracts.light_field import LightFieldPsf
-from refocal.contracts.psf import Floats, PsfModel, RadialPsf, SampledPsf, StackPsf
+from refocal.model.geometry import Floats
+from refocal.model.light_field import LightFieldPsf
+from refocal.model.psf import PsfModel, RadialPsf, SampledPsf, StackPsf
 from refocal.testing.common import ComponentConformance, assert_close, through_pickle
 
 _AT_ZERO = np.zeros(1)

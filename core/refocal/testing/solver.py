@@ -8,12 +8,11 @@ import pytest
 
 from refocal.arrays.cpu import cpu
 from refocal.arrays.device import Array, Device
-from refocal.contracts.geometry import Grid, Shape
-from refocal.contracts.imaging import Imaging
-from refocal.contracts.operator import Measurement
-from refocal.contracts.problem import Problem
-from refocal.contracts.psf import Floats
-from refocal.contracts.solver import Solver
+from refocal.model.geometry import Floats, Grid, Shape
+from refocal.model.imaging import Imaging
+from refocal.model.operator import Measurement
+from refocal.model.problem import Problem
+from refocal.model.solver import Solver
 from refocal.solving.loop import solve
 from refocal.testing.common import DeviceConformance, assert_close, through_pickle
 

@@ -125,8 +125,8 @@ class EmState:
 
     def sharp_steps(self, count: int = SHARP_ITERATIONS) -> Iterator[Step]:
         """A head start, if the operator offers one. It leads near the maximum, but not to it."""
-        sharp_adjoint = self.problem.imaging.sharp_adjoint()
-        if sharp_adjoint is None:
+        preconditioned_adjoint = self.problem.imaging.preconditioned_adjoint()
+        if preconditioned_adjoint is None:
             return
         device, xp, sensitivity = self.device, self.device.xp, self.problem.sensitivity
         edge = EDGE_SHARE * xp.max(sensitivity, axis=(2, 3), keepdims=True)
@@ -142,7 +142,7 @@ class EmState:
 
         while (done := done + 1) <= count:
             (explained,) = self._compare(_residual_and_light)
-            sharp_adjoint(self.residual, self.slope)
+            preconditioned_adjoint(self.residual, self.slope)
             # The last one stops dead: the true adjoint is too weak to steer at this speed.
             momentum = (done + 1) / (done + 3) * (done < count)
             most = SHARP_GAIN * SHARP_GAIN_DECAY ** max(done - 2, 0)

@@ -3,7 +3,7 @@
 import math
 from functools import cache
 
-from refocal import HeldOut, Prior, Problem
+from refocal import Prior, Problem, ValidationSplit
 from refocal_solvers.map_state import MapState
 
 HELD_OUT_STRIDE = 6
@@ -26,7 +26,7 @@ MOST_RUNGS = 7
 
 def best_weight(window: Problem, prior: Prior) -> float:
     """The weight at which more of it starts to predict the held-out pixels worse."""
-    held_out = HeldOut(window, seed=0, stride=HELD_OUT_STRIDE)
+    held_out = ValidationSplit(window, seed=0, stride=HELD_OUT_STRIDE)
     state = MapState(held_out.rest, prior)
     xp = state.device.xp
     seen = float(xp.max(held_out.rest.sensitivity))

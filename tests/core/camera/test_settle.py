@@ -10,9 +10,9 @@ from scipy.ndimage import gaussian_filter, rotate, shift
 
 from emitters import PSF, point
 from refocal import Acquisition
+from refocal.camera.estimate import estimate_camera
 from refocal.camera.sensor import LeftOut, Sensor
 from refocal.camera.settings import Camera
-from refocal.camera.settle import settle_camera
 from refocal_psf import Widefield
 from runs import spots
 
@@ -21,7 +21,7 @@ SHAPE = (16, 48, 48)
 
 def settled(frame, voxel_um=(0.3, 0.1, 0.1), psf=PSF, **keys):
     acquisition = Acquisition(frame.shape, voxel_um)
-    return settle_camera(Camera(**keys), "auto", frame, psf=psf, acquisition=acquisition)
+    return estimate_camera(Camera(**keys), "auto", frame, psf=psf, acquisition=acquisition)
 
 
 def measured(frame, **keys):

@@ -12,12 +12,12 @@ from scipy.special import kl_div
 
 import refocal
 from refocal import RefocalError, load_recipe
+from refocal.apps.compare import charts
+from refocal.apps.compare.folder import file_names
+from refocal.apps.compare.planning import plan_comparison
+from refocal.apps.compare.report import report
+from refocal.apps.compare.running import run_comparison
 from refocal.cli import main
-from refocal.comparison import charts
-from refocal.comparison.folder import file_names
-from refocal.comparison.planning import plan_comparison
-from refocal.comparison.report import report
-from refocal.comparison.running import run_comparison
 from refocal_operators import Strata
 from runs import OPTICS, save, spots
 from runs import recipe as stack_recipe

@@ -99,7 +99,7 @@ def test_a_job_has_the_clusters_threads_wherever_it_asks_for_the_cpu(request, is
         {"input": GEOMETRY, "microscope": OPTICS, "cluster": where | {"threads": 3}}
     )
     with workers.workers_for(loaded) as pool:
-        plan = make_plan(loaded, Source(Path("image"), image=spots()), pool.allowance)
+        plan = make_plan(loaded, Source(Path("image"), image=spots()), pool.resources)
         assert pool.result(pool.submit(lambda _: refocal.cpu().threads, pool.share(plan))) == 3
 
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refocal import RefocalError, dump_recipe, load_recipe
+from refocal.components.locations import Location
 from refocal.recipe.dump import paths_in, plain
 from refocal.recipe.load import load_with_file
-from refocal.recipe.places import Place
 from refocal.recipe.yaml_text import format_yaml, parse_yaml
 from refocal_psf import Widefield
 from refocal_solvers import RichardsonLucy
@@ -314,7 +314,7 @@ SCALARS = st.one_of(
 @given(st.lists(SCALARS, max_size=20))
 def test_any_value_survives_yaml(values):
     data = {"values": values, "word": "tRue"}
-    assert repr(plain(parse_yaml(format_yaml(data), Place()))) == repr(data)
+    assert repr(plain(parse_yaml(format_yaml(data), Location()))) == repr(data)
 
 
 @pytest.mark.parametrize("record", [None, {"iterations": [7, 9]}])

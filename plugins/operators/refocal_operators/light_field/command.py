@@ -58,7 +58,7 @@ def calibrate(
             "Choose another name, or give --overwrite to replace it."
         )
     fit = find_grid(frame, str(path), is_white=is_white, disc=disc)
-    with refocal.whole(picture) as draft:
+    with refocal.atomic_write(picture) as draft:
         _draw(frame, fit, draft, path)
 
     grid, rectifier = fit.lenslets, Rectifier(fit.lenslets, frame.shape)

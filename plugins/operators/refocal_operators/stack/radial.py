@@ -63,10 +63,10 @@ class RadialImaging(Imaging):
     def adjoint(self, image: Array, out: Array) -> Array:
         return self._mix(self._product, image, out, transpose=True)
 
-    def sharp_adjoint(self) -> Callable[[Array, Array], Array] | None:
+    def preconditioned_adjoint(self) -> Callable[[Array, Array], Array] | None:
         return partial(self._mix, self._sharp, transpose=True) if self._sharp else None
 
-    def sheet_images(self) -> Floats:
+    def uniform_plane_images(self) -> Floats:
         return np.asarray(self.matrices[self.rings.frequency.argmin()])
 
     @cached_property

@@ -69,7 +69,7 @@ class SampledImaging(Imaging):
     def adjoint(self, image: Array, out: Array) -> Array:
         return self._by_frequency(self._gather, image, out)
 
-    def sharp_adjoint(self) -> Callable[[Array, Array], Array] | None:
+    def preconditioned_adjoint(self) -> Callable[[Array, Array], Array] | None:
         """As for a radial PSF, with the transfer function's modulus for the singular values."""
         if self._nyquist_um is None:
             return None
@@ -93,7 +93,7 @@ class SampledImaging(Imaging):
             self._by_frequency, lambda part, span: trust * self._gather(part, span, lift)
         )
 
-    def sheet_images(self) -> Floats:
+    def uniform_plane_images(self) -> Floats:
         sheets = self.device.array(np.eye(self.grid.shape[0]), "complex64")
         return self.device.host(self._blur(sheets, slice(0, 1))).real
 

@@ -1,0 +1,1 @@
+"""What the commands and the Python functions do, each made of the stages below."""

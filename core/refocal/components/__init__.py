@@ -1,0 +1,1 @@
+"""Settings that plugins register by name: their validation, their hooks and their registry."""

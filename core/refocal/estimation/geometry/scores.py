@@ -1,0 +1,100 @@
+"""The score of every placement of a stack, from one pass of each depth's filter."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from refocal.arrays.device import Device
+from refocal.estimation.geometry.filters import Filters, likeness
+from refocal.estimation.geometry.peaks import Peaks
+from refocal.model.geometry import Floats
+
+SCREENING_PATCHES = 2
+HOPEFUL = 0.6
+"""Only placements with this share of the best score in the first patches are tried on the rest."""
+GLASS_SHARE = 0.5
+"""What a peak counts for if it would lie inside the coverslip, where nothing shines."""
+GLASS_SAMPLES = 2.0, 5.0
+"""Between these distances from the coverslip, in axial Nyquist spacings, it falls to that."""
+DEPTH_TOLL = 0.08
+"""Share of its score that a peak loses for each e-fold of depth: near ties go to the shallower."""
+TOLL_FREE_UM = 10.0
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The best of the placements, and how sure it is."""
+
+    first_focus_um: float
+    z_sign: int
+    lit_um: tuple[float, float]
+    """The foci at which its peaks begin, from the coverslip's side, and have their middle."""
+    moment: float
+    """The best score for each voxel: about the skew of the filtered stack. Spots raise it."""
+    shares: Floats
+    """Each placement's score as a share of the best, with axes (sign, first focus)."""
+    likeness: Floats
+    """How well what each would restore correlates with what the best would."""
+
+
+def rank(
+    peaks: Peaks,
+    filters: Filters,
+    depth_range_um: tuple[float, float],
+    firsts_um: Floats,
+    signs: tuple[int, ...],
+    device: Device,
+) -> Ranking:
+    """A placement gives each plane a depth, and scores the sum of their peaks at those depths."""
+    depths, forward = filters.through(*depth_range_um, peaks.power)
+    matched = np.concatenate([forward if sign > 0 else forward.conj() for sign in signs])
+    focus = firsts_um[:, None] + np.reshape(signs, (-1, 1, 1)) * peaks.travel_um
+    position = np.interp(focus, filters.psf.best_focus_um(depths), np.arange(len(depths)))
+    nearest = position.round().astype(np.intp) + len(depths) * np.arange(len(signs))[:, None, None]
+    prior = _prior(focus, filters)
+
+    heights = np.zeros((len(matched), len(peaks.travel_um)))
+    wanted = np.ones(len(matched), bool)
+    for patches in slice(SCREENING_PATCHES), slice(SCREENING_PATCHES, None):
+        if (patches.start or 0) < peaks.count:
+            heights[wanted] += device.each(partial(peaks.heights, patches), matched[wanted])
+        terms = prior * np.array([*map(_cubic, np.split(heights, len(signs)), position)])
+        scores = terms.sum(axis=-1)
+        hopeful = nearest[scores >= scores.max() - (1 - HOPEFUL) * abs(scores.max())]
+        # The spline also reads the depths on either side.
+        wanted = np.abs(np.arange(len(matched))[:, None] - np.unique(hopeful)).min(axis=1) <= 2
+
+    side, first = divmod(int(scores.argmax()), len(firsts_um))
+    weights, chosen = np.maximum(terms[side][first], 0) + 1e-30, nearest[side][first]
+    order = np.argsort(focus[side, first])
+    passed = weights[order].cumsum() / weights.sum()
+    top, middle = np.interp([0.05, 0.5], passed, focus[side, first, order])
+    return Ranking(
+        first_focus_um=float(firsts_um[first]),
+        z_sign=signs[side],
+        lit_um=(float(top), float(middle)),
+        moment=float(scores[side, first]) / peaks.voxels,
+        shares=scores / scores[side, first],
+        likeness=likeness(matched, peaks.power)[chosen, nearest] @ (weights / weights.sum()),
+    )
+
+
+def _prior(focus_um: Floats, filters: Filters) -> Floats:
+    if not filters.psf.varies_with_depth:
+        return np.ones(1)
+    beyond_um = focus_um - filters.psf.best_focus_um(np.zeros(1))
+    glass = np.interp(-beyond_um / filters.nyquist_um[0], GLASS_SAMPLES, (1, GLASS_SHARE))
+    return np.asarray(glass * (1 + np.maximum(beyond_um, 0) / TOLL_FREE_UM) ** -DEPTH_TOLL)
+
+
+def _cubic(table: Floats, position: Floats) -> Floats:
+    """Each column of a table at fractional rows, by Catmull and Rom's spline."""
+    row, t = np.divmod(position, 1)
+    a, b, c, d = (
+        np.take_along_axis(table, np.clip(row.astype(np.intp) + shift, 0, len(table) - 1), 0)
+        for shift in (-1, 0, 1, 2)
+    )
+    return np.asarray(
+        b + t / 2 * (c - a + t * (2 * a - 5 * b + 4 * c - d + t * (3 * (b - c) + d - a)))
+    )

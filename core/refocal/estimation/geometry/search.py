@@ -1,0 +1,117 @@
+"""Finds what an operator does not know of a stack's place, goes on without it, or asks for it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from refocal.arrays.device import Device
+from refocal.camera.noise import Raw
+from refocal.camera.sensor import Sensor
+from refocal.errors import RefocalError
+from refocal.estimation.geometry.patches import Field
+from refocal.estimation.geometry.search_range import SearchRange
+from refocal.estimation.geometry.trials import refined
+from refocal.model.geometry import Acquisition, Shape
+from refocal.model.operator import Operator
+from refocal.model.psf import PsfModel, RadialPsf, SampledPsf
+
+TIED, UNLIKE = 0.98, 0.85
+"""A placement with this share of the best score is a rival, if it is less alike than this."""
+WORTH_A_TRIAL = 0.8
+"""The share of the best score at which the other direction gets a trial restoration too."""
+TRIAL_CYCLES, HAZY_TRIAL_CYCLES = 12, 26
+"""The width of a trial's column. The direction shows in haze, which needs the wider one."""
+SPOTTY = 3000
+"""The moment below which smooth structures pass for deep ones, so that trials have to follow."""
+
+TIE = "quite different values explain the stack equally well"
+ADVICE = {
+    "first_focus_um": "the focus of the first plane, in micrometres of stage travel from the "
+    "coverslip into the sample",
+    "z_direction": "into-sample or toward-coverslip",
+}
+
+
+@dataclass(frozen=True)
+class Placement:
+    acquisition: Acquisition
+    note: str = ""
+    """What the user should know about how it was chosen."""
+
+
+def find_geometry(
+    operator: Operator[Any],
+    psf: PsfModel,
+    acquisition: Acquisition,
+    frame: Raw,
+    sensor: Sensor,
+    device: Device,
+    origin: Shape = (0, 0, 0),
+) -> Placement:
+    """Fills in the operator's unknowns, from a raw frame (z, y, x) or a column of one."""
+    keys = operator.unknowns(psf, acquisition)
+    if not keys:
+        return Placement(acquisition)
+    if not isinstance(psf, RadialPsf | SampledPsf):
+        _ask(keys, f"the microscope {psf.name} gives no PSF to search with")
+    search_range = SearchRange(psf, acquisition)
+    names = " and ".join(f"input.{key}" for key in keys)
+    assumed = _filled(acquisition, keys, 0.0, 1)
+    if search_range.is_moot():
+        return Placement(assumed, f"With these optics, {names} hardly change the result.")
+
+    field = Field(frame, sensor, origin, search_range.grain)
+    patches = search_range.patches(field)
+    if not np.ptp(patches, axis=(2, 3)).any():
+        return Placement(assumed, f"The stack is featureless, so {names} change nothing.")
+    if not search_range.can_read(patches):
+        _ask(keys, "the stack is too small to show where it lies")
+    peaks = search_range.peaks(patches)
+    if not peaks.show_structure:
+        _ask(keys, "the stack has too little fine structure above its noise to show where it lies")
+
+    ranking = search_range.rank(peaks, device)
+    tied = ranking.shares > TIED
+    rivals = tied & (ranking.likeness < UNLIKE)
+    own = search_range.signs.index(ranking.z_sign)
+    undecided = {"first_focus_um": rivals.any(), "z_direction": np.delete(rivals, own, 0).any()}
+    open_keys = tuple(key for key in keys if undecided[key])
+    is_even = "first_focus_um" in keys and search_range.blurs_evenly()
+    is_smooth = "first_focus_um" in keys and ranking.moment < SPOTTY and not is_even
+    if open_keys and not is_smooth:
+        _ask(open_keys, TIE)
+    found = _filled(acquisition, keys, round(ranking.first_focus_um, 2), ranking.z_sign)
+    if is_even or is_smooth:
+        may_turn = bool(np.delete(ranking.shares, own, 0).max(initial=0) > WORTH_A_TRIAL)
+        column, binning = field.column(
+            search_range.size(TRIAL_CYCLES if is_even else HAZY_TRIAL_CYCLES)
+        )
+        step, dy, dx = found.spacing_um
+        _, planes, rows, columns = column.data.shape
+        seen = replace(
+            found, shape=(planes, rows, columns), voxel_um=(step, binning * dy, binning * dx)
+        )
+        best, is_tied = refined(operator, psf, seen, ranking.lit_um, column, may_turn, device)
+        if is_tied and "z_direction" in open_keys:
+            _ask(open_keys, TIE)
+        return Placement(replace(best, shape=found.shape, voxel_um=found.voxel_um))
+    if np.delete(tied, own, 0).any():
+        return Placement(found, "Either z direction fits, and gives much the same result.")
+    return Placement(found)
+
+
+def _filled(
+    acquisition: Acquisition, keys: tuple[str, ...], first: float, sign: int
+) -> Acquisition:
+    values: dict[str, Any] = {
+        "first_focus_um": first,
+        "z_direction": "into-sample" if sign > 0 else "toward-coverslip",
+    }
+    return replace(acquisition, **{key: values[key] for key in keys})
+
+
+def _ask(keys: tuple[str, ...], cause: str) -> NoReturn:
+    names = " and ".join(f"input.{key}" for key in keys)
+    remedies = "; and ".join(f"{key} as {ADVICE[key]}" for key in keys)
+    raise RefocalError(f"{names}: {cause}, and the choice changes the result. Give {remedies}.")

@@ -1,0 +1,128 @@
+"""From a path to its recordings."""
+
+import importlib
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.errors import RefocalError
+from refocal.io.metadata import Voxel
+from refocal.io.recording import Pixels, Recording, Region
+from refocal.io.stored import StoredImage, recordings
+
+_READERS = {
+    **dict.fromkeys((".tif", ".tiff", ".btf", ".tf2", ".tf8", ".lsm", ".stk"), "tiff"),
+    ".ome": "ome",
+    ".png": "png",
+    ".nd2": "nd2",
+    ".czi": "czi",
+    ".lif": "lif",
+    ".dv": "dv",
+    ".r3d": "dv",
+}
+
+
+def open_positions(path: Path | str, axes: str | None = None) -> tuple[Recording, ...]:
+    """The positions, scenes or series in a file or a folder. Pixels are read on demand.
+
+    `axes` names the stored axes, such as "ZCYX", where the file does not or is wrong.
+    """
+    path = Path(path)
+    source = _Source(path)
+    with naming_damage(path):
+        images = [source.guard(image) for image in stored_images(path, source.handles)]
+        positions, refusals = _usable(path, images, axes)
+    if not positions:
+        raise refusals[0] if refusals else RefocalError(f"{path}: holds no image.")
+    notes = [f"One image of the file is left out. {refusal}" for refusal in refusals]
+    return tuple(replace(one, notes=(*one.notes, *notes)) for one in positions)
+
+
+def _usable(
+    path: Path, images: list[StoredImage], axes: str | None
+) -> tuple[list[Recording], list[RefocalError]]:
+    """A project file may hold a spectral scan beside its stacks, which must not block them."""
+    positions: list[Recording] = []
+    refusals = []
+    for image in images:
+        try:
+            positions += recordings(path, image, axes)
+        except RefocalError as refusal:
+            refusals.append(refusal)
+    return positions, refusals
+
+
+def read_volume(
+    path: Path | str, channel: int | None = None, *, deltavision_rows: str = "upright"
+) -> tuple[NDArray[np.float32], Voxel]:
+    """The one plane, stack or series of frames of a file or channel as z, y, x, and its voxel."""
+    first, *others = open_positions(path)
+    times, channels, planes = first.shape[:3]
+    if others or (channels > 1 and channel is None) or min(times, planes) > 1:
+        raise RefocalError(
+            f"{path}: has {len(others) + 1} position(s), {times} time point(s) and {channels} "
+            "channel(s), where one image is needed. Save that one in a file of its own."
+        )
+    if deltavision_rows == "stored":
+        first = first.with_stored_rows()
+    parts = [first.read(time, channel or 0) for time in range(times)]
+    return np.concatenate(parts, dtype=np.float32), first.voxel_um
+
+
+def stored_images(path: Path, handles: ExitStack) -> list[StoredImage]:
+    reader = importlib.import_module(f"refocal.io.readers.{_reader_for(path)}")
+    images: list[StoredImage] = reader.images(path, handles)
+    return images
+
+
+def _reader_for(path: Path) -> str:
+    if not path.exists():
+        raise RefocalError(f"{path}: there is no such file or folder. Check the path.")
+    if path.is_dir():
+        is_zarr = any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
+        return "zarr" if is_zarr else "folder"
+    if path.suffix.lower() not in _READERS or not path.is_file():
+        raise RefocalError(
+            f"{path}: is not of a kind that refocal reads ({', '.join(_READERS)}, OME-Zarr, or a "
+            "folder of planes). Save it as OME-TIFF, with Fiji for one."
+        )
+    return _READERS[path.suffix.lower()]
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    """Libraries meet a damaged file with every kind of exception."""
+    try:
+        yield
+    except RefocalError:
+        raise
+    except PermissionError as error:
+        raise RefocalError(f"{error.filename or path}: no permission to read it.") from error
+    except Exception as error:
+        raise RefocalError(
+            f"{path}: cannot be read: {str(error)[:300] or type(error).__name__}. It may be "
+            "truncated or damaged. Copy or export it again."
+        ) from error
+
+
+class _Source:
+    """Keeps a library's handles open while any recording is alive, for one thread at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lock = threading.Lock()
+        self.handles = ExitStack()
+        weakref.finalize(self, self.handles.close)
+
+    def guard(self, image: StoredImage) -> StoredImage:
+        def fetch(region: Region) -> Pixels:
+            with self.lock, naming_damage(self.path):
+                return image.fetch(region)
+
+        return replace(image, fetch=fetch)

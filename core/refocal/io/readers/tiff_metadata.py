@@ -1,0 +1,168 @@
+"""What each dialect of TIFF says about its recording."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from refocal.io import metadata
+from refocal.io.metadata import ChannelMetadata, Metadata, MetadataValue
+from refocal.io.readers import xml
+from refocal.io.stored import StoredImage
+
+_RESOLUTION_UNITS = {3: "cm", 4: "mm", 5: "um"}  # Inches are what software writes for unknown.
+
+
+def described(image: StoredImage, tiff: Any) -> StoredImage:
+    # Several dialects also carry an ImageJ header, which says less.
+    if tiff.is_lsm:
+        return _lsm(image, tiff.lsm_metadata)
+    if tiff.is_mmstack or tiff.is_ndtiff:
+        return _micro_manager(image, tiff)
+    if tiff.is_metaseries:
+        return _metaseries(image, tiff)
+    if tiff.is_stk:
+        return _stk(image, tiff.stk_metadata)
+    if tiff.is_imagej:
+        return _imagej(image, tiff.pages.first, tiff.imagej_metadata, "the ImageJ calibration")
+    page = tiff.pages.first
+    values = (tiff.shaped_metadata or [{}])[0]
+    if unit := _RESOLUTION_UNITS.get(page.resolutionunit):
+        values = values | {"unit": unit, "zunit": values.get("unit")}
+    return _imagej(image, page, values, "the TIFF resolution tags")
+
+
+def _imagej(image: StoredImage, page: Any, values: dict[str, Any], origin: str) -> StoredImage:
+    """From the calibration alone: the free text is inherited, and outlives cropping and scaling."""
+    unit = values.get("unit")
+    per_unit = page.resolution if "XResolution" in page.tags else (0, 0)
+    width, height = (1 / count if count else None for count in per_unit)
+    voxel = (
+        metadata.micrometres(values.get("spacing"), values.get("zunit", unit)),
+        metadata.micrometres(height, values.get("yunit", unit)),
+        metadata.micrometres(width, unit),
+    )
+    interval = metadata.seconds(values.get("finterval"), values.get("tunit", "s"))
+    labels = values.get("Labels", [])
+    labels = [labels] if isinstance(labels, str) else labels
+    names = labels[: image.size("C")]
+    # Labels are those of planes. They name channels only if they repeat with them.
+    repeat = names and labels == names * (len(labels) // len(names))
+    return replace(
+        image,
+        facts=metadata.sampling(origin, voxel) | metadata.stated(origin, time_step_s=interval),
+        channels=[metadata.channel(name.partition("\n")[0]) for name in names] if repeat else (),
+    )
+
+
+def _micro_manager(image: StoredImage, tiff: Any) -> StoredImage:
+    origin = "the Micro-Manager metadata"
+    summary = tiff.micromanager_metadata.get("Summary", {})
+    values = summary | (tiff.pages.first.tags.valueof("MicroManagerMetadata") or {})
+    pixel = values.get("PixelSizeUm") or values.get("PixelSize_um")
+    interval = metadata.seconds(summary.get("Interval_ms", summary.get("WaitInterval")), "ms")
+    # Hamamatsu's property. Other cameras' "Offset" may be an amplifier's setting, not counts.
+    camera = values.get("Camera") or values.get("Core-Camera")
+    offset = values.get(f"{camera}-CONVERSION FACTOR OFFSET")
+    offset = offset.get("PropVal") if isinstance(offset, dict) else offset
+    places = summary.get("StagePositions") or summary.get("InitialPositionList") or []
+    return replace(
+        image,
+        facts=metadata.sampling(origin, (summary.get("z-step_um"), pixel, pixel))
+        | metadata.stated(origin, time_step_s=interval, offset=offset),
+        channels=[metadata.channel(name) for name in summary.get("ChNames") or []],
+        files=[*image.files, *Path(tiff.filehandle.dirname).glob("NDTiff.index")],
+        position_names=[str(place.get("Label", place.get("label", ""))) for place in places],
+    )
+
+
+def with_summary(image: StoredImage, folder: Path) -> StoredImage:
+    """Micro-Manager describes a folder of single planes in a text file beside them."""
+    file = folder / "metadata.txt"
+    if not file.is_file():
+        return image
+    # Only the summary is parsed, as the rest is long, and unfinished if the run was stopped.
+    text = file.read_text("utf-8", "replace").partition('"Summary"')[2].lstrip(": \t\r\n")
+    try:
+        summary = json.JSONDecoder().raw_decode(text)[0]
+    except ValueError:
+        return image
+    voxel, pixel = image.facts.get("input.voxel_um"), summary.get("PixelSize_um")
+    pixels = voxel.value[1:] if voxel and all(voxel.value[1:]) else (pixel, pixel)
+    step = summary.get("z-step_um") if image.size("Z") > 1 else None
+    known = metadata.sampling(file.name, (step, *pixels))
+    known |= metadata.stated(
+        file.name, time_step_s=metadata.seconds(summary.get("Interval_ms"), "ms")
+    )
+    return replace(image, facts=image.facts | known)
+
+
+def _lsm(image: StoredImage, values: dict[str, Any]) -> StoredImage:
+    origin = "the LSM metadata"
+    scan = values.get("ScanInformation", {})
+    tracks = [track for track in scan.get("Tracks", []) if track.get("Acquire")]
+    detectors = [
+        (track, detector)
+        for track in tracks
+        for detector in track.get("DetectionChannels", [])
+        if detector.get("Acquire")
+    ]
+    voxel = [metadata.micrometres(values.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"]
+    return replace(
+        image,
+        facts=metadata.sampling(origin, voxel)
+        | metadata.objective(origin, scan.get("Objective", ""))
+        | metadata.stated(origin, time_step_s=values.get("TimeIntervall")),
+        channels=[_lsm_channel(origin, track, detector) for track, detector in detectors],
+    )
+
+
+def _lsm_channel(origin: str, track: dict[str, Any], detector: dict[str, Any]) -> ChannelMetadata:
+    band = [detector.get(f"SpiWavelength{end}") for end in ("Start", "Stop")]
+    if passband := re.search(r"BP ?(\d{3})-(\d{3})", detector.get("FilterName", "")):
+        band = list(passband.groups())
+    lasers = [one["Wavelength"] for one in track.get("IlluminationChannels", []) if one["Aquire"]]
+    known = metadata.scanned(origin, lasers, band)
+    known |= metadata.stated(origin, physical_pinhole_um=detector.get("PinholeDiameter"))
+    return metadata.channel(detector.get("DyeName") or detector.get("ChannelName"), known)
+
+
+def _properties(page: Any) -> dict[str, str]:
+    root = xml.parse(page.description)
+    return {item.attrib["id"]: item.get("value", "") for item in root.iterfind(".//*[@id]")}
+
+
+def _metaseries(image: StoredImage, tiff: Any) -> StoredImage:
+    origin = "the MetaMorph metadata"
+    values = _properties(tiff.pages.first)
+    calibrated = values.get("spatial-calibration-state") == "on"
+    unit = values.get("spatial-calibration-units") if calibrated else None
+    pixel = [metadata.micrometres(values.get(f"spatial-calibration-{axis}"), unit) for axis in "yx"]
+    pages = [tiff.pages.get(n, aspage=True) for n in range(len(tiff.pages))]
+    z_um = [metadata.number(_properties(page).get("z-position")) for page in pages]
+    disk = values.get("IXConfocal Module Disk", "").partition(" ")[0].upper()
+    known: Metadata = (
+        metadata.sampling(origin, (None, *pixel), z_um)
+        | metadata.objective(origin, values.get("_MagSetting_", ""), index=values.get("_MagRI_"))
+        | metadata.stated(origin, na=values.get("_MagNA_"))
+        | metadata.stated(origin, emission_nm=values.get("wavelength"))
+    )
+    if name := {"IN": "spinning-disk", "OUT": "widefield"}.get(disk):
+        known["microscope.name"] = MetadataValue(name, origin)
+    if size := re.search(r"(\d+) um pinhole", values.get("IXConfocal Module Disk", "")):
+        known |= metadata.stated(origin, physical_pinhole_um=size[1])
+    return replace(
+        image,
+        name=values.get("stage-label", ""),
+        facts=known,
+        channels=[metadata.channel(values.get("_IllumSetting_") or values.get("image-name"))],
+        stage_z_um=z_um[0],
+    )
+
+
+def _stk(image: StoredImage, values: dict[str, Any]) -> StoredImage:
+    unit = values.get("CalibrationUnits") if values.get("SpatialCalibration") else None
+    pixel = [metadata.micrometres(values.get(f"{axis}Calibration"), unit) for axis in "YX"]
+    step = next(iter(values.get("ZDistance", [])), None)
+    return replace(image, facts=metadata.sampling("the MetaMorph metadata", (step, *pixel)))

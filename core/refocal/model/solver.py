@@ -1,0 +1,65 @@
+"""Solvers: what inverts a linear map. A solver only yields steps; `solve` owns the loop."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field
+
+from refocal.arrays.device import Array
+from refocal.components.component import Auto, Component
+from refocal.model.problem import Problem
+
+MAX_ITERATIONS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Step:
+    """One iteration's result. Its arrays are lent: the next iteration may write over them."""
+
+    estimate: Array
+    prediction: Array | None = None
+    """The image, without background, that the iteration computed on its way, if any.
+
+    It may belong to an earlier or an extrapolated point, so it steers but is never reported.
+    """
+    provisional: bool = False
+    """True during a warm-up whose fit may worsen on the way, where `auto` must not stop."""
+    cut_short: Callable[[], dict[str, Any]] | None = None
+    """Ends the warm-up, which `auto` asks once it gains no detail. Returns the keys that say so."""
+
+
+class Solver(Component):
+    """An algorithm. Its fields are the recipe's `solver` keys."""
+
+    plugin_hook = "solver", "refocal_solvers"
+
+    volumes: ClassVar[float] = 4
+    """How many arrays of the estimate's size it holds, for predicting memory."""
+    images: ClassVar[float] = 2
+    """The same, for arrays of the data's size."""
+    converges: ClassVar[bool] = False
+    """True if more iterations do no harm. `auto` then waits for the estimate to come to rest."""
+
+    iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] | Auto = Field(
+        "auto", description="How many iterations to run; auto stops before noise is fitted."
+    )
+    held_out_seed: Annotated[int, Field(ge=0)] | None = Field(
+        None,
+        description="Picks the few pixels that are left out of the fit, by which iterations: auto "
+        "judges it. A run record has it, so that the run can be repeated. null holds none out.",
+    )
+
+    @property
+    def usual_iterations(self) -> int:
+        """About how many it needs. Past this, `auto` asks ever more of further iterations."""
+        return 150
+
+    def settle(self, problem: Problem) -> Self:
+        """A copy whose own automatic keys are chosen for this problem."""
+        return self
+
+    @abstractmethod
+    def steps(self, problem: Problem) -> Iterator[Step]:
+        """Yields once for each iteration, for as long as it is asked or until it is done."""

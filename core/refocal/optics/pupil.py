@@ -1,0 +1,211 @@
+"""The wave that an objective collects from a point, after Gibson and Lanni.
+
+Lengths are in micrometres. A ray is named by s = n sin(angle), which refraction keeps: it runs from
+0 to the NA. In a medium of index n the ray gains the phase k z sqrt(n^2 - s^2) over a distance z,
+with k = 2 pi / wavelength. Past the critical angle that root is imaginary, and the wave decays.
+An emitter beyond the focus thus arrives as a diverging wave, exp(+i k r).
+
+The image is an incoherent sum of modes. Mode m is a radial field
+
+    U_m(r) = integral of amplitude_m(s) exp(i phase(s)) J_m(k s r) over the pupil's area.
+
+The scalar model has m = 0 alone; the vectorial one, of freely turning dipoles, has m = 0, 1 and 2.
+Optics that follow (lenslets) act on U_m cos(m azimuth) and U_m sin(m azimuth), each on its own.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.model.geometry import Floats
+
+Complexes = NDArray[np.complexfloating]
+
+PANEL_NODES = 32
+PANEL_RADIANS = 96.0
+"""The phase across which a Gauss-Legendre panel still errs by less than 1e-4."""
+NEGLIGIBLE = 1e-12
+"""A decayed wave is set to 0 from here on, as denormal numbers slow a product manyfold."""
+
+
+@dataclass(frozen=True)
+class Pupil:
+    """An objective, its media and one wavelength. `Objective.pupil` makes one from a recipe."""
+
+    wavelength_um: float
+    na: float
+    immersion_index: float
+    sample_index: float
+    coverslip_index: float
+    layers: tuple[tuple[float, float], ...] = ()
+    """Index and thickness of what is there but not designed for; negative for the reverse."""
+    vectorial: bool = False
+    aplanatic: bool = False
+    """Gives the scalar model Debye's sqrt(cos) apodisation, which the vectorial one always has."""
+
+    @property
+    def wavenumber(self) -> float:
+        return 2 * np.pi / self.wavelength_um
+
+    @property
+    def is_matched(self) -> bool:
+        """Whether there is no aberration at any depth."""
+        return self.sample_index == self.immersion_index and not self.layers
+
+    @property
+    def axial_period_um(self) -> float:
+        """The finest period along z in the image: about the length of the focal spot."""
+        index = self.immersion_index
+        return self.wavelength_um / (index - float(np.sqrt(index**2 - self.na**2)))
+
+    def focus_phase(self, focus_um: Floats, s: Floats) -> Floats:
+        """The phase that stage travel adds, with axes (focus, ray)."""
+        return -self.wavenumber * np.outer(focus_um, _axial(self.immersion_index, s).real)
+
+    def depth_phase(self, depth_um: Floats, s: Floats) -> Complexes:
+        """The rest of the phase, with axes (depth, ray). The glass side adds no aberration."""
+        path = np.outer(np.maximum(depth_um, 0), _axial(self.sample_index, s))
+        immersion = _axial(self.immersion_index, s)
+        path += np.outer(np.minimum(depth_um, 0), immersion)
+        for index, thickness in self.layers:
+            # Less the immersion that it stands in for, so that the paraxial focus stays put.
+            path += thickness * (_axial(index, s) - self.immersion_index / index * immersion)
+        return self.wavenumber * path
+
+    def amplitudes(self, s: Floats) -> Complexes:
+        """Each mode's amplitude, with axes (mode, ray), to within a common factor."""
+        ni, ng, ns = self.immersion_index, self.coverslip_index, self.sample_index
+        zi, zg, zs = _axial(ni, s), _axial(ng, s), _axial(ns, s)
+        apodisation = np.sqrt(ni / zi) if self.vectorial or self.aplanatic else np.ones_like(zi)
+        if not self.vectorial:
+            return apodisation[None]
+        # Fresnel's transmission through both faces of the coverslip, for s and p polarisation.
+        ts = 4 * zi * zg / ((zi + zg) * (zg + zs))
+        tp = 4 * zi * zg / ((zi * ng / ni + zg * ni / ng) * (zg * ns / ng + zs * ng / ns))
+        modes = np.stack([ts + tp * zs / ns, 2**0.5 * tp * s / ns, ts - tp * zs / ns])
+        return np.asarray(apodisation * modes)
+
+    def quadrature(
+        self, focus_um: Floats, depth_um: Floats, radius_um: Floats
+    ) -> tuple[Floats, Floats]:
+        """Rays, and their areas in the pupil, dense enough for all these positions."""
+        depths = np.clip([-np.inf, 0, np.inf], np.min(depth_um), np.max(depth_um))
+        foci = np.array([np.min(focus_um), np.max(focus_um)])
+        nodes, weights = _gauss_legendre()
+        rays, areas = [], []
+        for zone in self._zones():
+            s, _ = zone.rays(np.linspace(0, zone.end, 129))
+            phase = self.focus_phase(foci, s)[:, None] + self.depth_phase(depths, s).real
+            turns = np.abs(np.diff(phase)).max(axis=(0, 1))
+            turns += self.wavenumber * np.max(radius_um) * np.diff(s)
+            panels = int(turns.max() * len(turns) / PANEL_RADIANS) + 1
+            half = zone.end / panels / 2
+            s, density = zone.rays(half * (2 * np.arange(panels)[:, None] + 1 + nodes).ravel())
+            rays.append(s)
+            areas.append(density * half * np.tile(weights, panels))
+        return np.concatenate(rays), np.concatenate(areas) * 2 * np.pi / self.wavelength_um**2
+
+    def field(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Complexes:
+        """U_m with axes (mode, focus, depth, radius), scaled so that it gives `intensity`."""
+        parts = np.array(list(self._fields(focus_um, depth_um, radius_um))).swapaxes(0, 1)
+        return np.asarray(parts[:, :, 0::2] + 1j * parts[:, :, 1::2])
+
+    def intensity(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
+        """Light per area, with axes (focus, depth, radius). A plane integrates to 1 at depth 0."""
+        light = np.empty((len(focus_um), len(depth_um), len(radius_um)), np.float32)
+        for plane, parts in zip(light, self._fields(focus_um, depth_um, radius_um), strict=True):
+            squares = np.einsum("mdr,mdr->dr", parts, parts)
+            np.add(squares[0::2], squares[1::2], out=plane)
+        return light
+
+    def light(self, depth_um: Floats) -> Floats:
+        """What `intensity` integrates to in any plane. It falls as the evanescent waves decay."""
+        s, areas = self.quadrature(np.zeros(1), np.zeros(1), np.zeros(1))
+        power = np.sum(np.abs(self.amplitudes(s)) ** 2, axis=0) * areas
+        return np.asarray(np.exp(-2 * self.depth_phase(depth_um, s).imag) @ power / power.sum())
+
+    def best_focus_um(self, depth_um: Floats) -> Floats:
+        """Where the light on the axis peaks, smoothed so that it cannot jump between lobes."""
+        if self.is_matched:
+            return depth_um
+        depths, foci = _focus_curve(self)
+        deep_slope = (foci[-1] - foci[-2]) / (depths[-1] - depths[-2])
+        beyond = np.minimum(depth_um, 0) + deep_slope * np.maximum(depth_um - depths[-1], 0)
+        return np.asarray(np.interp(depth_um, depths, foci) + beyond)
+
+    def _fields(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Iterator[Floats]:
+        """For each focus, (mode, 2 x depth, radius): real and imaginary parts in turn."""
+        s, areas = self.quadrature(focus_um, depth_um, radius_um)
+        amplitudes = self.amplitudes(s)
+        amplitudes *= areas / np.sqrt(np.sum(np.abs(amplitudes) ** 2 * areas))  # By Parseval.
+        tables = _bessel(len(amplitudes), self.wavenumber * np.outer(s, radius_um))
+        waves = np.exp(1j * self.depth_phase(depth_um, s)).T
+        waves[np.abs(waves) < NEGLIGIBLE] = 0
+        by_depth = (amplitudes[:, :, None] * waves).astype(np.complex64, order="C")
+        for defocus in np.exp(1j * self.focus_phase(focus_um, s)).astype(np.complex64):
+            yield (by_depth * defocus[:, None]).view(np.float32).swapaxes(1, 2) @ tables
+
+    def _zones(self) -> list["_Zone"]:
+        index = min(self.sample_index, self.immersion_index)
+        zones = [_Zone(index, float(np.arcsin(min(self.na / index, 1))), evanescent=False)]
+        if self.na > index:
+            zones.append(_Zone(index, float(np.sqrt(self.na**2 - index**2)), evanescent=True))
+        return zones
+
+
+@dataclass(frozen=True)
+class _Zone:
+    """One side of the critical angle, in a variable from 0 to `end` that removes the kink there."""
+
+    index: float
+    end: float
+    evanescent: bool
+
+    def rays(self, t: Floats) -> tuple[Floats, Floats]:
+        """s, and s ds/dt."""
+        if self.evanescent:
+            return np.hypot(self.index, t), t
+        return self.index * np.sin(t), self.index**2 * np.sin(t) * np.cos(t)
+
+
+def _axial(index: float, s: Floats) -> Complexes:
+    return np.asarray(np.sqrt(index**2 - s**2 + 0j))
+
+
+@lru_cache(maxsize=1)
+def _gauss_legendre() -> tuple[Floats, Floats]:
+    return np.polynomial.legendre.leggauss(PANEL_NODES)
+
+
+def _bessel(orders: int, x: Floats) -> Floats:
+    from scipy.special import j0, j1
+
+    tables = [j0(x)]
+    if orders > 1:
+        first = j1(x)
+        tables += [first, np.divide(2 * first, x, out=np.ones_like(x), where=x > 0) - tables[0]]
+    return np.array(tables, np.float32)
+
+
+@lru_cache(maxsize=32)
+def _focus_curve(pupil: Pupil) -> tuple[Floats, Floats]:
+    """Depths and their best foci. Along the axis, the field is a Fourier transform of the pupil."""
+    rays, padding, sharpness = 512, 4, 8
+    index, period = pupil.immersion_index, pupil.axial_period_um
+    axial = index - (np.arange(rays) + 0.5) / rays * pupil.wavelength_um / period
+    s = np.sqrt(index**2 - axial**2)
+    depths = period * np.sinh(np.linspace(0, 7, 57))
+    paraxial = depths * index / pupil.sample_index
+    phase = pupil.depth_phase(depths, s) + pupil.focus_phase(paraxial, s)
+    spectrum = pupil.amplitudes(s)[0] * axial * np.exp(1j * phase)
+    spectrum[:, 1:][np.abs(np.diff(phase.real)) > np.pi] = 0  # These rays would alias.
+    modulus = np.abs(np.fft.ifft(spectrum, rays * padding))
+    weights = (modulus / modulus.max(axis=1, keepdims=True)) ** (2 * sharpness)
+    shifts = np.fft.fftfreq(rays * padding) * rays * period
+    foci = paraxial + weights @ shifts / weights.sum(axis=1)
+    # Where a brighter lobe takes over from behind, keep some progress.
+    least = 0.25 * paraxial
+    return depths, np.maximum.accumulate(foci - least) + least

@@ -1,0 +1,98 @@
+"""A focal-stack PSF as the images of a point, to write and to look at."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from refocal.errors import RefocalError
+from refocal.model.geometry import Acquisition, Floats
+from refocal.model.psf import PsfView, RadialPsf, SampledPsf, StackPsf
+from refocal.optics.widths import half_width, widths_um
+
+Voxel = tuple[float, float, float]
+
+AXIAL_REACH, LATERAL_REACH = 24, 64
+"""Of a computed stack on each side of the point, in Nyquist spacings."""
+MOST_PLANES, MOST_PIXELS = 128, 256
+"""The same, in voxels."""
+
+
+def stack_views(
+    psf: StackPsf, acquisition: Acquisition | None, depths_um: Sequence[float] = ()
+) -> list[PsfView]:
+    """One stack for each depth, centred on best focus, with the input's voxels and plane order."""
+    sign = acquisition.z_sign if acquisition else 1
+    voxel = _voxel_um(psf, acquisition)
+    if isinstance(psf, SampledPsf):
+        depths_um = depths_um or psf.known_depths_um
+        known = psf.stacks(voxel)[:, :: 1 if psf.is_in_input_order else sign]
+        stacks = list(np.tensordot(psf.shares(depths_um).T.astype(np.float32), known, 1))
+        widths = [widths_um(stack, voxel) for stack in stacks]
+    elif isinstance(psf, RadialPsf):
+        depths_um = depths_um or (0.0,)
+        stacks = [_radial_stack(psf, depth, voxel)[::sign] for depth in depths_um]
+        widths = [_radial_widths_um(psf, depth) for depth in depths_um]
+    else:
+        return []
+    return [
+        PsfView(
+            f"depth-{depth:g}um",
+            f"A point at a depth of {depth:g} um" if psf.varies_with_depth else "A point",
+            stack,
+            (sign * voxel[0], voxel[1], voxel[2]),
+            width,
+        )
+        for depth, stack, width in zip(depths_um, stacks, widths, strict=True)
+    ]
+
+
+def _voxel_um(psf: StackPsf, acquisition: Acquisition | None) -> Voxel:
+    """The input's, as far as it is known."""
+    if isinstance(psf, RadialPsf):
+        axial, lateral = (float(f"{size / 1.5:.2g}") for size in _nyquist_um(psf))
+        own: Sequence[float | None] = (axial, lateral, lateral)
+    else:
+        own = (isinstance(psf, SampledPsf) and psf.native_voxel_um) or (None,) * 3
+    given = acquisition.voxel_um if acquisition else (None,) * 3
+    z, y, x = (first or second for first, second in zip(given, own, strict=True))
+    if not (z and y and x):
+        raise RefocalError("input.voxel_um: missing. Give the PSF's [focus step, y, x] in um.")
+    return z, y, x
+
+
+def _nyquist_um(psf: RadialPsf) -> tuple[float, float]:
+    return psf.nyquist_um() or (2 / psf.band_limit_per_um, 0.5 / psf.band_limit_per_um)
+
+
+def _about_focus(psf: RadialPsf, depth_um: float, defocus_um: Floats, radii_um: Floats) -> Floats:
+    depth = np.array([float(depth_um)])
+    return psf.intensity(psf.best_focus_um(depth) + defocus_um, depth, radii_um)[:, 0]
+
+
+def _radial_stack(psf: RadialPsf, depth_um: float, voxel_um: Voxel) -> Floats:
+    """Each pixel's share of the light."""
+    axial, lateral = _nyquist_um(psf)
+    planes = min(math.ceil(AXIAL_REACH * axial / voxel_um[0]), MOST_PLANES)
+    samples = []
+    for pixel in voxel_um[1:]:
+        reach = min(math.ceil(LATERAL_REACH * lateral / pixel), MOST_PIXELS)
+        parts = math.ceil(3 * pixel / lateral)
+        within = (np.arange(parts) + 0.5) / parts - 0.5
+        samples.append(pixel * (np.arange(reach + 1)[:, None] + within))
+    distance = np.hypot(samples[0][:, :, None, None], samples[1])
+    radii = np.arange(0, distance.max() + lateral, lateral / 8)
+    profiles = _about_focus(psf, depth_um, np.arange(-planes, planes + 1) * voxel_um[0], radii)
+    quarter = np.array([np.interp(distance, radii, each).mean(axis=(1, 3)) for each in profiles])
+    quarter = (quarter * voxel_um[1] * voxel_um[2]).astype(np.float32)
+    return np.pad(quarter, [(0, 0), *((size - 1, 0) for size in quarter.shape[1:])], "reflect")
+
+
+def _radial_widths_um(psf: RadialPsf, depth_um: float) -> Voxel:
+    """Of the optics alone, however coarse the voxels are."""
+    axial, lateral = _nyquist_um(psf)
+    steps, zero = np.arange(-200, 201) / 2, np.zeros(1)
+    along = _about_focus(psf, depth_um, axial * steps, zero)[:, 0]
+    across = _about_focus(psf, depth_um, zero, lateral * np.abs(steps))[0]
+    width = half_width(across, len(steps) // 2) * lateral / 2
+    return half_width(along, int(along.argmax())) * axial / 2, width, width

@@ -1,0 +1,1 @@
+"""The publish stage: what a run writes, under which names, and what it may replace."""

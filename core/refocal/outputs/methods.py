@@ -1,0 +1,98 @@
+"""A paragraph for a paper's methods section. Plugins' components describe themselves by key."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from refocal.components.component import Component
+from refocal.components.registry import summary
+from refocal.estimation.model import FROM_DATA
+from refocal.model.psf import StackPsf
+from refocal.model.solver import Solver
+from refocal.pipeline.plan import Plan
+from refocal.pipeline.setup import ChannelSetup, Setup
+from refocal.recipe.dump import plain
+
+
+def methods(plan: Plan, solvers: Sequence[Solver], iterations: Sequence[int], version: str) -> str:
+    setup, tiles = plan.setup, plan.tiles
+    sentences = [
+        f"Images were restored with refocal {version}, using the operator "
+        f"{_described(setup.operator)}."
+    ]
+    if isinstance(setup.channels[0].psf, StackPsf):
+        sentences.append(_geometry(setup))
+    for channel, solver, count in zip(setup.channels, solvers, iterations, strict=True):
+        lead = f"For channel {channel.index}, the" if len(setup.written) > 1 else "The"
+        chosen = ", a number chosen from the data" if channel.solver.iterations == "auto" else ""
+        sentences += [
+            f"{lead} point-spread function was {_described(channel.psf)}.",
+            f"The background was {_background(channel)}.",
+            f"The solver {_described(solver)} ran for {count} iterations{chosen}.",
+        ]
+    if len(tiles) > 1:
+        sentences.append(
+            f"The field was restored in {tiles.y.count} x {tiles.x.count} overlapping tiles of "
+            f"{tiles.shape[0]} x {tiles.shape[1]} pixels, which were blended."
+        )
+    sentences.append(f"The restored voxels measure {lengths(setup.grid.voxel_um)} um (z, y, x).")
+    return " ".join(sentences)
+
+
+def _geometry(setup: Setup) -> str:
+    acquisition = setup.acquisition
+    found = {"input.first_focus_um": "focus", "input.z_direction": "direction"}
+    estimated = [word for key, word in found.items() if setup.origins.get(key) == FROM_DATA]
+    sampling = f"The stack was sampled at {lengths(acquisition.voxel_um)} um (z, y, x)"
+    if "input.first_focus_um" in setup.origins:
+        sampling += f", from a focus {acquisition.first_focus_um:.3g} um past the coverslip"
+    if "input.z_direction" in setup.origins:
+        way = "into the sample" if acquisition.z_sign > 0 else "toward the coverslip"
+        sampling += f", moving {way}"
+    return sampling + (
+        f" ({' and '.join(estimated)} estimated from the data)." if estimated else "."
+    )
+
+
+def _background(channel: ChannelSetup) -> str:
+    if isinstance(channel.background, tuple):
+        levels = [level for _, level in channel.background]
+        return f"{min(levels):.4g} to {max(levels):.4g} counts, by time point"
+    if not isinstance(channel.background, int | float):
+        return f"the image {shown(channel.background)}"
+    is_estimate = channel.origins.get("input.background") == FROM_DATA
+    return f"{'estimated' if is_estimate else 'taken'} as {channel.background:.4g} counts"
+
+
+def _described(component: Component) -> str:
+    """Its name, its summary, and the keys that are required or differ from their defaults."""
+    about = summary(type(component)).removesuffix(".")
+    fields = type(component).model_fields
+    keys = [
+        f"{key} {shown(value)}"
+        for key, value in component
+        if key != "iterations" and value is not None and value != fields[key].default
+    ]
+    details = "; ".join(filter(None, [about, ", ".join(keys)]))
+    name = getattr(component, "name", type(component).__name__)
+    return f'"{name}" ({details})' if details else f'"{name}"'
+
+
+def lengths(sizes_um: Sequence[float | None]) -> str:
+    return " x ".join("?" if size is None else f"{abs(size):.4g}" for size in sizes_um)
+
+
+def shown(value: object) -> str:
+    """A key's value in a line of text."""
+    if isinstance(value, Path):
+        return value.name
+    match keys := plain(value):
+        case bool():
+            return str(keys).lower()
+        case float():
+            return f"{keys:.6g}"
+        case list():
+            return f"[{', '.join(map(shown, keys))}]" if len(keys) <= 8 else f"{len(keys)} values"
+        case dict():
+            pairs = [f"{key} {shown(item)}" for key, item in keys.items() if item is not None]
+            return f"({', '.join(pairs)})"
+    return str(keys)

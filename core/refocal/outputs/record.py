@@ -1,0 +1,96 @@
+"""The run record: the recipe with nothing left open, and what the run did."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from refocal.arrays.memory import GB, peak_bytes
+from refocal.components.draft import component_keys
+from refocal.model.solver import Solver
+from refocal.outputs.methods import methods
+from refocal.outputs.provenance import plugins, versions
+from refocal.pipeline.execute import Tally
+from refocal.pipeline.plan import Plan
+from refocal.pipeline.setup import Setup
+from refocal.recipe.sections import Recipe
+
+
+def complete_recipe(setup: Setup, solvers: Sequence[Solver]) -> Recipe:
+    """Channels get only the keys in which they differ, so that `--set` still reaches the others."""
+    first, acquisition, simulated = setup.channels[0], setup.acquisition, setup.source.simulated
+    by_section = {
+        "microscope": _differences([component_keys(channel.psf) for channel in setup.channels]),
+        "solver": _differences([component_keys(solver) for solver in solvers]),
+        "camera": _differences([dict(channel.camera) for channel in setup.channels]),
+    }
+    backgrounds = _differences([{"background": each.background} for each in setup.channels])
+    entries: list[dict[str, Any]] = [
+        {"action": "copy" if index in setup.copied else "skip"}
+        for index in range(setup.recording.shape[1])
+    ]
+    for number, channel in enumerate(setup.channels):
+        own = {section: keys[number] for section, keys in by_section.items() if keys[number]}
+        entries[channel.index] = {"action": "restore", **own, **backgrounds[number]}
+    is_plain = len(entries) == 1 and not setup.recording.channels[0].transmitted
+    return setup.recipe.but(
+        input=setup.recipe.input.but(
+            voxel_um=acquisition.voxel_um,
+            first_focus_um=acquisition.first_focus_um,
+            z_direction=acquisition.z_direction,
+            background=first.background,
+            simulate=simulated.settings if simulated else None,
+        ),
+        microscope=first.psf,
+        camera=first.camera,
+        channels=[] if is_plain else entries,
+        operator=setup.operator,
+        solver=solvers[0],
+    )
+
+
+def _differences(sections: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Of each, the keys on which they do not all agree."""
+    missing = object()
+    return [
+        {
+            key: value
+            for key, value in keys.items()
+            if any(other.get(key, missing) != value for other in sections)
+        }
+        for keys in sections
+    ]
+
+
+def record_section(plan: Plan, tally: Tally, seconds: dict[str, Any]) -> dict[str, Any]:
+    setup, grid = plan.setup, plan.setup.grid
+    iterations = [tally.iterations[number] for number in range(len(setup.channels))]
+    peak = peak_bytes()
+    if plan.resources.reserved_bytes:  # The jobs ran in other processes.
+        peak += plan.resources.processes * tally.peak_bytes
+    left_out = {
+        f"channel {channel.index}": dict(+tally.left_out[number])
+        for number, channel in enumerate(setup.channels)
+        if +tally.left_out[number]
+    }
+    return {
+        "origin_um": _rounded(grid.origin_um),
+        "voxel_um": _rounded(grid.voxel_um),
+        "shape": dict(zip("tczyx", plan.shape, strict=True)),
+        "iterations": iterations[0] if len(set(iterations)) == 1 else iterations,
+        **setup.operator.record(),
+        "methods": methods(plan, tally.solvers(plan), iterations, versions()["refocal"]),
+        "notes": list(setup.notes),
+        "pixels_left_out": left_out,
+        "tiles": [plan.tiles.y.count, plan.tiles.x.count],
+        "jobs": tally.jobs,
+        "jobs_resumed": tally.resumed,
+        "device": plan.device,
+        "seconds": {key: round(value, 3) for key, value in {**tally.seconds, **seconds}.items()},
+        "peak_memory_gb": round(peak / GB, 3),
+        "predicted_memory_gb": round(plan.peak_bytes / GB, 3),
+        "versions": versions(),
+        "plugins": plugins(),
+    }
+
+
+def _rounded(lengths_um: Sequence[float]) -> list[float]:
+    return [round(float(length), 7) + 0.0 for length in lengths_um]

@@ -1,1 +1,0 @@
-"""Known specimens, and their images through any microscope."""

@@ -1,0 +1,123 @@
+"""Pixels that are kept out of a fit, so that they can judge it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refocal.arrays.device import Array
+from refocal.model.problem import Problem
+
+STRIDE = 50
+"""One pixel in so many is held out, unless another number is given."""
+MOST_PIXELS = 1 << 17
+"""Of a frame. More would tell little more, and be missed in the fit."""
+LEAST_PIXELS = 8
+"""With fewer to judge by, none is held out."""
+PEDESTAL = 0.5
+"""Added to all counts, relative to their mean: dark pixels have noise that is not Poisson's."""
+LEAST_LOSS = 1e-4
+"""For each pixel, relative to the pedestal: as good as a camera gets. It ends noise-free runs."""
+NEIGHBOUR = 2
+"""Pixels this far apart share the model's errors, but no noise, even in a resampled image."""
+RING = np.rint([(3 * math.sin(k * math.pi / 4), 3 * math.cos(k * math.pi / 4)) for k in range(8)])
+"""Where the pixels lie, along y and x, that give a held-out one its local level."""
+
+Values = NDArray[np.float64]
+
+
+class ValidationSplit:
+    """One pixel from each run of pixels, the same in every frame. `rest` is the problem without.
+
+    It is false if no pixel with any weight could be spared.
+    """
+
+    def __init__(self, problem: Problem, seed: int, stride: int = STRIDE) -> None:
+        shape = problem.imaging.image_shape
+        size = math.prod(shape)
+        stride = max(stride, size // MOST_PIXELS)
+        runs = size // stride if size >= LEAST_PIXELS * stride else 0
+        chosen = stride * np.arange(runs) + np.random.default_rng(seed).integers(stride, size=runs)
+        self._whole = problem
+        kept = np.ones((1, *shape), np.float32)
+        kept.flat[chosen] = 0
+        self.rest = problem.weighted(problem.device.array(kept) * problem.weights)
+
+        z, y, x = np.unravel_index(chosen, shape)
+        self._pixels = _Pixels(problem, (z, y, x))
+        alike = (chosen + max(NEIGHBOUR, problem.imaging.period)) % size
+        self._neighbours = _Pixels(problem, np.unravel_index(alike, shape))
+        down, across = RING.astype(int).T[..., None]
+        self._ring = _Pixels(self.rest, (z, y + down, x + across))
+
+    def __bool__(self) -> bool:
+        return bool(self._pixels.weights.any())
+
+    def loss(self, prediction: Array) -> float:
+        """Half the held-out pixels' deviance, given an image without background."""
+        return self._pixels.loss(self._pixels.expected(prediction))
+
+    def detail_loss(self, prediction: Array) -> float:
+        """`loss`, blind to smooth errors: each expectation is scaled to fit its surroundings."""
+        ring = self._ring
+        counted, expected = (
+            (ring.weights * each).sum(axis=1) + self._pixels.pedestal
+            for each in (ring.counts, ring.expected(prediction))
+        )
+        return self._pixels.loss(self._pixels.expected(prediction) * counted / expected)
+
+    def systematic_share(self, prediction: Array) -> float:
+        """Of the misfit, the share that nearby pixels have in common, so that it is no noise."""
+        own, near = (each.residuals(prediction) for each in (self._pixels, self._neighbours))
+        shared, whole = (own * near).sum(), (own**2 + near**2).sum() / 2
+        if shared <= 0:
+            return 0.0
+        by_chance = 2 / math.sqrt(np.count_nonzero(own))
+        return max(float(shared / whole) - by_chance, 0.0)
+
+    def lost_sensitivity(self) -> float:
+        """The share of its light that a voxel near a held-out pixel loses, on average."""
+        device = self._whole.device
+        whole = self.rest.weighted(self._whole.weights).sensitivity  # Of a copy, so it is not kept.
+        sums = device.sums(_lost, whole, self.rest.sensitivity)
+        deep, lost = (float(device.host(each).sum()) for each in sums)
+        return deep / lost if lost > 0 else 0.0
+
+
+class _Pixels:
+    """What a problem says of some pixels (z, y, x), on the host, after an axis of frames."""
+
+    def __init__(self, problem: Problem, places: Sequence[NDArray[np.integer]]) -> None:
+        self._device, self._places = problem.device, tuple(np.broadcast_arrays(*places))
+        self._indices: dict[tuple[int, ...], Array] = {}
+        mean = self._device.host(problem.mean_count)
+        self.pedestal = PEDESTAL * mean.reshape(-1, *[1] * self._places[0].ndim)
+        self.counts = np.maximum(self._gather(problem.data) + self.pedestal, 1e-3 * self.pedestal)
+        self.weights = self._gather(problem.weights)
+        self._level = np.maximum(self._gather(problem.background), 0) + self.pedestal
+
+    def expected(self, prediction: Array) -> Values:
+        return np.asarray(np.maximum(self._gather(prediction), 0) + self._level)
+
+    def loss(self, expected: Values) -> float:
+        deviance = self.counts * np.log(self.counts / expected) + expected - self.counts
+        return float((self.weights * (deviance + LEAST_LOSS * self.pedestal)).sum())
+
+    def residuals(self, prediction: Array) -> Values:
+        expected = self.expected(prediction)
+        return np.asarray((self.counts - expected) * np.sqrt(self.weights / expected))
+
+    def _gather(self, array: Array) -> Values:
+        device, shape = self._device, tuple(array.shape[1:])
+        if shape not in self._indices:  # Clipping keeps them in the image, and broadcasts.
+            indices = np.ravel_multi_index(self._places, shape, mode="clip")
+            self._indices[shape] = device.array(indices.ravel(), "int64")
+        taken = device.take(device.xp.reshape(array, (array.shape[0], -1)), self._indices[shape])
+        return device.host(taken).astype(float).reshape(array.shape[0], *self._places[0].shape)
+
+
+def _lost(xp: Any, whole: Array, rest: Array) -> tuple[Array, Array]:
+    lost = whole - rest
+    return lost * lost / whole, lost
