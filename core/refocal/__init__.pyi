@@ -24,6 +24,8 @@ from .components.hookspecs import hookimpl as hookimpl
 from .components.registry import installed as installed
 from .errors import RefocalError as RefocalError
 from .io.atomic import atomic_write as atomic_write
+from .io.image_source import ArrayImage as ArrayImage
+from .io.image_source import ImageSource as ImageSource
 from .io.opening import open_positions as open_positions
 from .io.opening import read_volume as read_volume
 from .io.picture import Panel as Panel

@@ -20,13 +20,14 @@ from refocal.camera.saturation import FULL_SCALES, clipping_level
 from refocal.camera.series import Levels
 from refocal.camera.settings import Camera
 from refocal.errors import RefocalError
+from refocal.io.image_source import ArrayImage, ImageSource
 from refocal.model.geometry import Floats, Shape
 from refocal.model.operator import Measurement
 
 UNLIT = 0.02
 """A flat field below this share of its mean marks a dead or covered pixel."""
 
-Background = float | Levels | Path | Raw
+Background = float | Levels | Path | ArrayImage | Raw
 Window = tuple[slice, slice]
 EVERYWHERE = (slice(None), slice(None))
 
@@ -169,7 +170,7 @@ def _dark(camera: Camera, shape: Shape) -> Floats:
 
 
 def _lowest_level(camera: Camera, dark: Floats, background: Background, shape: Shape) -> Floats:
-    if isinstance(background, Path | np.ndarray):
+    if isinstance(background, Path | ArrayImage | np.ndarray):
         return camera_image(camera, "input.background", background, shape, per_plane=True)
     level = min(each for _, each in background) if isinstance(background, tuple) else background
     return dark + max(level - max(float(dark.mean()), 0.0), 0.0)
@@ -185,7 +186,7 @@ def _cut(array: Raw, origin: Shape, shape: tuple[int, ...]) -> Raw:
     return np.ascontiguousarray(array[:, *cuts])
 
 
-def _flat_field(camera: Camera, path: Path, dark: Floats, shape: Shape) -> Floats:
+def _flat_field(camera: Camera, path: ImageSource, dark: Floats, shape: Shape) -> Floats:
     light = camera_image(camera, "camera.flat", path, shape) - dark
     if not light.mean() > 0:
         raise RefocalError(

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
-from refocal.components.component import Auto, RecipePath, Settings
+from refocal.components.component import Auto, Settings
+from refocal.io.image_source import ImageSource
 
 MAX_HOT_PIXELS = 100_000
 
@@ -31,10 +32,10 @@ class Camera(Settings):
         "less read_noise^2 / gain. auto finds it in the data, unless offset and read_noise are "
         "given. null is 0 in that case.",
     )
-    dark: RecipePath | None = Field(
+    dark: ImageSource | None = Field(
         None, description="A frame taken with no light, or several; it replaces `offset`."
     )
-    flat: RecipePath | None = Field(
+    flat: ImageSource | None = Field(
         None, description="A frame of an evenly lit field, or several, as the camera recorded it."
     )
     saturation: float | None = Field(

@@ -9,9 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from refocal.errors import RefocalError
+from refocal.io.image_source import ArrayImage, wrap_array
 from refocal.io.metadata import Voxel
 from refocal.io.recording import Pixels, Recording, Region
 from refocal.io.stored import StoredImage, recordings
@@ -28,12 +29,16 @@ _READERS = {
 }
 
 
-def open_positions(path: Path | str, axes: str | None = None) -> tuple[Recording, ...]:
+def open_positions(path: Path | str | ArrayLike, axes: str | None = None) -> tuple[Recording, ...]:
     """The positions, scenes or series in a file or a folder. Pixels are read on demand.
 
-    `axes` names the stored axes, such as "ZCYX", where the file does not or is wrong.
+    `axes` names the stored axes, such as "ZCYX", where the file does not or is wrong. An array
+    is one position, with no metadata.
     """
-    path = Path(path)
+    image = wrap_array(path)
+    if isinstance(image, ArrayImage):
+        return (Recording.of(image, image.name),)
+    path = Path(image)
     source = _Source(path)
     with naming_damage(path):
         images = [source.guard(image) for image in stored_images(path, source.handles)]
@@ -59,15 +64,15 @@ def _usable(
 
 
 def read_volume(
-    path: Path | str, channel: int | None = None, *, deltavision_rows: str = "upright"
+    path: Path | str | ArrayLike, channel: int | None = None, *, deltavision_rows: str = "upright"
 ) -> tuple[NDArray[np.float32], Voxel]:
     """The one plane, stack or series of frames of a file or channel as z, y, x, and its voxel."""
     first, *others = open_positions(path)
     times, channels, planes = first.shape[:3]
     if others or (channels > 1 and channel is None) or min(times, planes) > 1:
         raise RefocalError(
-            f"{path}: has {len(others) + 1} position(s), {times} time point(s) and {channels} "
-            "channel(s), where one image is needed. Save that one in a file of its own."
+            f"{first.path}: has {len(others) + 1} position(s), {times} time point(s) and "
+            f"{channels} channel(s), where one image is needed. Save that one in a file of its own."
         )
     if deltavision_rows == "stored":
         first = first.with_stored_rows()

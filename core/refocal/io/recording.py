@@ -14,6 +14,7 @@ from refocal.io.metadata import ChannelMetadata, Metadata, MetadataValue, Voxel
 Pixels = NDArray[Any]
 Region = tuple[slice, ...]
 Shape5 = tuple[int, int, int, int, int]
+_AXIS_NAMES = {axis.lower(): axis for axis in "TCZYX"} | {"time": "T", "channel": "C"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Recording:
 
     @classmethod
     def of(cls, array: ArrayLike, name: str = "array") -> "Recording":
-        """An array in memory, with axes YX, ZYX, CZYX or TCZYX."""
+        """An array in memory, with labelled dimensions or with axes YX, ZYX, CZYX or TCZYX."""
         pixels = as_tczyx(array)
         t, c, z, y, x = pixels.shape
         shape, channels = (t, c, z, y, x), (ChannelMetadata(),) * c
@@ -96,11 +97,29 @@ class Recording:
         return replace(self, shape=shape, fetch=fetch, facts=facts)
 
 
-def as_tczyx(array: ArrayLike) -> Pixels:
+def in_axis_order(array: ArrayLike) -> tuple[Pixels, str]:
+    """An image with its labelled dimensions sorted as TCZYX, and their letters, or else ""."""
     pixels = np.asarray(array)
     if not 2 <= pixels.ndim <= 5 or not pixels.size or pixels.dtype.kind not in "buif":
         raise RefocalError(
             f"An array of {pixels.dtype} with shape {pixels.shape} is not an image. "
             "Give real numbers with axes YX, ZYX, CZYX or TCZYX."
         )
-    return pixels[(np.newaxis,) * (5 - pixels.ndim)]
+    names = [str(name).lower() for name in getattr(array, "dims", ())]
+    if all(name.startswith("dim_") for name in names):  # What xarray calls those with no name.
+        return pixels, ""
+    axes = [_AXIS_NAMES.get(name, "?") for name in names]
+    if "?" in axes or len(set(axes)) < len(axes) or not {"Y", "X"} <= set(axes):
+        raise RefocalError(
+            f"The array's dimensions are named {', '.join(names)}. Name them y, x and any of "
+            "t, c, z, or pass a plain array with its axes in the order t, c, z, y, x."
+        )
+    ordered = "".join(sorted(axes, key="TCZYX".index))
+    return pixels.transpose([axes.index(axis) for axis in ordered]), ordered
+
+
+def as_tczyx(array: ArrayLike) -> Pixels:
+    """A view of an image with all five axes."""
+    pixels, axes = in_axis_order(array)
+    axes = axes or "TCZYX"[-pixels.ndim :]
+    return pixels[*(slice(None) if axis in axes else None for axis in "TCZYX")]

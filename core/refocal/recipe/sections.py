@@ -17,6 +17,7 @@ from refocal.camera.settings import Camera
 from refocal.components import registry
 from refocal.components.component import Auto, RecipePath, Settings
 from refocal.components.draft import Draft
+from refocal.io.image_source import ImageSource, wrap_array
 from refocal.model.geometry import ZDirection
 from refocal.model.operator import Operator
 from refocal.model.prior import Prior
@@ -56,11 +57,9 @@ def _plausible(what: str, largest_um: float) -> AfterValidator:
 
 
 def _level_or_path(value: Any) -> Any:
-    if getattr(value, "ndim", 0):
-        raise ValueError("only restore's own `background` may be an array. Save it as an image.")
     if isinstance(value, str) and re.fullmatch(r"[\d ]+,[\d ]+", value):
         raise ValueError("write decimals with a point, and thousands without a comma.")
-    return value
+    return wrap_array(value)
 
 
 def _in_order(levels: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float], ...]:
@@ -75,7 +74,7 @@ Counts = Annotated[float, Field(ge=0)]
 Background = Annotated[
     Auto
     | Counts
-    | RecipePath
+    | ImageSource
     | Annotated[tuple[tuple[Index, Counts], ...], AfterValidator(_in_order)],
     Field(union_mode="left_to_right"),
     BeforeValidator(_level_or_path),

@@ -60,7 +60,7 @@ def test_the_operator_asks_for_a_geometry_that_it_cannot_find():
 @pytest.mark.parametrize(
     ("keys", "named"),
     [
-        ({"channels": [{"background": np.ones((24, 28))}]}, "Save it as an image"),
+        ({"channels": [{"background": np.ones((24, 2))}]}, "an array of 24 x 2"),
         ({"figures": []}, "for files"),
     ],
 )

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 import refocal
-from refocal import Acquisition, Auto, Floats, RecipePath, RefocalError, SampledPsf
+from refocal import Acquisition, Auto, Floats, ImageSource, RefocalError, SampledPsf
 from refocal_psf.measured.resampling import edges_around, resampled
 from refocal_psf.slips import refuse_odd_pixels
 
@@ -28,7 +28,7 @@ class Measured(SampledPsf):
 
     name = "measured"
 
-    path: RecipePath | tuple[RecipePath, ...] = Field(
+    path: ImageSource | tuple[ImageSource, ...] = Field(
         description="A stack of one bead or of many, or a list of such stacks by depth."
     )
     channel: int | None = Field(
@@ -132,7 +132,7 @@ class Measured(SampledPsf):
         }
 
     @property
-    def _paths(self) -> tuple[Path, ...]:
+    def _paths(self) -> tuple[ImageSource, ...]:
         return self.path if isinstance(self.path, tuple) else (self.path,)
 
     @property
@@ -148,13 +148,15 @@ class Measured(SampledPsf):
         ]
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
+def _stamp(path: ImageSource) -> tuple[int, int] | None:
+    if isinstance(path, Path) and path.exists():
+        return path.stat().st_mtime_ns, path.stat().st_size
+    return None
 
 
 @lru_cache(maxsize=16)
 def _load(
-    path: Path,
+    path: ImageSource,
     stamp: object,
     channel: int | None,
     rows: str,
