@@ -31,7 +31,9 @@ from .io.opening import read_volume as read_volume
 from .io.picture import Panel as Panel
 from .io.picture import Projections as Projections
 from .io.picture import draw_panels as draw_panels
+from .io.reader import Reader as Reader
 from .io.recording import Recording as Recording
+from .io.stored import StoredImage as StoredImage
 from .io.writing import Layout as Layout
 from .io.writing import output_stem as output_stem
 from .io.writing import write_image as write_image

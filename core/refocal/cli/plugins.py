@@ -24,6 +24,7 @@ def plugins(
 def _list_all() -> None:
     from refocal.cli.app import plugin_commands
     from refocal.components.registry import installed, summary
+    from refocal.io.reader import readers
     from refocal.recipe.sections import KINDS
 
     registry = installed()
@@ -36,6 +37,8 @@ def _list_all() -> None:
             for item, plugin in claims.items()
         ]
         table(f"{catalogue.kind.capitalize()}s", rows)
+    claims = [claim for each in readers().claims.values() for claim in each.items()]
+    table("Readers", ((r.name, plugin.distribution, " ".join(r.suffixes)) for r, plugin in claims))
     table("Plugins", ((each.name, each.distribution, each.version) for each in registry.plugins))
     table("Problems", ([problem] for problem in registry.problems))
     say("For a component's keys: refocal plugins NAME")

@@ -40,6 +40,11 @@ def refocal_figures() -> Sequence[type]:  # type: ignore[empty-body]
 
 
 @hookspec
+def refocal_readers() -> Sequence[object]:  # type: ignore[empty-body]
+    """Instances of `Reader`, for the files that a recipe names."""
+
+
+@hookspec
 def refocal_commands() -> Sequence[Callable[..., None]]:  # type: ignore[empty-body]
     """Functions, annotated for Typer, that become commands under their own names."""
 

@@ -84,13 +84,13 @@ class Registry:
         """The classes of the kind that `base` belongs to."""
         root = base_of(base)
         kind, hook = root.plugin_hook
-        return self._catalogue(kind, hook, lambda offered: _component_name(offered, root))
+        return self.catalogue(kind, hook, lambda offered: _component_name(offered, root))
 
     def commands(self) -> Catalogue[Callable[..., None]]:
-        return self._catalogue("command", "refocal_commands", _command_name)
+        return self.catalogue("command", "refocal_commands", _command_name)
 
     def recipes(self) -> Catalogue[Path]:
-        return self._catalogue("recipe", "refocal_recipes", lambda path: Path(path).stem)
+        return self.catalogue("recipe", "refocal_recipes", lambda path: Path(path).stem)
 
     def report(self, problem: str) -> None:
         if problem not in self.problems:
@@ -119,7 +119,8 @@ class Registry:
                     advice = suggest(hook.name, known)
                     self.report(f"The plugin {plugin} has an unknown hook {hook.name}. {advice}")
 
-    def _catalogue(self, kind: str, hook: str, name_of: Callable[[Any], str]) -> Catalogue[Any]:
+    def catalogue(self, kind: str, hook: str, name_of: Callable[[Any], str]) -> Catalogue[Any]:
+        """Everything that a hook offers. `name_of` names an item, or raises if it is unusable."""
         if kind in self._catalogues:
             return self._catalogues[kind]
         catalogue = Catalogue[Any](kind, self.problems)

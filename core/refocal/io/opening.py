@@ -1,9 +1,8 @@
 """From a path to its recordings."""
 
-import importlib
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,21 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from refocal.errors import RefocalError
+from refocal.io.axes import recordings
 from refocal.io.image_source import ArrayImage, wrap_array
 from refocal.io.metadata import Voxel
+from refocal.io.reader import reader_for
 from refocal.io.recording import Pixels, Recording, Region
-from refocal.io.stored import StoredImage, recordings
-
-_READERS = {
-    **dict.fromkeys((".tif", ".tiff", ".btf", ".tf2", ".tf8", ".lsm", ".stk"), "tiff"),
-    ".ome": "ome",
-    ".png": "png",
-    ".nd2": "nd2",
-    ".czi": "czi",
-    ".lif": "lif",
-    ".dv": "dv",
-    ".r3d": "dv",
-}
+from refocal.io.stored import StoredImage
 
 
 def open_positions(path: Path | str | ArrayLike, axes: str | None = None) -> tuple[Recording, ...]:
@@ -39,8 +29,8 @@ def open_positions(path: Path | str | ArrayLike, axes: str | None = None) -> tup
     if isinstance(image, ArrayImage):
         return (Recording.of(image, image.name),)
     path = Path(image)
-    source = _Source(path)
-    with naming_damage(path):
+    source = _Source()
+    with _naming_damage(path):
         images = [source.guard(image) for image in stored_images(path, source.handles)]
         positions, refusals = _usable(path, images, axes)
     if not positions:
@@ -81,27 +71,23 @@ def read_volume(
 
 
 def stored_images(path: Path, handles: ExitStack) -> list[StoredImage]:
-    reader = importlib.import_module(f"refocal.io.readers.{_reader_for(path)}")
-    images: list[StoredImage] = reader.images(path, handles)
-    return images
+    """The images that a path's reader finds. Any failure, now or on reading, names the file."""
+    reader, by = reader_for(path)
 
+    def guarded(image: StoredImage) -> StoredImage:
+        # A folder that names no members is a store: everything in it belongs to the image.
+        files = image.files or ([path] if path.is_dir() else [])
+        return replace(image, files=files, fetch=_naming_damage(path, by)(image.fetch))
 
-def _reader_for(path: Path) -> str:
-    if not path.exists():
-        raise RefocalError(f"{path}: there is no such file or folder. Check the path.")
-    if path.is_dir():
-        is_zarr = any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
-        return "zarr" if is_zarr else "folder"
-    if path.suffix.lower() not in _READERS or not path.is_file():
-        raise RefocalError(
-            f"{path}: is not of a kind that refocal reads ({', '.join(_READERS)}, OME-Zarr, or a "
-            "folder of planes). Save it as OME-TIFF, with Fiji for one."
-        )
-    return _READERS[path.suffix.lower()]
+    with _naming_damage(path, by):
+        images = reader.images(path, handles)
+        if not (isinstance(images, Sequence) and all(isinstance(i, StoredImage) for i in images)):
+            raise TypeError("a reader has to return a list of refocal.StoredImage")
+        return list(map(guarded, images))
 
 
 @contextmanager
-def naming_damage(path: Path) -> Iterator[None]:
+def _naming_damage(path: Path, by: str = "") -> Iterator[None]:
     """Libraries meet a damaged file with every kind of exception."""
     try:
         yield
@@ -111,7 +97,7 @@ def naming_damage(path: Path) -> Iterator[None]:
         raise RefocalError(f"{error.filename or path}: no permission to read it.") from error
     except Exception as error:
         raise RefocalError(
-            f"{path}: cannot be read: {str(error)[:300] or type(error).__name__}. It may be "
+            f"{path}: cannot be read{by}: {str(error)[:300] or type(error).__name__}. It may be "
             "truncated or damaged. Copy or export it again."
         ) from error
 
@@ -119,15 +105,14 @@ def naming_damage(path: Path) -> Iterator[None]:
 class _Source:
     """Keeps a library's handles open while any recording is alive, for one thread at a time."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self) -> None:
         self.lock = threading.Lock()
         self.handles = ExitStack()
         weakref.finalize(self, self.handles.close)
 
     def guard(self, image: StoredImage) -> StoredImage:
         def fetch(region: Region) -> Pixels:
-            with self.lock, naming_damage(self.path):
+            with self.lock:
                 return image.fetch(region)
 
         return replace(image, fetch=fetch)

@@ -1,4 +1,4 @@
-"""A folder of TIFF or PNG files that together are one recording."""
+"""A folder whose files together are one recording: TIFF, PNG, or a format that a plugin reads."""
 
 import math
 import re
@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from refocal.components.registry import installed
 from refocal.errors import RefocalError
 from refocal.io import metadata
 from refocal.io.metadata import ChannelMetadata
-from refocal.io.opening import naming_damage, stored_images
+from refocal.io.opening import stored_images
 from refocal.io.planes import frames_or_planes, lone_planes, only_copied, refocused, unrecorded
+from refocal.io.reader import readers_of
 from refocal.io.readers.folder_names import Arrangement, arrange, incomplete, wave_name
 from refocal.io.readers.tiff_metadata import with_summary
 from refocal.io.recording import Pixels, Region
@@ -27,9 +29,9 @@ _STEP_FOLDER = re.compile(r"(ZStep|TimePoint)_\d+")
 def images(path: Path, handles: ExitStack) -> list[StoredImage]:
     files = _image_files(path)
     if not files:
-        raise RefocalError(f"{path}: holds no TIFF or PNG file. Give the image file itself.")
-    with naming_damage(files[0]):
-        described = stored_images(files[0], handles)
+        refusal = f"{path}: holds no TIFF or PNG file. Give the image file itself."
+        raise RefocalError("\n".join([refusal, *installed().problems]))
+    described = stored_images(files[0], handles)
     # OME-TIFF and Micro-Manager sets know their own members.
     members = {file.resolve() for image in described for file in (files[0], *image.files)}
     if members >= {file.resolve() for file in files}:
@@ -52,7 +54,8 @@ def _image_files(folder: Path, depth: int = 2) -> list[Path]:
     files = [
         entry
         for entry in entries
-        if entry.suffix.lower() in _SUFFIXES and "_thumb" not in entry.name.lower()
+        if "_thumb" not in entry.name.lower()
+        and (entry.suffix.lower() in _SUFFIXES or readers_of(entry, built_in=False))
     ]
     folders = [entry for entry in entries if entry.is_dir()] if depth else []
     steps = [entry for entry in folders if _STEP_FOLDER.fullmatch(entry.name)]
@@ -62,8 +65,7 @@ def _image_files(folder: Path, depth: int = 2) -> list[Path]:
 
 
 def _member(file: Path) -> StoredImage:
-    with naming_damage(file):
-        first, *others = stored_images(file, ExitStack())
+    first, *others = stored_images(file, ExitStack())
     if others or len(first.files) > 1:
         raise RefocalError(f"{file}: is a recording by itself. Give the file, not its folder.")
     return first
@@ -179,8 +181,7 @@ def _read(file: Path, first: StoredImage, region: Region) -> Pixels:
             f"{file}: is {image.shape} {image.dtype}, but the first file of its folder is "
             f"{first.shape} {first.dtype}. Move it away if it is not of the series."
         )
-    with naming_damage(file):
-        return image.fetch(region)
+    return image.fetch(region)
 
 
 def _channel(image: StoredImage, name: str) -> ChannelMetadata:
