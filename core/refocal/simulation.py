@@ -16,7 +16,8 @@ from refocal.model.geometry import Acquisition, Floats, Grid
 from refocal.model.operator import Operator
 from refocal.model.psf import PsfModel, StackPsf
 from refocal.model.specimen import View
-from refocal.recipe.sections import Entry, Input, Recipe
+from refocal.recipe.merging import replacing
+from refocal.recipe.sections import Input, Recipe
 from refocal.recipe.simulation import Simulation
 
 STACK_OVERSAMPLING = 2
@@ -31,11 +32,11 @@ class Simulated:
     image: NDArray[np.float32]
     """Camera counts, with axes (z, y, x)."""
     acquisition: Acquisition
-    """As a file's metadata would give it, with the true geometry."""
+    """The true geometry, as a file's metadata would give it."""
     grid: Grid
-    """The one on which the recipe's operator restores the image."""
+    """The grid on which the recipe's own microscope and operator restore the image."""
     settings: Simulation
-    """With its operator spelled out, so that it gives this image in any recipe."""
+    """The keys, with the microscope and operator in full, so that any recipe gives this image."""
     view: View
     counts_per_dye: float
 
@@ -47,18 +48,21 @@ class Simulated:
 
 
 def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
-    """What the recipe's `input.simulate` describes."""
+    """Forms the image that the recipe's `input.simulate` describes."""
     settings = recipe.input.simulate
     if settings is None:
         raise RefocalError(
             "input.simulate: missing. Name a specimen and the image's shape, as in "
             "`simulate: {specimen: cell, shape: [32, 128, 128]}`."
         )
-    psf = recipe.channel(0).microscope.build()
+    optics = recipe.channel(0).microscope
+    psf = settings.microscope.over(optics).build()
     acquisition = _acquisition(recipe.input, settings, psf)
-    psf = psf.settle(acquisition)
-    operator = recipe.with_entry(Entry(operator=settings.operator)).build_operator(psf)
-    grid = _grid(recipe.build_operator(psf), psf, acquisition)
+    psf, restoring = psf.settle(acquisition), optics.build().settle(acquisition)
+    operator = recipe.but(operator=replacing(settings.operator, recipe.operator)).build_operator(
+        psf
+    )
+    grid = _grid(recipe.build_operator(restoring), restoring, acquisition)
     # The view is the simulating operator's, so that choosing another to restore moves no dye.
     view = View.of(_grid(operator, psf, acquisition), 0 if isinstance(psf, StackPsf) else -math.inf)
     device = device or select_device(recipe.device)
@@ -74,8 +78,9 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
         )
     scale = settings.peak_counts / float(light.max()) if settings.peak_counts else 1.0
     image = _record(scale * light, settings)
-    settled = settings.but(operator=operator, oversample=max(_oversampling(settings, psf)))
-    return Simulated(image, acquisition, grid, settled, view, scale)
+    oversample = max(_oversampling(settings, psf))
+    complete = settings.but(microscope=psf, operator=operator, oversample=oversample)
+    return Simulated(image, acquisition, grid, complete, view, scale)
 
 
 def _acquisition(given: Input, settings: Simulation, psf: PsfModel) -> Acquisition:
@@ -102,7 +107,7 @@ def _draw(settings: Simulation, view: View, grid: Grid) -> Floats:
 
 
 def _finer(acquisition: Acquisition, factors: list[int]) -> Acquisition:
-    """With pixels that split the recorded ones, and more planes between the recorded ones."""
+    """The oversampled acquisition: each pixel is split, and planes are added in between."""
     (planes, rows, columns), (z, y, x) = acquisition.shape, factors
     sizes = zip(acquisition.voxel_um, factors, strict=True)
     dz, dy, dx = (size and size / factor for size, factor in sizes)

@@ -16,7 +16,9 @@ from refocal.outputs.names import (
 )
 from refocal.outputs.ownership import check_own
 from refocal.recipe.dump import dump_recipe
-from refocal.recipe.sections import Recipe
+from refocal.recipe.merging import merged
+from refocal.recipe.sections import Entry, Recipe
+from refocal.recipe.simulation import Simulation
 from refocal.simulation import simulate
 
 DEFAULT_NAME = "simulation"
@@ -53,6 +55,7 @@ def save_simulation(
             path=paths["image"], simulate=None, axes=None, positions=None, **geometry
         ),
         channels=recipe.channels[:1],
+        compare=[_standing_alone(entry, simulated.settings) for entry in recipe.compare],
         truth=paths["truth"],
         output=output,
         record=None,
@@ -63,6 +66,14 @@ def save_simulation(
         write_volume(truth, simulated.truth(), grid.voxel_um, mark=MARKS["truth"])
         text.write_text(dump_recipe(restoring, output.parent), "utf-8")
     return paths
+
+
+def _standing_alone(entry: Entry, settings: Simulation) -> Entry:
+    """An entry with a simulation of its own gets all its keys, as the recipe's becomes a file."""
+    if not (entry.input and entry.input.simulate):
+        return entry
+    simulation = merged(settings, entry.input.simulate, "input.simulate")
+    return entry.but(input=entry.input.but(simulate=simulation))
 
 
 def _check_own(paths: dict[str, Path]) -> None:

@@ -73,3 +73,18 @@ def paths_in(value: Any) -> Iterator[Path]:
         case list() | tuple():
             for item in value:
                 yield from paths_in(item)
+
+
+def in_words(keys: dict[str, Any], sign: str, separator: str) -> str:
+    """Plain keys as short text: `key`, sign, `value` for each, and a `name` by itself."""
+    pairs = ((key, _in_words(item, sign, separator)) for key, item in keys.items())
+    return separator.join(text if key == "name" else f"{key}{sign}{text}" for key, text in pairs)
+
+
+def _in_words(value: object, sign: str, separator: str) -> str:
+    if isinstance(value, dict):
+        text = in_words(value, sign, separator)
+        return text if value.keys() == {"name"} else f"({text})"
+    if value is None:
+        return "null"
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -14,6 +14,7 @@ from refocal.errors import RefocalError
 from refocal.recipe.migration import migrate
 from refocal.recipe.overrides import apply_override
 from refocal.recipe.sections import FORMAT_VERSION, Recipe
+from refocal.recipe.sweeps import expand_entries
 from refocal.recipe.yaml_text import parse_yaml
 
 MAX_BYTES = 2_000_000
@@ -34,6 +35,7 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Iterable[str]
             f"this recipe is in format {version}, and this refocal reads up to format "
             f"{FORMAT_VERSION}. Upgrade refocal."
         )
+    expand_entries(keys)
     return validate(Recipe, keys)
 
 

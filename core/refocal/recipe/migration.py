@@ -18,7 +18,7 @@ def migrate(recipe: Keys) -> None:
     recipe["version"] = FORMAT_VERSION
     if not recipe.get("record"):
         return
-    kept = [meaning for step in _STEPS for meaning in step(recipe)]
+    kept = dict.fromkeys(meaning for step in _STEPS for meaning in step(recipe))
     logging.getLogger("refocal").warning(
         "%s is a run record in format 1, and is migrated to format %d.%s",
         recipe.place.source or "This",
@@ -29,9 +29,7 @@ def migrate(recipe: Keys) -> None:
 
 def _deltavision_rows(recipe: Keys) -> Iterator[str]:
     """Format 1 did not turn them over, and its crops and hot pixels count them that way."""
-    channels = recipe.get("channels")
-    entries = [recipe, *(channels if isinstance(channels, list) else [])]
-    entries = [entry for entry in entries if isinstance(entry, Keys)]
+    entries = _with_items(recipe, "channels")
     named = [recipe.get("input"), *(entry.get("microscope") for entry in entries)]
     sections = [section for section in named if _names_deltavision(section, "path")]
     images = [recipe.get("input"), *entries, *(entry.get("camera") for entry in entries)]
@@ -52,14 +50,21 @@ def _camera_noise(recipe: Keys) -> Iterator[str]:
 
 def _head_start(recipe: Keys) -> Iterator[str]:
     """`map` took all of its head start, even if that left no iteration for the prior."""
-    solver = recipe.get("solver")
-    if isinstance(solver, Keys) and solver.get("name") == "map":
-        _put(solver, "head_start", 15)
-        yield "map has a head start of 15 iterations"
+    sections = [*_with_items(recipe, "channels"), *_with_items(recipe, "compare")]
+    for solver in (section.get("solver") for section in sections):
+        if isinstance(solver, Keys) and solver.get("name") == "map":
+            _put(solver, "head_start", 15)
+            yield "map has a head start of 15 iterations"
 
 
 _STEPS = (_deltavision_rows, _camera_noise, _head_start)
 """Each writes out something that format 1 took for granted, and says what."""
+
+
+def _with_items(recipe: Keys, key: str) -> list[Keys]:
+    """The recipe, and the mappings that it lists under a key."""
+    items = listed if isinstance(listed := recipe.get(key), list) else []
+    return [recipe, *(item for item in items if isinstance(item, Keys))]
 
 
 def _names_deltavision(section: Any, *keys: str) -> bool:

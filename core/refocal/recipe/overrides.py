@@ -29,7 +29,7 @@ def apply_override(recipe: Keys, override: str) -> None:
 def _without(section: Any, parts: list[str]) -> Any:
     if not isinstance(section, Keys | BaseModel | Draft):
         return section
-    keys = _as_keys(section, Location())
+    keys = as_keys(section, Location())
     if parts[1:] and parts[0] in keys:
         keys[parts[0]] = _without(keys[parts[0]], parts[1:])
     else:
@@ -48,12 +48,12 @@ def _set(section: Any, parts: list[str], text: str, place: Location) -> Any:
         items += [None] * (index + 1 - len(items))
         items[index] = _set(items[index], parts[1:], text, here)
         return items
-    section = _as_keys(section, place)
+    section = as_keys(section, place)
     section.put(key, _set(section.get(key), parts[1:], text, here), here)
     return section
 
 
-def _as_keys(value: Any, place: Location) -> Keys:
+def as_keys(value: Any, place: Location) -> Keys:
     """A loaded section opens, a component's bare name becomes `name`, and all else gives way."""
     if isinstance(value, Keys):
         return value

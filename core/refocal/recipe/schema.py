@@ -12,6 +12,8 @@ from refocal.components.draft import KIND_MARK
 from refocal.recipe.sections import KINDS, Recipe
 
 Schema = dict[str, Any]
+SWEPT = "entry."
+"""The prefix of the definitions that apply inside an entry of a comparison."""
 
 
 def recipe_schema() -> Schema:
@@ -27,7 +29,13 @@ def recipe_schema() -> Schema:
                 definitions |= _definitions(component, label)
                 forms.append({"$ref": f"#/$defs/{label}"})
         definitions[kind] = {"anyOf": forms}
-    return {"$schema": GenerateJsonSchema.schema_dialect, **_linked(schema)}
+    schema = _linked(schema)
+    definitions = schema["$defs"]
+    definitions |= {f"{SWEPT}{name}": _swept(part) for name, part in definitions.items()}
+    label = definitions["Entry"]["properties"]["label"]
+    definitions["Entry"] = definitions.pop(f"{SWEPT}Entry")
+    definitions["Entry"]["properties"]["label"] = label
+    return {"$schema": GenerateJsonSchema.schema_dialect, **schema}
 
 
 def model_schema(model: type[BaseModel], prefix: str = "") -> Schema:
@@ -59,3 +67,21 @@ def _linked(schema: Any) -> Any:
     if KIND_MARK in linked:
         linked["$ref"] = f"#/$defs/{linked.pop(KIND_MARK)}"
     return linked
+
+
+def _swept(schema: Any) -> Any:
+    """The schema as it applies in an entry: every key is optional, and may be a sweep."""
+    if isinstance(schema, list):
+        return [_swept(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    swept = {key: _swept(it) for key, it in schema.items() if key not in ("required", "properties")}
+    if "$ref" in swept:
+        swept["$ref"] = swept["$ref"].replace("#/$defs/", f"#/$defs/{SWEPT}")
+    for key, field in schema.get("properties", {}).items():
+        one = _swept(field)
+        # Each component's schema knows only its own name.
+        sweep = {"type": "array", "minItems": 1, "contains" if key == "name" else "items": one}
+        about = {"description": one.pop("description")} if "description" in one else {}
+        swept.setdefault("properties", {})[key] = {"anyOf": [one, sweep], **about}
+    return swept

@@ -1,7 +1,7 @@
 """The keys of a recipe."""
 
 import re
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -10,7 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     field_serializer,
-    field_validator,
+    model_serializer,
 )
 
 from refocal.camera.settings import Camera
@@ -26,6 +26,7 @@ from refocal.model.solver import Solver
 from refocal.model.specimen import Specimen
 from refocal.recipe.figure import Figure
 from refocal.recipe.job_keys import Cluster, Crop, Index
+from refocal.recipe.merging import given_keys, merged, replacing
 from refocal.recipe.simulation import Simulation
 from refocal.recipe.volume import Volume
 
@@ -36,6 +37,8 @@ KINDS: dict[str, type[Any]] = {
     base.plugin_hook[0]: base for base in (PsfModel, Operator, Solver, Prior, Specimen, Figure)
 }
 """The base class of each kind of component, by the word that recipes use for it."""
+MAX_ENTRIES = 100
+MAX_LABEL = 500
 MIN_VOXEL_UM = 0.001
 MAX_STEP_UM = 99
 MAX_PIXEL_UM = 19
@@ -138,22 +141,41 @@ class Channel(Settings):
     )
 
     @field_serializer("camera")
-    def _only_what_is_replaced(self, camera: Camera | None) -> dict[str, Any] | None:
-        return camera.model_dump(exclude_unset=True) if camera else None
+    def _given_keys(self, camera: Camera | None) -> dict[str, Any] | None:
+        return given_keys(camera) if camera else None
+
+
+def _fill_blanks(channels: Any) -> Any:
+    return [entry or {} for entry in channels] if isinstance(channels, list) else channels
+
+
+Channels = Annotated[tuple[Channel, ...], BeforeValidator(_fill_blanks)]
+DeviceName = Literal["auto", "cpu", "gpu"]
 
 
 class Entry(Settings):
-    """One entry of a comparison."""
+    """One entry of a comparison: the keys in which it differs from the recipe."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     label: str | None = Field(
-        None, min_length=1, max_length=500, description="Its name in the report."
+        None, min_length=1, max_length=MAX_LABEL, description="Its name in the report."
     )
+    input: Input | None = Field(None, description="Keys that replace the recipe's input's.")
+    microscope: Draft[PsfModel] = _draft("Keys that replace those of the recipe's microscope.")
+    camera: Camera | None = Field(None, description="Keys that replace the recipe's camera's.")
+    channels: Channels = Field((), description="Keys for one channel, which overrule all others.")
     solver: Draft[Solver] = _draft(
         "With a name, it replaces the recipe's solver; without one, it changes that solver's keys."
     )
     operator: Draft[Operator[Any]] = _draft("The same, for the recipe's operator.")
+    device: DeviceName | None = Field(None, description="Replaces the recipe's device.")
+    memory_gb: float | None = Field(None, gt=0, description="Replaces the recipe's limit.")
+    truth: RecipePath | Volume | None = Field(None, description="Replaces the recipe's truth.")
+
+    @model_serializer
+    def _given_keys(self) -> dict[str, Any]:
+        return dict(given_keys(self))
 
 
 class Recipe(Settings):
@@ -167,9 +189,7 @@ class Recipe(Settings):
         "The PSF model. Its name and keys default to the file's metadata."
     )
     camera: Camera = Field(default_factory=Camera, description="The detector.")
-    channels: tuple[Channel, ...] = Field(
-        (), description="What differs by channel, in the file's order."
-    )
+    channels: Channels = Field((), description="What differs by channel, in the file's order.")
     operator: Draft[Operator[Any]] = _draft(
         f"The model of image formation. By default {DEFAULT_OPERATOR}, or else the one that "
         "suits the microscope."
@@ -178,30 +198,27 @@ class Recipe(Settings):
     output: RecipePath | None = Field(
         None, description="The restored file; for a comparison, a folder."
     )
-    device: Literal["auto", "cpu", "gpu"] = Field("auto", description="Where to compute.")
+    device: DeviceName = Field("auto", description="Where to compute.")
     memory_gb: float | None = Field(
         None, gt=0, description="For the whole run. By default, a safe share of what is free."
     )
     cluster: Cluster | None = Field(
         None, description="Workers for tiles, channels, time points and files. By default, none."
     )
-    compare: tuple[Entry, ...] = Field(
-        (), max_length=100, description="The entries for `refocal compare`."
-    )
     truth: RecipePath | Volume | None = Field(
         None,
         description="The true specimen, against which errors are measured: a file that "
         "overlays the result, or a mapping that places one on another grid.",
     )
+    compare: tuple[Entry, ...] = Field(
+        (),
+        max_length=MAX_ENTRIES,
+        description="The entries for `refocal compare`. In an entry, a list of values is a sweep.",
+    )
     figures: tuple[Figure, ...] = Field((), description="Figures to add to a comparison's report.")
     record: dict[str, Any] | None = Field(
         None, description="What a run did. A repeat takes its tiles, and names what has changed."
     )
-
-    @field_validator("channels", mode="before")
-    @classmethod
-    def _blank_channels(cls, channels: Any) -> Any:
-        return [entry or {} for entry in channels] if isinstance(channels, list) else channels
 
     @property
     def is_comparison(self) -> bool:
@@ -212,18 +229,38 @@ class Recipe(Settings):
         own = self.channels[index] if index < len(self.channels) else Channel()
         return own.but(
             microscope=own.microscope.over(self.microscope),
-            camera=self.camera.but(**(own.camera or Camera()).model_dump(exclude_unset=True)),
+            camera=merged(self.camera, own.camera, "camera"),
             solver=own.solver.over(self.solver.named(DEFAULT_SOLVER)),
             background=self.input.background if own.background is None else own.background,
         )
 
-    def with_entry(self, entry: Entry) -> "Recipe":
-        """The recipe that one entry of a comparison stands for."""
-        solver, operator = entry.solver, entry.operator
-        return self.but(
-            solver=solver if solver.component else solver.over(self.solver),
-            operator=operator if operator.component else operator.over(self.operator),
+    def with_entry(self, entry: Entry, channel: int = 0) -> "Recipe":
+        """The recipe that an entry of a comparison stands for, with one channel's keys."""
+        own, given = self.channel(channel), entry.input or Input()
+        source, truth = self.input.but(background=own.background), self.truth
+        if given.path and source.simulate:
+            source = source.but(simulate=None)
+        elif given.simulate and source.path:
+            source, truth = source.but(path=None, axes=None, positions=None), None
+        changed = self.but(
+            input=merged(source, given, "input"),
+            microscope=entry.microscope.over(own.microscope),
+            camera=merged(own.camera or self.camera, entry.camera, "camera"),
+            channels=entry.channels,
+            operator=replacing(entry.operator, self.operator),
+            solver=replacing(entry.solver, own.solver),
+            device=entry.device or self.device,
+            memory_gb=entry.memory_gb or self.memory_gb,
+            truth=entry.truth or truth,
             compare=(),
+        )
+        own, pairs = changed.channel(channel), zip_longest(entry.channels, self.channels)
+        return changed.but(
+            input=changed.input.but(background=own.background),
+            microscope=own.microscope,
+            camera=own.camera,
+            solver=own.solver,
+            channels=[{"action": (a and a.action) or (b and b.action)} for a, b in pairs],
         )
 
     def build_solver(self) -> Solver:

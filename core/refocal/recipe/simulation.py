@@ -7,6 +7,7 @@ from pydantic import Field
 from refocal.components.component import Auto, Settings
 from refocal.components.draft import Draft
 from refocal.model.operator import Operator
+from refocal.model.psf import PsfModel
 from refocal.model.specimen import Specimen
 
 Size = Annotated[int, Field(ge=1, le=16_384)]
@@ -14,10 +15,16 @@ Counts = Annotated[float, Field(ge=0, le=1e12)]
 
 
 class Simulation(Settings):
-    """A known specimen, imaged through the recipe's microscope, in place of a file."""
+    """A known specimen, imaged in place of a file."""
 
     specimen: Specimen = Field("cell", validate_default=True, description="What is imaged.")
     shape: tuple[Size, Size, Size] = Field(description="The image's planes, rows and columns.")
+    microscope: Draft[PsfModel] = Field(
+        default_factory=dict,
+        validate_default=True,
+        description="The optics that form the image, as keys that replace those of the recipe's "
+        "microscope, which restores it.",
+    )
     operator: Draft[Operator[Any]] = Field(
         default_factory=dict,
         validate_default=True,

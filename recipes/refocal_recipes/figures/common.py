@@ -9,6 +9,7 @@ from refocal import (
     Figure,
     Floats,
     Grid,
+    PsfModel,
     Recipe,
     RefocalError,
     Simulated,
@@ -37,6 +38,12 @@ def simulated(recipe: Recipe, **changes: Any) -> Simulated:
     assert recipe.input.simulate
     settings = recipe.input.simulate.but(**changes)
     return simulate(recipe.but(input=recipe.input.but(simulate=settings)))
+
+
+def imaging_optics(recipe: Recipe) -> PsfModel:
+    """The microscope that forms the simulated image."""
+    assert recipe.input.simulate
+    return recipe.input.simulate.microscope.over(recipe.channel(0).microscope).build()
 
 
 def truth_of(comparison: Comparison) -> Floats:

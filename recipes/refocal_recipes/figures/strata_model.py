@@ -7,6 +7,7 @@ from refocal import Comparison, Figure, Floats, Length, Page, Recipe, RefocalErr
 from refocal_recipes.figures.common import (
     centred,
     depths_of,
+    imaging_optics,
     literal,
     on_axis,
     require_simulation,
@@ -85,10 +86,9 @@ class AxialAsymmetry(Figure):
 
     def draw(self, page: Page, comparison: Comparison) -> dict[str, float]:
         recipe = comparison.recipe
-        optics = recipe.channel(0).microscope.build()
-        index = optics.model_dump().get("immersion_index")
-        matched = recipe.but(microscope=optics.but(sample_index=index), channels=())
-        control = simulated(matched, noise=False)
+        optics = imaging_optics(recipe)
+        matched = optics.but(sample_index=optics.model_dump().get("immersion_index"))
+        control = simulated(recipe, microscope=matched, noise=False)
         images = {"mismatched": comparison.image, "matched": control.image}
         focus = control.acquisition.focus_um
         x = centred(control.image.shape[2], control.grid.pixel_um[1])

@@ -24,6 +24,7 @@ from refocal import (
 )
 from refocal_recipes.figures.common import (
     Axes,
+    imaging_optics,
     literal,
     require_simulation,
     require_truth,
@@ -90,7 +91,7 @@ class UsafThroughDepth(Figure):
             raise RefocalError(f"figures: {self.name} needs a light-field microscope.")
 
     def draw(self, page: Page, comparison: Comparison) -> dict[str, float]:
-        psf, settings = comparison.recipe.microscope.build(), comparison.recipe.input.simulate
+        psf, settings = imaging_optics(comparison.recipe), comparison.recipe.input.simulate
         assert isinstance(psf, LightFieldPsf) and settings and isinstance(settings.specimen, Usaf)
         target, depths = settings.specimen, sorted({*self.z_um, *self.shown_um})
         trials = {z: _trial(comparison, target, z) for z in depths}
@@ -151,7 +152,7 @@ def _defocused(recipe: Recipe, image: Simulated, z_um: float) -> Floats:
     """What the same objective shows without the lenslets."""
     from scipy.signal import fftconvolve
 
-    optics = recipe.microscope.build().model_dump(include=set(WIDEFIELD_KEYS))
+    optics = imaging_optics(recipe).model_dump(include=set(WIDEFIELD_KEYS))
     psf = recipe.but(microscope={"name": WIDEFIELD, **optics}).microscope.build()
     assert isinstance(psf, RadialPsf)
     (target,), pixel = image.truth(), image.grid.pixel_um[0]

@@ -113,3 +113,18 @@ def test_a_recipe_for_a_file_of_many_channels_gives_a_simulation_that_runs(tmp_p
     assert main(["simulate", saved(tmp_path, recipe)]) == 0
     assert "only the first is simulated" in capsys.readouterr().err
     assert main(["run", tmp_path / "simulation.simulated.yaml"]) == 0
+
+
+def test_other_optics_may_form_the_image():
+    oil = OPTICS | {"sample_index": 1.515}
+    found, matched = simulate(microscope={"sample_index": 1.515}), simulate()
+    in_oil = refocal.simulate(load_recipe(small_recipe(microscope=oil)))
+    assert np.array_equal(found.image, in_oil.image)
+    assert found.grid == matched.grid != in_oil.grid
+    assert np.array_equal(found.truth(), in_oil.truth(matched.grid))
+
+
+def test_the_settings_give_the_same_image_under_any_microscope():
+    found = simulate()
+    recipe = small_recipe(given={"simulate": found.settings}, microscope=OPTICS | {"na": 0.9})
+    assert np.array_equal(refocal.simulate(load_recipe(recipe)).image, found.image)

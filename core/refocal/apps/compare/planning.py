@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from refocal.apps.compare.words import in_words
 from refocal.arrays.device import Device
 from refocal.arrays.memory import GB, budget_bytes
 from refocal.arrays.select import select_device
@@ -22,7 +21,7 @@ from refocal.pipeline.memory import job_bytes
 from refocal.pipeline.resolve import outline
 from refocal.pipeline.setup import Setup
 from refocal.pipeline.source import Source, sources
-from refocal.recipe.dump import plain
+from refocal.recipe.dump import in_words, plain
 from refocal.recipe.sections import Entry, Recipe
 
 MAX_DEFAULT_LABEL = 500

@@ -6,9 +6,8 @@ from html import escape
 
 from refocal.apps.compare import charts
 from refocal.apps.compare.results import Comparison, EntryResult
-from refocal.apps.compare.words import in_words
 from refocal.components.component import Component
-from refocal.recipe.dump import dump_recipe, plain
+from refocal.recipe.dump import dump_recipe, in_words, plain
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff;
