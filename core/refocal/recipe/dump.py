@@ -1,4 +1,4 @@
-"""Writing a recipe that loads to the same thing."""
+"""Writing a recipe, or some of its keys, as text."""
 
 from collections.abc import Iterator, Mapping
 from enum import Enum
@@ -16,7 +16,7 @@ from refocal.recipe.yaml_text import format_yaml
 
 
 def dump_recipe(recipe: Recipe, folder: Path | None = None) -> str:
-    """YAML with the format version and every default.
+    """The recipe as YAML, with the format version and every default.
 
     Given the folder that it will be saved in, paths under that folder's parent are written
     relative to it, so that a project can be moved whole. Other paths are absolute.
@@ -29,7 +29,7 @@ _EMPTY: tuple[object, ...] = (None, [], {})
 
 
 def plain(value: Any, folder: Path | None = None) -> Any:
-    """Settings and their values in the types that YAML and JSON have."""
+    """Settings converted to the plain types of YAML and JSON."""
     match value:
         case Component():
             return plain(component_keys(value), folder)

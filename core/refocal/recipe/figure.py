@@ -19,7 +19,7 @@ class Figure(Component):
         """Raises `RefocalError` for a `Recipe` that it cannot draw, before anything is solved."""
 
     def track(self, volume: Floats, grid: Grid) -> dict[str, float]:
-        """Further columns for metrics.csv, given each iteration's volume."""
+        """Further columns for metrics.csv, from each iteration's volume (if tiled, the last)."""
         return {}
 
     @abstractmethod

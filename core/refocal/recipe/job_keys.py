@@ -24,7 +24,7 @@ class Crop(Settings):
     t: Span | None = Field(None, description="Time points: [first, one past the last], from 0.")
     z: Span | None = Field(None, description="Planes, in the same form.")
     y: Span | None = Field(None, description="Rows; for a light field, of the rectified frame.")
-    x: Span | None = Field(None, description="Columns, likewise.")
+    x: Span | None = Field(None, description="Columns, in the same form.")
 
 
 class Cluster(Settings):
@@ -34,7 +34,7 @@ class Cluster(Settings):
         None, ge=1, le=1024, description="How many worker processes to start on this machine."
     )
     scheduler: str | None = Field(
-        None, min_length=1, description="Or the address of a running scheduler: tcp://host:port."
+        None, min_length=1, description="The address of a running scheduler: tcp://host:port."
     )
     threads: int | None = Field(
         None, ge=1, le=1024, description="For each worker. By default, its share of the cores."

@@ -29,7 +29,7 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Iterable[str]
     migrate(keys)
     for override in overrides:
         apply_override(keys, override)
-    # First, as a newer format's keys would otherwise be reported as slips.
+    # First, as a newer format's keys would otherwise be reported as typing mistakes.
     if isinstance(version := keys.get("version"), int) and version > FORMAT_VERSION:
         raise keys.places["version"].error(
             f"this recipe is in format {version}, and this refocal reads up to format "
@@ -42,7 +42,7 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Iterable[str]
 def load_with_file(
     recipe: str | Path | Mapping[str, Any] | Recipe, overrides: Iterable[str] = ()
 ) -> tuple[Recipe, Path | None]:
-    """The recipe, and the file that it is in if that is the user's own."""
+    """The recipe and its file. The file is None for a mapping or a bundled recipe."""
     if isinstance(recipe, Recipe):
         recipe = {key: getattr(recipe, key) for key in recipe.model_fields_set}
     is_own_file = not isinstance(recipe, Mapping) and find_recipe(recipe) == _as_typed(recipe)

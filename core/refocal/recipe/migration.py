@@ -1,4 +1,4 @@
-"""Bringing a run record of format 1 up to date, so that it means what it meant.
+"""Migrating a run record of format 1, so that it repeats the same run.
 
 A recipe needs no migration: its keys are all still there, and it gets today's defaults.
 """
@@ -28,7 +28,7 @@ def migrate(recipe: Keys) -> None:
 
 
 def _deltavision_rows(recipe: Keys) -> Iterator[str]:
-    """Format 1 did not turn them over, and its crops and hot pixels count them that way."""
+    """Format 1 kept DeltaVision rows bottom up, and its crops and hot pixels count that way."""
     entries = _with_items(recipe, "channels")
     named = [recipe.get("input"), *(entry.get("microscope") for entry in entries)]
     sections = [section for section in named if _names_deltavision(section, "path")]
@@ -49,7 +49,7 @@ def _camera_noise(recipe: Keys) -> Iterator[str]:
 
 
 def _head_start(recipe: Keys) -> Iterator[str]:
-    """`map` took all of its head start, even if that left no iteration for the prior."""
+    """In format 1, `map` always ran 15 iterations before it applied the prior."""
     sections = [*_with_items(recipe, "channels"), *_with_items(recipe, "compare")]
     for solver in (section.get("solver") for section in sections):
         if isinstance(solver, Keys) and solver.get("name") == "map":
@@ -58,7 +58,7 @@ def _head_start(recipe: Keys) -> Iterator[str]:
 
 
 _STEPS = (_deltavision_rows, _camera_noise, _head_start)
-"""Each writes out something that format 1 took for granted, and says what."""
+"""Each step writes out one default of format 1, and yields a sentence about it."""
 
 
 def _with_items(recipe: Keys, key: str) -> list[Keys]:

@@ -21,7 +21,7 @@ def apply_override(recipe: Keys, override: str) -> None:
         raise _SET.error(f"{override!r} is not KEY=VALUE. An example: solver.iterations=50")
     _set(recipe, parts, text.strip(), _SET)
     if recipe.get("record") and isinstance(channels := recipe.get("channels"), list):
-        # A run wrote out what differed by channel, which would now hide the new value.
+        # A record lists the values that differ by channel, and they would hide the new one.
         own = parts[1:] if parts == ["input", "background"] else parts
         channels[:] = [_without(entry, own) for entry in channels]
 
@@ -54,7 +54,7 @@ def _set(section: Any, parts: list[str], text: str, place: Location) -> Any:
 
 
 def as_keys(value: Any, place: Location) -> Keys:
-    """A loaded section opens, a component's bare name becomes `name`, and all else gives way."""
+    """A section as editable keys. A bare name becomes `name`, and any other value is dropped."""
     if isinstance(value, Keys):
         return value
     if isinstance(value, Draft):

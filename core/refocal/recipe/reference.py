@@ -24,7 +24,7 @@ class Key(NamedTuple):
 
 
 def keys_of(model: type[BaseModel]) -> list[Key]:
-    """With those of nested sections, under dotted names. A section that recurs is listed once."""
+    """A model's keys, nested ones under dotted names. A section that recurs is listed once."""
     schema = model_schema(model)
     return list(_keys(schema, schema.get("$defs", {}), "", []))
 

@@ -17,7 +17,7 @@ SWEPT = "entry."
 
 
 def recipe_schema() -> Schema:
-    """No key of a component is required, as a file's metadata or another section may give it."""
+    """The schema. It requires no key of a component, as a file's metadata may give any."""
     schema = model_schema(Recipe)
     definitions, plugins = schema.setdefault("$defs", {}), registry.installed()
     for kind, base in KINDS.items():
@@ -50,7 +50,7 @@ class _Generator(GenerateJsonSchema):
 
 
 def _definitions(component: type[Component], label: str) -> Schema:
-    """A component's schema and its parts, whose names another plugin may use too."""
+    """A component's definitions, prefixed by its label so that plugins' names cannot clash."""
     schema = model_schema(component, f"{label}.")
     parts = {f"{label}.{name}": part for name, part in schema.pop("$defs", {}).items()}
     schema.pop("required", None)

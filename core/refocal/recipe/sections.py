@@ -128,7 +128,7 @@ class Input(Settings):
 
 
 class Channel(Settings):
-    """What differs for one channel of the file."""
+    """The keys in which one channel of the file differs from the recipe."""
 
     microscope: Draft[PsfModel] = _draft("Keys that replace those of the recipe's microscope.")
     background: Background | None = Field(None, description="Replaces input.background.")
@@ -168,7 +168,9 @@ class Entry(Settings):
     solver: Draft[Solver] = _draft(
         "With a name, it replaces the recipe's solver; without one, it changes that solver's keys."
     )
-    operator: Draft[Operator[Any]] = _draft("The same, for the recipe's operator.")
+    operator: Draft[Operator[Any]] = _draft(
+        "Replaces the recipe's operator or changes its keys, as `solver` does."
+    )
     device: DeviceName | None = Field(None, description="Replaces the recipe's device.")
     memory_gb: float | None = Field(None, gt=0, description="Replaces the recipe's limit.")
     truth: RecipePath | Volume | None = Field(None, description="Replaces the recipe's truth.")
@@ -225,7 +227,7 @@ class Recipe(Settings):
         return bool(self.compare or self.figures)
 
     def channel(self, index: int) -> Channel:
-        """A channel's own keys, with the recipe's where it has none."""
+        """One channel's settings: its own keys, merged over the recipe's."""
         own = self.channels[index] if index < len(self.channels) else Channel()
         return own.but(
             microscope=own.microscope.over(self.microscope),
@@ -267,7 +269,7 @@ class Recipe(Settings):
         return self.solver.named(DEFAULT_SOLVER).build()
 
     def build_operator(self, psf: PsfModel) -> Operator[Any]:
-        """The operator, which has to accept this microscope's kind of PSF."""
+        """The recipe's operator. One that cannot use this kind of PSF is refused."""
         installed = registry.installed().components(self.operator.base).usable
         suited = [name for name, each in installed.items() if isinstance(psf, each.accepts)]
         default = suited[0] if len(suited) == 1 else DEFAULT_OPERATOR

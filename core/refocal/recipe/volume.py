@@ -36,7 +36,7 @@ class Volume(Specimen):
         return self
 
     def read(self) -> tuple[Floats, tuple[float | None, ...]]:
-        """The dye, and its voxel size as far as that is known."""
+        """The file's values and voxel size. An unknown size is None."""
         from refocal.io import read_volume
 
         dye, voxel_um = read_volume(self.path)
@@ -50,7 +50,7 @@ class Volume(Specimen):
     def axes(
         self, dye: Floats, voxel_um: tuple[float | None, ...], origin_um: Sequence[float]
     ) -> list[Axis]:
-        """Where the voxels of what `read` gave lie."""
+        """The voxels' positions along z, y and x, for the values that `read` returned."""
         dz, dy, dx = voxel_um
         dz = dz or (dx if len(dye) == 1 else None)
         if dz is None or dy is None or dx is None:

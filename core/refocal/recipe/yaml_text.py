@@ -1,4 +1,4 @@
-"""YAML as people mean it.
+"""Reading and writing YAML, with the line of each value.
 
 PyYAML follows YAML 1.1, where `no` is false, `010` is 8, `1:30` is 90 and `1e-3` is text. So here
 it only finds the structure. What is not plainly a number, true, false or null stays text, and the
@@ -14,7 +14,7 @@ import yaml
 from refocal.components.locations import Keys, Location, Text
 
 MAX_VALUES = 200_000
-"""With aliases expanded."""
+"""The most values in a recipe, counted with aliases expanded."""
 MAX_DEPTH = 30
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})$")
@@ -113,7 +113,7 @@ def _child(place: Location, key: object, node: yaml.Node) -> Location:
 
 
 def parse_scalar(text: str, place: Location) -> Any:
-    """What a value means when it is written without quotes."""
+    """An unquoted value as a number, a boolean, None or text."""
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.match(text):

@@ -1,4 +1,4 @@
-"""What the figures share."""
+"""Checks, simulations and plotting helpers for the figures."""
 
 from typing import Any
 
@@ -58,7 +58,7 @@ def literal(label: str) -> str:
 
 
 def depths_of(grid: Grid) -> Floats:
-    """Those of the written planes."""
+    """The depths of the result's planes, in micrometres."""
     return np.array(grid.depths_um[grid.crop[0]])
 
 
@@ -77,7 +77,7 @@ def centred(count: int, step: float) -> Floats:
 
 
 def show(axes: Axes, view: Floats, down: Floats, across: Floats, title: str, **style: Any) -> None:
-    """A view at true aspect, given the positions of its rows and columns in micrometres."""
+    """Draws an image at true aspect, from its row and column positions in micrometres."""
     axes.pcolormesh(across, down, view, **{"cmap": "gray", "rasterized": True, **style})
     axes.set(aspect="equal", ylim=(down.max(), down.min()))
     axes.set_title(literal(title), fontsize="medium")

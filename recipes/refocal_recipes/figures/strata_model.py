@@ -23,7 +23,7 @@ NOISELESS = {"noise": False, "peak_counts": None, "background_counts": 0, "offse
 
 
 def asymmetry(profile: Floats) -> float:
-    """The share of a profile that its mirror image lacks, about the middle of its half-width."""
+    """A profile's relative L1 distance from its mirror image about the centre of its FWHM."""
     index, half = np.arange(len(profile)), profile.max() / 2
     first, last = np.flatnonzero(profile >= half)[[0, -1]]
     rise, fall = index[max(first - 1, 0) : first + 1], index[last : last + 2][::-1]

@@ -16,7 +16,7 @@ from refocal_recipes.figures.common import (
 )
 
 PEAK_PROMINENCE = 0.1
-"""Of the highest value on the axis. Smaller bumps are not counted as peaks."""
+"""The least prominence of a peak, as a fraction of the highest value on the axis."""
 
 
 def visibility(section: Floats, depths_um: Floats, centres_um: tuple[float, float]) -> float:

@@ -82,7 +82,9 @@ class UsafThroughDepth(Figure):
 
     name = "usaf-through-depth"
     z_um: tuple[Position, ...] = Field(min_length=1, description="The depths that are measured.")
-    shown_um: tuple[Position, ...] = Field(min_length=1, description="Those that are shown too.")
+    shown_um: tuple[Position, ...] = Field(
+        min_length=1, description="The depths that are pictured."
+    )
 
     def check(self, recipe: Recipe) -> None:
         require_truth(self, recipe)
@@ -123,7 +125,7 @@ class UsafThroughDepth(Figure):
 
 
 def _trial(comparison: Comparison, target: Usaf, z_um: float) -> dict[str, _Plane]:
-    """The target at one depth, by method."""
+    """Each method's image of the target at one depth."""
     recipe, psf = comparison.recipe, comparison.recipe.microscope.build()
     assert recipe.input.simulate
     source = recipe.input.simulate.operator.build().but(z_um=z_um)
@@ -149,7 +151,7 @@ def _trial(comparison: Comparison, target: Usaf, z_um: float) -> dict[str, _Plan
 
 
 def _defocused(recipe: Recipe, image: Simulated, z_um: float) -> Floats:
-    """What the same objective shows without the lenslets."""
+    """The widefield image of the target through the same objective, without the lenslets."""
     from scipy.signal import fftconvolve
 
     optics = imaging_optics(recipe).model_dump(include=set(WIDEFIELD_KEYS))
@@ -163,8 +165,8 @@ def _defocused(recipe: Recipe, image: Simulated, z_um: float) -> Floats:
     return np.asarray(fftconvolve(target, kernel, "same"))
 
 
-def _draw_limits(axes: Axes, psf: LightFieldPsf, reach_um: float, frequencies: Floats) -> None:
-    valid = np.linspace(psf.peak_depth_um, max(reach_um, psf.peak_depth_um))
+def _draw_limits(axes: Axes, psf: LightFieldPsf, extent_um: float, frequencies: Floats) -> None:
+    valid = np.linspace(psf.peak_depth_um, max(extent_um, psf.peak_depth_um))
     limit = [1000 * psf.band_limit_per_um(z) for z in valid]
     axes.plot(valid, limit, "k--", label="Eq. 11")
     axes.plot(-valid, limit, "k--")

@@ -8,7 +8,7 @@ from pydantic import Field
 from refocal import Canvas, Floats, Length, Position, Specimen, View
 
 EMITTERS_PER_PIXEL = 3
-"""Along a line or across a surface: enough to look continuous."""
+"""Emitters per pixel along a line or across a surface: enough to look continuous."""
 MAX_SURFACE_EMITTERS = 2_000_000
 OVERHANG = 0.15
 """How far the cell runs past each side of the field, as a share of its width."""
@@ -21,9 +21,9 @@ class Cell(Specimen):
     depths_um: tuple[Position, Position] | None = Field(
         None, description="Its top and bottom. Default: the middle 80% of the depths in view."
     )
-    filaments: int = Field(30, ge=0, le=2000, description="How many filaments.")
-    shells: int = Field(14, ge=0, le=2000, description="How many vesicles.")
-    spots: int = Field(120, ge=0, le=1_000_000, description="How many points.")
+    filaments: int = Field(30, ge=0, le=2000, description="The number of filaments.")
+    shells: int = Field(14, ge=0, le=2000, description="The number of vesicles.")
+    spots: int = Field(120, ge=0, le=1_000_000, description="The number of points.")
 
     def draw(self, canvas: Canvas, view: View, random: np.random.Generator) -> None:
         overhang = view.size_um * (-0.1, OVERHANG, OVERHANG)
@@ -55,10 +55,12 @@ class Pollen(Specimen):
 
     name = "pollen"
     diameter_um: Length | None = Field(
-        None, description="Across the tips of the spikes. Default: 80% of the view."
+        None, description="The diameter across the tips of the spikes. Default: 80% of the view."
     )
-    depth_um: Position | None = Field(None, description="Of its centre. Default: mid-volume.")
-    spikes: int = Field(40, ge=0, le=1000, description="How many spikes.")
+    depth_um: Position | None = Field(
+        None, description="The depth of its centre. Default: mid-volume."
+    )
+    spikes: int = Field(40, ge=0, le=1000, description="The number of spikes.")
 
     def draw(self, canvas: Canvas, view: View, random: np.random.Generator) -> None:
         tip = (self.diameter_um or 0.8 * view.size_um.min()) / 2

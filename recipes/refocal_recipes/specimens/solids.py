@@ -70,7 +70,7 @@ class Beads(Specimen):
     """Equal beads, scattered through the field of view."""
 
     name = "beads"
-    count: int = Field(20, ge=1, le=MAX_OBJECTS, description="How many beads.")
+    count: int = Field(20, ge=1, le=MAX_OBJECTS, description="The number of beads.")
     diameter_um: Diameter = 0.2
 
     def draw(self, canvas: Canvas, view: View, random: np.random.Generator) -> None:
