@@ -1,4 +1,4 @@
-"""Results that are dear to compute, kept on disk. Any of them can be deleted at any time."""
+"""A disk cache of expensive results. Any of them can be deleted at any time."""
 
 import hashlib
 import os
@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 Arrays = dict[str, NDArray[Any]]
 MOST_BYTES = 1e9
-"""Past it, what has gone unused for longest is deleted."""
+"""The cache's size limit. Beyond it, the least recently used entries are deleted."""
 DRAFT_SECONDS = 86_400
-"""An older draft was left by a process that was killed."""
+"""The age at which a temporary file is taken to be left from a killed process."""
 _OWN_NAME = re.compile(r".+-[0-9a-f]{32}\.(npz|draft)")
 _UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, NotImplementedError)
 
@@ -61,7 +61,7 @@ def _store(path: Path, arrays: Arrays) -> None:
 
 
 def _trim(folder: Path) -> None:
-    """Leaves other files alone, as the folder may be the user's own."""
+    """Deletes the cache's oldest entries, and no other files: the folder may be the user's."""
     entries = []
     for entry in os.scandir(folder):
         if _OWN_NAME.fullmatch(entry.name):

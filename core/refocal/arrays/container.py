@@ -12,7 +12,7 @@ _MEMORY_FILES = {
     "memory.high": ("anon", "shmem"),  # Past it, the process is slowed almost to a halt.
     "memory.limit_in_bytes": ("total_rss", "total_shmem"),
 }
-"""Each limit, and what counts against it. Cached files give way, but shared memory cannot."""
+"""The files of each limit and its usage. Cached files can be evicted, shared memory cannot."""
 
 
 def memory_room(root: Path = ROOT) -> Iterator[int]:

@@ -14,11 +14,19 @@ import numpy as np
 import scipy.fft
 from numpy.typing import NDArray
 
-from refocal.arrays.device import Array, Item, Kernel, Result, ViewingDevice, middle, spans
+from refocal.arrays.device import (
+    Array,
+    ElementwiseKernel,
+    Item,
+    Result,
+    ViewingDevice,
+    middle,
+    spans,
+)
 from refocal.arrays.threads import counting_threads, limiting_blas, thread_count
 
 PIECE_VALUES = 1 << 19
-"""Fits the last-level cache. With smaller pieces, threads queue for the interpreter's lock."""
+"""Values in a piece, which fits the last-level cache. Smaller ones contend for the GIL."""
 FFTW_VALUES = PIECE_VALUES // 2
 """Larger planes are transformed one at a time, by FFTW where it is installed."""
 HAS_FFTW = find_spec("pyfftw") is not None
@@ -38,7 +46,7 @@ class _KernelNumPy:
 
 
 class Cpu(ViewingDevice):
-    """Owns the one budget of threads: BLAS and the FFT run single-threaded inside `each`."""
+    """The CPU and its thread pool. BLAS and the FFT run single-threaded inside `each`."""
 
     piece_values = PIECE_VALUES
 
@@ -130,7 +138,9 @@ class Cpu(ViewingDevice):
                         other.result()
         return results
 
-    def map(self, kernel: Kernel, *arrays: Array, out: Sequence[Array] = ()) -> list[Array]:
+    def map(
+        self, kernel: ElementwiseKernel, *arrays: Array, out: Sequence[Array] = ()
+    ) -> list[Array]:
         shape = np.broadcast_shapes(*(array.shape for array in (*arrays, *out)))
         xp = _KernelNumPy()
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 Array = Any
 """An array of the device's own library."""
-Kernel = Callable[..., tuple[Array, ...]]
+ElementwiseKernel = Callable[..., tuple[Array, ...]]
 Stencil = Callable[..., Array]
 """`stencil(device, values, *numbers)`: arithmetic and differences, on axes (frames, z, y, x)."""
 Item = TypeVar("Item")
@@ -52,14 +52,16 @@ class Device:
         return None
 
     def spans(self, count: int, values_each: int) -> list[slice]:
-        """Cuts `count` items into runs of about one piece."""
+        """Slices that split `count` items into batches of about `piece_values` values."""
         return spans(count, max(self.piece_values // values_each, 1))
 
     def each(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        """`task` of every item, side by side where that pays."""
+        """The result of `task` for every item, computed in parallel where that pays."""
         return [task(item) for item in items]
 
-    def map(self, kernel: Kernel, *arrays: Array, out: Sequence[Array] = ()) -> list[Array]:
+    def map(
+        self, kernel: ElementwiseKernel, *arrays: Array, out: Sequence[Array] = ()
+    ) -> list[Array]:
         """Runs a kernel over arrays with axes (frames, z, y, x), which may broadcast.
 
         Its first results go into `out`, which may hold inputs. Each further one is summed by
@@ -72,18 +74,18 @@ class Device:
             target[...] = result
         return sums
 
-    def sums(self, kernel: Kernel, *arrays: Array) -> list[Array]:
-        """`map` with nothing to write."""
+    def sums(self, kernel: ElementwiseKernel, *arrays: Array) -> list[Array]:
+        """The sums by frame of a kernel's results: `map` without `out`."""
         return self.map(kernel, *arrays)
 
     def subtractor(self, stencil: Stencil, numbers: int) -> Callable[..., None] | None:
-        """`subtract(out, values, *numbers)` in one pass over a volume, if there is such a way."""
+        """A fused `subtract(out, values, *numbers)` for a stencil, if the device can make one."""
         return None
 
     def half_spectra(self, planes: Array, shape: tuple[int, int]) -> Array:
         """`rfft2` of planes (n, y, x) laid among zeros in the middle of `shape`.
 
-        The result is lent until this thread's next transform.
+        The result's buffer may be reused by this thread's next transform.
         """
         if planes.shape[1:] != shape:
             padded = self.zeros((planes.shape[0], *shape))
@@ -92,15 +94,15 @@ class Device:
         return self.fft.rfftn(planes, axes=(1, 2))
 
     def planes(self, spectra: Array, shape: tuple[int, int]) -> Array:
-        """`irfft2`, not normalised. It may destroy `spectra`, and its result is lent too."""
+        """`irfft2`, not normalised. It may destroy `spectra`, and reuses its output buffer."""
         return self.fft.irfftn(spectra, s=shape, axes=(1, 2), norm="forward")
 
     def take(self, array: Array, indices: Array) -> Array:
-        """Along the last axis. The indices are trusted."""
+        """The elements at `indices` along the last axis, with no check of bounds."""
         return self.xp.take(array, indices, axis=-1)
 
     def difference(self, values: Array, axis: int, backward: bool = False) -> Array:
-        """Each value's next less itself, and 0 at the end; or itself less the last, or less 0."""
+        """Forward differences that end in 0, or backward ones with 0 before the start."""
         before = [slice(None)] * axis
         earlier, later = (*before, slice(0, -1), ...), (*before, slice(1, None), ...)
         result = self.xp.asarray(values, copy=True) if backward else self.xp.zeros_like(values)
@@ -140,6 +142,6 @@ def spans(count: int, step: int) -> list[slice]:
 
 
 def middle(shape: tuple[int, int], planes: Array) -> list[slice]:
-    """Where smaller planes lie within `shape`."""
+    """The slices that centre smaller planes within `shape`."""
     sizes = zip(shape, planes.shape[-2:], strict=True)
     return [slice((whole - part) // 2, (whole + part) // 2) for whole, part in sizes]

@@ -10,14 +10,14 @@ import cupyx.scipy.fft
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.arrays.device import Array, Kernel, Stencil, ViewingDevice
+from refocal.arrays.device import Array, ElementwiseKernel, Stencil, ViewingDevice
 from refocal.arrays.stencil import Tracer
 
 PLAN_CACHE_BYTES = 1 << 30
 STAGED_BYTES = 1 << 24
 """`cupy.asarray` keeps a pinned copy on the host, so larger arrays go to the GPU directly."""
 THREADS = (64, 4)
-"""Of a stencil's block, along x and y."""
+"""The size of a stencil's thread block, along x and y."""
 
 
 class Gpu(ViewingDevice):
@@ -55,7 +55,9 @@ class Gpu(ViewingDevice):
         rows = cupy.arange(out.size // indices.size).reshape(*array.shape[:-1], 1)
         return _take(array, rows * array.shape[-1], indices, out)
 
-    def map(self, kernel: Kernel, *arrays: Array, out: Sequence[Array] = ()) -> list[Array]:
+    def map(
+        self, kernel: ElementwiseKernel, *arrays: Array, out: Sequence[Array] = ()
+    ) -> list[Array]:
         shape = np.broadcast_shapes(*(array.shape for array in (*arrays, *out)))
         terms = _fused(kernel, len(out))(*out, *arrays) or ()
         return [self._sum_by_frame(term, shape) for term in terms]
@@ -97,7 +99,7 @@ def _stencil(body: str, numbers: int) -> Any:
 
 
 class _AlignedFft:
-    """cuFFT refuses real input that starts at an odd float, as a slice of odd planes can."""
+    """CuPy's FFT, with a copy of real input that starts at an odd float, which cuFFT refuses."""
 
     def __getattr__(self, name: str) -> Any:
         transform = getattr(cupyx.scipy.fft, name)
@@ -118,7 +120,7 @@ class _FusableCuPy:
 
 
 @cache
-def _fused(kernel: Kernel, outputs: int) -> Any:
+def _fused(kernel: ElementwiseKernel, outputs: int) -> Any:
     def run(*arrays: Array) -> tuple[Array, ...] | None:
         results = kernel(_FusableCuPy(), *arrays[outputs:])
         for target, result in zip(arrays[:outputs], results, strict=False):

@@ -10,9 +10,8 @@ class PlaneTransform:
     """Between planes (frames, planes, y, x) and packed spectra (frames, planes, 2 * slots).
 
     Slot s holds the real and the imaginary part of frequency `order[s]`, a flat index into the
-    half spectrum that `rfft2` gives, times `gains[s]` over the area.
-    A slot with gain 0 is padding, and there
-    has to be one. Planes smaller than `shape` lie in the middle of it, among zeros.
+    half spectrum that `rfft2` gives, times `gains[s]` over the area. A slot with gain 0 is
+    padding, and there has to be one. Planes smaller than `shape` are centred in it, among zeros.
     """
 
     def __init__(

@@ -29,14 +29,14 @@ def select_device(name: DeviceName = "auto", threads: int | None = None) -> Devi
 
 
 def why_no_gpu() -> str | None:
-    """What keeps `auto` on the CPU, as the end of a sentence."""
+    """The reason that `auto` picks the CPU, as the end of a sentence."""
     found = _proven_gpu()
     return None if isinstance(found, Device) else found
 
 
 @cache
 def _proven_gpu() -> Device | str:
-    """The GPU, or why there is none to trust."""
+    """A GPU that passes the self-test, or the reason that there is none."""
     if find_spec("cupy") is None:
         return (
             "CuPy is not installed. For an NVIDIA GPU, run "

@@ -33,7 +33,7 @@ def _operators(sign: str) -> tuple[Any, Any, Any]:
 
 
 class Term:
-    """Stands for an array. `at` names the C value of its element at an offset from the voxel."""
+    """A symbolic array. `at` names the C value of its element at an offset from the voxel."""
 
     def __init__(self, tracer: "Tracer", expression: Callable[[Offset], str]) -> None:
         self.tracer = tracer
@@ -54,7 +54,7 @@ class Term:
 
 
 class Tracer(Device):
-    """Its arrays are terms. It knows arithmetic, `difference`, `sqrt` and `ones_like`."""
+    """A device of symbolic arrays, with arithmetic, `difference`, `sqrt` and `ones_like`."""
 
     def __init__(self) -> None:
         self.name, self.xp = "tracer", self
@@ -106,7 +106,7 @@ class Tracer(Device):
             step = -1 if backward else 1
             beside = tuple(by + step * (k == axis) for k, by in enumerate(offset, 1))
             if backward:
-                return f"{at(offset)} - ({_place(axis, offset)} > 0 ? {at(beside)} : 0.0f)"
+                return f"{at(offset)} - ({_coordinate(axis, offset)} > 0 ? {at(beside)} : 0.0f)"
             return f"{_has_next(axis, offset)} ? {at(beside)} - {at(offset)} : 0.0f"
 
         return Term(self, expression)
@@ -116,15 +116,15 @@ def _c(number: float) -> str:
     return f"({float(number)!r}f)"
 
 
-def _place(axis: int, offset: Offset) -> str:
+def _coordinate(axis: int, offset: Offset) -> str:
     return f"{AXES[axis - 1]} + {offset[axis - 1]}"
 
 
 def _has_next(axis: int, offset: Offset) -> str:
-    return f"{_place(axis, offset)} < n{AXES[axis - 1]} - 1"
+    return f"{_coordinate(axis, offset)} < n{AXES[axis - 1]} - 1"
 
 
 def _held_inside(axis: int, offset: Offset) -> str:
-    """A place that can be read. What lies outside is never chosen by a difference."""
+    """An index clamped to the volume. No difference ever selects a clamped value."""
     name, by = AXES[axis - 1], offset[axis - 1]
     return f"min({name} + {by}, n{name} - 1)" if by > 0 else f"max({name} + {by}, 0)"

@@ -17,7 +17,7 @@ _original = ExitStack()
 
 
 def thread_count() -> int:
-    """That of the enclosing `using_threads`, or else all that this process may use."""
+    """The thread count of the enclosing `using_threads`, or else all that are available."""
     return getattr(_chosen, "count", None) or available_threads()
 
 
@@ -30,7 +30,7 @@ def available_threads() -> int:
 
 @contextmanager
 def using_threads(count: int | None) -> Iterator[None]:
-    """Within it, `cpu()` and BLAS have so many threads."""
+    """Sets the number of threads that `cpu()` and BLAS use within the block."""
     count = count or thread_count()
     # BLAS's threads wait by spinning, so more of them than cores take manyfold as long.
     with counting_threads(count), limiting_blas(min(count, _cores())):
@@ -55,7 +55,7 @@ def counting_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def limiting_blas(count: int) -> Iterator[None]:
-    """BLAS has one setting for all threads, so the least holds, and the last to leave resets it."""
+    """Limits BLAS's threads. The setting is global, so the lowest of concurrent limits holds."""
     available_threads()  # Read from BLAS before it is changed.
     with _changing:
         if not _limits:

@@ -7,12 +7,12 @@ from refocal.camera.noise import MAD_TO_SIGMA, Raw, pixel_noise
 from refocal.camera.photon_transfer import PhotonTransfer
 
 PILED_UP = 0.01
-"""With this share of the pixels at their lowest value, nothing lies under that value."""
+"""If this share of the pixels has the lowest value, that value is taken as the floor."""
 DARKEST = 0.01
 CHANCE_FALL = 0.7
-"""In deviations of a block's mean. Quantiles of a few hundred blocks scatter by nearly as much."""
+"""The chance scatter of the blocks' quantiles, in standard deviations of a block's mean."""
 HAZE_FALLS = 5
-"""Haze may lie this many times deeper than the darkest quarter of the blocks falls."""
+"""How far haze is extrapolated down, in multiples of the spread of the darkest quarter."""
 SIGMAS_TO_DARKEST, SIGMAS_TO_QUARTILE = 2.33, 0.67
 """How far below the mean those quantiles of a normal distribution lie."""
 
@@ -25,7 +25,7 @@ def has_sparse_photons(blocks: Blocks, transfer: PhotonTransfer) -> bool:
 
 
 def least_background(blocks: Blocks, transfer: PhotonTransfer) -> float:
-    """How low the background can be: no light has less than no shot noise."""
+    """A lower bound on the background, since shot noise cannot have a negative variance."""
     if not len(blocks):
         return 0.0
     lowest = float(blocks.min())

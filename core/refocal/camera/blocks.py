@@ -11,11 +11,11 @@ MOST_PIXELS = 2**20
 ORDER = 4
 
 Blocks = NDArray[np.float64]
-"""Axes (block, y, x)."""
+"""Blocks of pixels, with axes (block, y, x)."""
 
 
 def sampled_planes(shape: tuple[int, ...]) -> NDArray[np.intp]:
-    """Those of a frame (z, y, x) that blocks are taken from."""
+    """The indices of the planes of a frame (z, y, x) that blocks are taken from."""
     return evenly(shape[0], max(MOST_PIXELS // (shape[1] * shape[2]), 3))
 
 
@@ -36,7 +36,7 @@ def cut_into_blocks(planes: Raw) -> Blocks:
 
 
 def clean_blocks(frame: Raw, blank: float | None) -> Blocks:
-    """From all over a frame (z, y, x), those that hold nothing but data."""
+    """Blocks from all over a frame (z, y, x) that have neither padding nor NaN."""
     blocks = cut_into_blocks(without_padding(frame[sampled_planes(frame.shape)], blank))
     clean: Blocks = blocks[np.isfinite(blocks).all(axis=(1, 2))]
     return clean
@@ -53,6 +53,6 @@ def noise_variances(blocks: Blocks) -> NDArray[np.float64]:
 
 
 def _differences(size: int) -> NDArray[np.float64]:
-    """As rows that keep the variance of white noise."""
+    """A matrix of high-order differences, with rows scaled to keep white noise's variance."""
     rows = np.diff(np.eye(size), min(ORDER, size - 1), axis=0)
     return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))

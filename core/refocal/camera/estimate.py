@@ -1,4 +1,4 @@
-"""The decisions about a camera that all tiles and time points share, and the background."""
+"""Estimating the camera's settings and the background, for all tiles and time points at once."""
 
 import logging
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from refocal.model.geometry import Acquisition, Floats, Shape
 from refocal.model.psf import PsfModel
 
 NOISE_FREE = 20_000
-"""Photons in a pixel. With more, what looks like noise is as likely a simulation's fine detail."""
+"""The photons per pixel above which apparent noise may as well be a simulation's detail."""
 
 
 def estimate_camera(
@@ -106,7 +106,7 @@ def _with_blank_and_saturation(camera: Camera, frame: Raw, series: Series | None
 
 
 def _blocks_with_darkest(frame: Raw, series: Series | None, blank: float | None) -> Blocks:
-    """The darkest frame of a series lies nearest to the level of zero variance."""
+    """Blocks of this frame and of the series' darkest, which is nearest to zero variance."""
     blocks = clean_blocks(frame, blank)
     others = map(series.sample, series.spread(SAMPLED_FRAMES)) if series else ()
     candidates = (clean_blocks(each, blank) for each in others)
@@ -115,7 +115,7 @@ def _blocks_with_darkest(frame: Raw, series: Series | None, blank: float | None)
 
 
 def _as_keys(camera: Camera, found: float | Levels) -> tuple[Camera, Background]:
-    """A level below 0 is an offset, from which the background is then counted."""
+    """The camera and background for estimated levels. A negative level becomes the offset."""
     steps = found if isinstance(found, tuple) else ((0, found),)
     offset = short(min(0.0, *(level for _, level in steps)))
     levels = tuple((time, max(short(level - offset), 0.0)) for time, level in steps)
@@ -139,7 +139,7 @@ def _may_be_photons(
 def _with_noise(
     camera: Camera, transfer: PhotonTransfer, offset: float | None, lowest: float
 ) -> Camera:
-    """With the gain and the level of zero variance, which lies under every background."""
+    """The camera with its gain and its level of zero variance, which is below any background."""
     gain = camera.gain or (transfer.gain and float(f"{transfer.gain:.3g}"))
     if offset is not None and camera.read_noise is not None:
         level = offset - pedestal(camera.read_noise, gain)

@@ -11,9 +11,9 @@ EDGES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
 SHOULDER = 0.08
 """Light from a point lifts the adjacent pixels by more than this share of its peak."""
 SPREADING_PIXEL = 2.0
-"""In Nyquist spacings: the widest pixel for which that is sure."""
+"""The widest pixel for which `SHOULDER` holds, in Nyquist spacings."""
 DEFOCUSING_RANGE = 8.0
-"""In Nyquist spacings: the focal range over which a point is mostly out of focus."""
+"""The focal range over which a point is mostly out of focus, in Nyquist spacings."""
 DEFOCUSING_PLANES = 12
 """The same in planes, for optics whose resolution is not known."""
 MOST_CANDIDATES = 20_000

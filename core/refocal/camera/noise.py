@@ -10,7 +10,7 @@ Raw = NDArray[Any]
 
 MAD_TO_SIGMA = 1.4826
 NOISY_TURNS = 0.15
-"""White noise turns at two pixels in three; a noise-free image at very few."""
+"""The least share of local extrema in a noisy row. White noise has two in three."""
 
 
 def evenly(length: int, most: int) -> NDArray[np.intp]:

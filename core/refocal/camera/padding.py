@@ -10,15 +10,15 @@ Mask = NDArray[np.bool_]
 RUN = 8
 """This many blank pixels in a line are padding."""
 MOST_PADDING = 0.7
-"""Share of a frame. With more, only a mask that is the same in every plane is padding."""
+"""The largest share of a frame that is padding, unless the mask is the same in all planes."""
 MOST_STRAYS = 0.15
-"""Share of the other pixels that may be blank by chance, before runs arise by chance too."""
+"""The share of other pixels that may be blank by chance before runs arise by chance too."""
 RARE_STRAYS = 1e-3
 MOST_SPIKES = 0.15
-"""Share of its outline that juts out by single pixels. Noise makes that of true zeros ragged."""
+"""The largest share of padding's outline that is single-pixel spikes. True zeros are ragged."""
 HARD_EDGE = 0.15
-"""Of the darkest tenth of the pixels beside it, the share in the lowest quarter of their range.
-Noise tails off, and a threshold does not."""
+"""The sign of a threshold: this share of the darkest tenth of the pixels beside the blank ones lies
+in the lowest quarter of that tenth's range. Noise tails off instead."""
 CLIFF = 0.3
 """Data meet padding at no less than this share of their lower quartile; true zeros fade in."""
 
@@ -51,7 +51,7 @@ def padding(planes: Raw, value: float) -> Mask:
 
 
 def not_imaged(*missing: Mask) -> Mask | None:
-    """Of masks (frames, z, y, x) of pixels with no data, the regions too wide to fill in."""
+    """The regions too wide to fill in, from masks (frames, z, y, x) of pixels with no data."""
     if not missing:
         return None
     gaps: Mask = np.logical_or.reduce(missing)

@@ -14,21 +14,21 @@ from refocal.camera.blocks import Blocks, noise_variances
 Values = NDArray[np.float64]
 
 FIRST_BAND = 6
-"""In deviations of a block's mean: it holds an even background. Each further band ends twice as
-far from the darkest blocks."""
+"""The width of the first band, in standard deviations of a block's mean. Each further band ends
+twice as far from the darkest blocks."""
 FEWEST_BLOCKS = 6
 TEXTURED = 7
-"""Times its band's variance. Noise alone does not take a block so high."""
+"""A block with this many times its band's variance shows texture, and is left out."""
 VARIANCE_RANGE = 6
-"""The line is fitted until the variance has grown so much. Bright detail would bend it."""
+"""The factor by which variance may grow within the fit. Bright detail would bend the line."""
 MODEL_ERROR = 0.02
-"""Of a band's variance, besides that of its sample."""
+"""The relative error of a band's variance, besides its sampling error."""
 SIGNIFICANT = 2
-"""In standard errors, for the slope."""
+"""The least slope that counts as a gain, in standard errors."""
 PEDESTAL_SIGMAS = 5
-"""Where the gain is not known, the level lies just far enough below the noise."""
+"""The pedestal for an unknown gain, in standard deviations of the noise."""
 LOWEST_SHARE = 0.005
-"""Of the pixels, at most so many lie below the level, where a fit would take them for 0."""
+"""The largest share of pixels below the level of zero variance, where a fit clips them."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class PhotonTransfer:
 
 
 def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonTransfer:
-    """From the darker blocks. A stated gain serves where they are too much alike to show one."""
+    """The curve fitted to the darker blocks. A stated gain serves if they show no slope."""
     if not len(blocks):
         return PhotonTransfer(0.0)
     means, variances, errors = _bands(blocks)

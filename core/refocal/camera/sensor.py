@@ -28,7 +28,6 @@ UNLIT = 0.02
 """A flat field below this share of its mean marks a dead or covered pixel."""
 
 Background = float | Levels | Path | ArrayImage | Raw
-Window = tuple[slice, slice]
 EVERYWHERE = (slice(None), slice(None))
 
 
@@ -57,11 +56,11 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Sensor:
-    """A settled camera. Arrays have axes (1, z, y, x), of length 1 where they are uniform."""
+    """A camera with all values known. Arrays have axes (1, z, y, x), of length 1 where uniform."""
 
     background: Floats
     rises: Levels
-    """What is added to it from each time point on."""
+    """The counts added to the background from each time point on."""
     shift: Floats
     """Added to the data and the background, to trade the offset for the pedestal."""
     flat: Floats
@@ -98,10 +97,10 @@ class Sensor:
         self,
         raw: Raw,
         origin: Shape = (0, 0, 0),
-        counted: Window = EVERYWHERE,
+        counted: tuple[slice, slice] = EVERYWHERE,
         times: Sequence[int] = (0,),
     ) -> tuple[Measurement, LeftOut]:
-        """What to fit of raw frames (frames, z, y, x) that start at `origin` on the camera.
+        """The measurement from raw frames (frames, z, y, x) that start at `origin` on the camera.
 
         Only the `counted` part of y and x is tallied, so that overlapping tiles add up.
         """
@@ -139,7 +138,7 @@ class Sensor:
         return Measurement(data, background, weights, -shift, gaps), LeftOut(**counts)
 
     def _faults(self, raw: Raw) -> dict[str, Mask]:
-        """Masks of the data's size, made only where the range of values calls for them."""
+        """Masks of non-finite, blank and saturated pixels, made only where there are any."""
         faults = {}
         low, high = float(raw.min()), float(raw.max())
         clean = bool(np.isfinite([low, high]).all())
@@ -158,7 +157,7 @@ class Sensor:
 
 
 def lowest_background(camera: Camera, background: Background, shape: Shape) -> float:
-    """Of all pixels and time points, in the file's counts, without the dark frame's pattern."""
+    """The lowest background of any pixel and time, in counts, less the dark frame's pattern."""
     dark = _dark(camera, shape)
     return float((_lowest_level(camera, dark, background, shape) - dark).min() + dark.mean())
 

@@ -20,9 +20,9 @@ Levels = tuple[tuple[int, float], ...]
 SAMPLED_FRAMES = 8
 MOST_LEVELS = 2000
 PATTERN_CHANGE = 0.02
-"""Of the variance between blocks. A frame that differs more, noise aside, shows another scene."""
+"""The share of the variance between blocks by which a frame may differ in the same scene."""
 TOLERANCE = 0.01
-"""Of a frame's light. A smaller change of the background is left out."""
+"""The least change of background that is followed, as a share of a frame's light."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Series:
     """A few planes (z, y, x) of a time point, the same ones of each."""
 
     def spread(self, count: int) -> list[int]:
-        return [self.times[place] for place in evenly(len(self.times), count)]
+        return [self.times[index] for index in evenly(len(self.times), count)]
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ class _Likeness:
     dark: float
     """The mean of those blocks that are the darker half in the reference frame."""
     scale: float | None
-    """Of its light. None if it shows another scene."""
+    """Its brightness relative to the reference frame, or None if it shows another scene."""
     tolerance: float
 
 
 def series_background(
     series: Series, level: float, blank: float | None, estimate: Callable[[Raw], float]
 ) -> float | Levels:
-    """`level` is the reference frame's background, and `estimate` finds that of a sample."""
+    """A series' background. `level` is the reference frame's; `estimate` finds a sample's."""
     reference = _block_statistics(series.sample(series.reference), blank)
     frames = {
         time: likeness
@@ -61,7 +61,7 @@ def series_background(
     if series.reference not in frames:
         return level
     others = sorted((t for t in frames if frames[t].scale is None), key=lambda t: frames[t].dark)
-    samples = (series.sample(others[place]) for place in evenly(len(others), SAMPLED_FRAMES))
+    samples = (series.sample(others[index]) for index in evenly(len(others), SAMPLED_FRAMES))
     level = min([level, *map(estimate, samples)])
     haze = frames[series.reference].dark - level
     slack = 1

@@ -29,7 +29,7 @@ def _beside_recipe(written: Any, to_path: ValidatorFunctionWrapHandler) -> Path:
 
 
 RecipePath = Annotated[Path, WrapValidator(_beside_recipe)]
-"""A path that is relative to the recipe. A run hashes these and never writes over one."""
+"""A path relative to the recipe. A run hashes the file and never overwrites it."""
 
 
 class Settings(BaseModel):

@@ -31,9 +31,9 @@ class Draft(Generic[Kind]):
     ) -> None:
         self.base = base
         self.component = component
-        """None until something names it."""
+        """The component's class, or None while it has no name."""
         self.keys = keys
-        """As they were written, without `name`."""
+        """The keys as they were written, without `name`."""
         self.instance = instance
         """The component itself, if it was given ready-made."""
 
@@ -45,7 +45,7 @@ class Draft(Generic[Kind]):
 
     @classmethod
     def of(cls, base: type[Kind], value: Any, place: Location) -> "Draft[Kind]":
-        """From a name, a mapping, a component or None."""
+        """A draft from a name, a mapping, a component or None."""
         if isinstance(value, Draft):
             return value
         if isinstance(value, base):
@@ -77,7 +77,7 @@ class Draft(Generic[Kind]):
         return Draft(self.base, _look_up(self.base, name, self.place), self.keys)._checked()
 
     def over(self, other: "Draft[Kind]") -> "Draft[Kind]":
-        """This draft, with the other's name and keys wherever it has none and can use them."""
+        """This draft merged over another, which supplies the name and keys that this one lacks."""
         if self.instance or not (self.component or self.keys.places):
             return self if self.instance else other
         keys = Keys(self.place)
@@ -109,7 +109,7 @@ class Draft(Generic[Kind]):
         return validate(component, keys)
 
     def as_keys(self) -> dict[str, Any]:
-        """What a recipe would write, with every default of a ready-made component."""
+        """The draft as a recipe's mapping. A ready-made component includes its defaults."""
         if self.instance:
             return component_keys(self.instance)
         name = {"name": self.name} if self.name else {}

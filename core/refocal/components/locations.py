@@ -18,7 +18,7 @@ class Location:
     line: int | None = None
     key: str = ""
     folder: Path | None = None
-    """What paths are relative to, if not the working directory."""
+    """The folder that paths are relative to, if not the working directory."""
 
     def child(self, key: object, line: int | None = None) -> "Location":
         return replace(self, key=f"{self.key}.{key}".removeprefix("."), line=line or self.line)
@@ -29,7 +29,7 @@ class Location:
 
 
 class Text(str):
-    """A string, which `RecipePath` anchors in the folder of its place."""
+    """A string with its source location, from which `RecipePath` resolves relative paths."""
 
     place: Location
 
@@ -41,7 +41,7 @@ class Text(str):
 
 
 class Keys(dict[str, Any]):
-    """A mapping, with its own place and that of each key, even of one that was left blank."""
+    """A mapping with its source location and that of each key, even of a blank one."""
 
     def __init__(self, place: Location) -> None:
         super().__init__()
@@ -69,7 +69,7 @@ class Keys(dict[str, Any]):
 
 
 def located(value: Any, place: Location) -> Any:
-    """Python data as if it had been read at `place`. What has a place keeps it."""
+    """Python data tagged with a source location. Data that already has one keeps it."""
     if isinstance(value, Keys | Text):
         return value
     if isinstance(value, Mapping):

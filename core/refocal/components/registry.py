@@ -42,7 +42,7 @@ class Plugin:
 
 
 class Catalogue(Generic[Item]):
-    """The things of one kind, by name."""
+    """The components, readers, commands or recipes of one kind, by name."""
 
     def __init__(self, kind: str, problems: list[str]) -> None:
         self.kind = kind
@@ -51,7 +51,7 @@ class Catalogue(Generic[Item]):
 
     @property
     def usable(self) -> dict[str, Item]:
-        """Those whose name is not disputed."""
+        """The items whose name only one plugin claims."""
         return {name: self[name] for name, claims in self.claims.items() if len(claims) == 1}
 
     def __getitem__(self, name: str) -> Item:
@@ -68,7 +68,7 @@ class Catalogue(Generic[Item]):
 
 
 class Registry:
-    """Calls each hook only once it is needed, as that is when plugins import their code."""
+    """The loaded plugins. A hook is first called when it is needed, as it may import much."""
 
     def __init__(self, points: Iterable[EntryPoint]) -> None:
         self.plugins: list[Plugin] = []

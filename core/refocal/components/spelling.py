@@ -1,11 +1,11 @@
-"""The nearest right name for a wrong one."""
+"""Suggestions for misspelt names."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 def nearest(wrong: str, names: Iterable[str]) -> str | None:
-    """Finds slips of the keyboard, and names that lack their unit."""
+    """The closest name to a typo, or to a name that lacks its unit."""
     choices, lowered = list(names), wrong.lower()
     extended = [name for name in choices if name.startswith(f"{lowered}_")]
     return next(iter(extended or get_close_matches(lowered, choices, n=1)), None)

@@ -48,7 +48,7 @@ def joined(errors: Iterable[Exception]) -> RecipeError:
 
 
 def unknown_key(key: str, known: Iterable[str], sections: Mapping[str, Any] | None = None) -> str:
-    """`sections` are those beside the key, with their own keys, in case an indent was lost."""
+    """The message for an unknown key. `sections` has the keys of the sections beside it."""
     if "\xa0" in key:
         return "unknown key. It has a no-break space; retype that as a plain one."
     if ":" in key:
@@ -138,7 +138,7 @@ def _locate(details: ErrorDetails, model: type[BaseModel], keys: Keys) -> _Mista
 
 
 def _expected(details: ErrorDetails) -> str | None:
-    """What was wanted, if the value is of another type altogether."""
+    """The expected type in words, if the error is one of type."""
     if details["type"] in ("literal_error", "enum"):
         return str(details["ctx"]["expected"])
     wanted, _, fault = details["type"].partition("_")
@@ -189,7 +189,7 @@ def _shown(value: Any) -> str:
 
 
 def _refuse_booleans(given: Any, result: Any, place: Location) -> None:
-    """Pydantic takes true for 1, which nobody means."""
+    """Refuses true or false for a number, which pydantic would take as 1 or 0."""
     if isinstance(given, bool) and type(result) in (int, float):
         raise place.error(f"should be a number, not {_shown(given)}.")
     if isinstance(given, Keys) and isinstance(result, BaseModel):

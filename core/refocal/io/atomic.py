@@ -1,4 +1,4 @@
-"""Outputs appear whole or not at all, and one that is finished is never thrown away."""
+"""Atomic writes: an output appears complete or not at all, and a finished one is never lost."""
 
 import os
 import shutil
@@ -10,12 +10,12 @@ from pathlib import Path
 from refocal.errors import RefocalError
 
 DRAFT_PREFIX = ".~"
-"""Of a folder of drafts, whose name is short because Windows ends a path at 260 characters."""
+"""The prefix of a temporary folder. It is short, as Windows limits a path to 260 characters."""
 
 
 @contextmanager
 def atomic_write(path: Path | str) -> Iterator[Path]:
-    """Yields where to write a file or folder, which becomes `path` if the block succeeds."""
+    """Yields a temporary file or folder name, which becomes `path` if the block succeeds."""
     path = Path(path)
     with atomic_writes({path.name: path}) as folder:
         yield folder / path.name
@@ -45,12 +45,12 @@ def atomic_writes(
     except OSError as error:
         raise RefocalError(
             f"{last}: cannot be written ({error.strerror or error}). "
-            "Choose a place that you may write to and that has room."
+            "Choose a folder that you may write to and that has room."
         ) from error
     try:
         if check:
             check()
-        _place(moves)
+        _move_all(moves)
     except (OSError, RefocalError) as error:
         cause = str(error)
         if isinstance(error, OSError):
@@ -69,8 +69,8 @@ def atomic_writes(
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _place(moves: Mapping[Path, Path]) -> None:
-    """Takes every step back if one fails."""
+def _move_all(moves: Mapping[Path, Path]) -> None:
+    """Moves the drafts to their final paths, and rolls all moves back if one fails."""
     with ExitStack() as undo:
         for number, (draft, path) in enumerate(moves.items(), 1):
             old = draft.with_name(f"{DRAFT_PREFIX}{number}")
@@ -88,7 +88,7 @@ def _place(moves: Mapping[Path, Path]) -> None:
 
 
 def _replace_with_backup(draft: Path, path: Path, backup: Path) -> None:
-    """A copy, not a rename, so that the old file keeps its name until the new one takes it."""
+    """Replaces a file. The backup is a copy, so that the path never ceases to exist."""
     try:
         shutil.copy2(path, backup, follow_symlinks=False)
         draft.replace(path)
@@ -105,7 +105,7 @@ def _keep(moves: Mapping[Path, Path]) -> list[Path]:
         if not any(map(os.path.lexists, spare.values())):
             break
     try:
-        _place(spare)
+        _move_all(spare)
     except OSError:
         return list(moves)
     return list(spare.values())

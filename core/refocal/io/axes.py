@@ -12,14 +12,14 @@ import numpy as np
 from refocal.errors import RefocalError
 from refocal.io.metadata import DECONVOLVED, ChannelMetadata, Metadata
 from refocal.io.recording import Pixels, Recording, Region
-from refocal.io.stored import Fetch, StoredImage, check_size
+from refocal.io.stored import Fetch, StoredImage, check_size, shape_of
 
 _USUAL_CHANNELS = 7  # the most that ImageJ shows in colour
 _DECONVOLVED_NAME = re.compile(r"[_ -](DCV|D3D|cmle|Lng|LVCC|SVCC|[Dd]econvolved)([_ ./-]|$)")
 
 
 def recordings(path: Path, image: StoredImage, axes: str | None) -> Iterator[Recording]:
-    """One for each position. `axes` replaces the names of the axes that are longer than 1."""
+    """A recording for each position. `axes` renames the stored axes that are longer than 1."""
     check_size(image.axes, image.shape)
     if np.dtype(image.dtype).kind not in "buif":
         raise RefocalError(f"{path}: its pixels are {image.dtype}. Give a file of intensities.")
@@ -27,27 +27,27 @@ def recordings(path: Path, image: StoredImage, axes: str | None) -> Iterator[Rec
     image = _without_samples(path, image)
     image = _with_named_axes(path, image)
     t, c, z, y, x = map(image.size, "TCZYX")
-    facts, channels = _shared_and_own(image, c)
-    if z == 1 or len(getattr(facts.get("input.travel_um"), "value", ())) != z:
-        facts.pop("input.travel_um", None)
+    values, channels = _shared_and_own(image)
+    if z == 1 or len(getattr(values.get("input.travel_um"), "value", ())) != z:
+        values.pop("input.travel_um", None)
     if t == 1:
-        facts.pop("input.time_step_s", None)
+        values.pop("input.time_step_s", None)
     notes = [*image.notes, *_doubts(path, image)]
     files = tuple(dict.fromkeys([*([path] if path.is_file() else []), *image.files]))
-    places = [n for axis, n in zip(image.axes, image.shape, strict=True) if axis == "P"]
+    counts = [n for axis, n in zip(image.axes, image.shape, strict=True) if axis == "P"]
     names = image.position_names
     if len(names) != image.size("P"):
         names = [f"{image.name} {n + 1}".strip() for n in range(image.size("P"))]
-    for name, place in zip(names, np.ndindex(*places), strict=True):
+    for name, index in zip(names, np.ndindex(*counts), strict=True):
         yield Recording(
             path,
             (t, c, z, y, x),
             np.dtype(image.dtype).newbyteorder("="),
-            _in_tczyx(image, place),
+            _in_tczyx(image, index),
             channels,
             name=name if len(names) > 1 else image.name,
             files=files,
-            facts=facts,
+            facts=values,
             notes=tuple(dict.fromkeys(notes)),
             question="" if axes else image.question,
         )
@@ -57,7 +57,7 @@ def _doubts(path: Path, image: StoredImage) -> Iterator[str]:
     for channel in image.channels or [ChannelMetadata()]:
         if not channel.transmitted:
             known = {**image.facts, **channel.facts}.values()
-            yield from (fact.origin for fact in known if fact.value is None)
+            yield from (entry.origin for entry in known if entry.value is None)
     voxel = image.facts.get("input.voxel_um")
     if voxel and voxel.value[0] == 1 and image.size("Z") > 1:
         yield "The focus step is exactly 1 um, which some software writes for unknown. Check it."
@@ -86,7 +86,7 @@ def _renamed(path: Path, image: StoredImage, axes: str) -> StoredImage:
 
 
 def _doubting_channels(image: StoredImage) -> StoredImage:
-    """Scripts that save a stack without naming its axes get their planes labelled as channels."""
+    """Relabels or warns about channels that look like planes, as in a stack saved without axes."""
     count, is_flat = image.size("C"), math.prod(map(image.size, "TZQ")) == 1
     if count < 3 or any(channel.name or channel.facts for channel in image.channels):
         return image
@@ -104,7 +104,7 @@ def _doubting_channels(image: StoredImage) -> StoredImage:
 
 
 def _without_samples(path: Path, image: StoredImage) -> StoredImage:
-    """Grey saved as colour is one channel, and other samples are one each. Opacity is dropped."""
+    """Turns colour samples into channels, or into one channel if they are equal. Drops opacity."""
     if image.size("S") == 1:
         return image
     axis = image.axes.index("S")
@@ -164,28 +164,30 @@ def _with_named_axes(path: Path, image: StoredImage) -> StoredImage:
     return replace(named, notes=[*named.notes, note])
 
 
-def _shared_and_own(image: StoredImage, count: int) -> tuple[Metadata, tuple[ChannelMetadata, ...]]:
-    """Moves what all channels agree on to the shared facts."""
-    channels = image.channels if len(image.channels) == count else [ChannelMetadata()] * count
+def _shared_and_own(image: StoredImage) -> tuple[Metadata, tuple[ChannelMetadata, ...]]:
+    """The metadata that all channels share, and each channel with the rest of its own."""
+    channels = image.all_channels
     each = [{**image.facts, **channel.facts} for channel in channels]
-    shared = {key: fact for key, fact in each[0].items() if all(f.get(key) == fact for f in each)}
+    shared = {
+        key: entry for key, entry in each[0].items() if all(f.get(key) == entry for f in each)
+    }
     return shared, tuple(
-        replace(channel, facts={key: fact for key, fact in facts.items() if key not in shared})
-        for channel, facts in zip(channels, each, strict=True)
+        replace(channel, facts={key: entry for key, entry in values.items() if key not in shared})
+        for channel, values in zip(channels, each, strict=True)
     )
 
 
-def _in_tczyx(image: StoredImage, place: tuple[int, ...]) -> Fetch:
+def _in_tczyx(image: StoredImage, index: tuple[int, ...]) -> Fetch:
     def fetch(region: Region) -> Pixels:
         wanted = dict(zip("TCZYX", region, strict=True))
-        position = (slice(n, n + 1) for n in place)
+        position = (slice(n, n + 1) for n in index)
         parts = [
             next(position) if axis == "P" else wanted[axis] if size > 1 else slice(0, 1)
             for axis, size in zip(image.axes, image.shape, strict=True)
         ]
         order = np.argsort(["TCZYX".find(axis) for axis in image.axes])
         block: Any = image.fetch(tuple(parts)).transpose(order)
-        block = block.reshape([part.stop - part.start for part in region])
+        block = block.reshape(shape_of(region))
         return np.ascontiguousarray(block, block.dtype.newbyteorder("="))
 
     return fetch

@@ -1,4 +1,4 @@
-"""What a file states about its recording, as recipe keys. Placeholders never get past here."""
+"""A file's metadata, by recipe key. Placeholder values are filtered out here."""
 
 import math
 import re
@@ -14,7 +14,7 @@ Voxel = tuple[float | None, float | None, float | None]
 @dataclass(frozen=True)
 class MetadataValue:
     value: Any
-    """None where the file shows that no value can be taken from it, so the recipe has to say."""
+    """None if the file is ambiguous or unsupported here, so that the recipe has to give it."""
     origin: str
     """Where the value was found, in words. For None, a sentence that says why."""
 
@@ -139,7 +139,7 @@ def _within(value: object, bounds: tuple[float, float]) -> float | None:
 
 
 def stated(origin: str, **values: object) -> Metadata:
-    """The plausible ones among some numbers, each named by the last part of its recipe key."""
+    """Metadata from those numbers that are plausible, each named by the last part of its key."""
     checked = {_KEYS[name]: _within(v, _PLAUSIBLE[_KEYS[name]]) for name, v in values.items()}
     return {
         key: MetadataValue(value, origin) for key, value in checked.items() if value is not None
@@ -154,29 +154,29 @@ def sampling(
     height, width = (_within(size, _PIXEL_UM) for size in voxel_um[1:])
     if {height, width} <= {1.0, None}:  # What software writes when nobody has calibrated it.
         step, height, width = (None if step == 1 else step), None, None
-    facts: Metadata = {}
+    values: Metadata = {}
     travel, source = _travel(z_um), f"the planes' positions in {origin}"
     if travel and not is_ordered(travel):
         # A drive that stood still, while another moved the focus, only jitters.
         if np.ptp(travel) > (step / 2 if step and step != 1 else 5 * _USUAL_STEP_UM[0]):
-            facts["input.travel_um"] = MetadataValue(travel, source)
+            values["input.travel_um"] = MetadataValue(travel, source)
     elif travel:
         mean = travel[-1] / (len(travel) - 1)
         # Positions that contradict the stated step belong to another drive, or another unit.
         is_placeholder = step == 1 and _within(mean, _USUAL_STEP_UM)
         if not step or is_placeholder or np.isclose([mean, *np.diff(travel)], step, 0.25).any():
             if np.abs(travel - mean * np.arange(len(travel))).max() > _EVEN_WITHIN * mean:
-                facts["input.travel_um"] = MetadataValue(travel, source)
+                values["input.travel_um"] = MetadataValue(travel, source)
                 step = None
             if not step or not math.isclose(mean, step, rel_tol=_EVEN_WITHIN):
                 step = _within(mean, _STEP_UM)
     if step or height or width:
-        facts["input.voxel_um"] = MetadataValue((step, height, width), origin)
-    return facts
+        values["input.voxel_um"] = MetadataValue((step, height, width), origin)
+    return values
 
 
 def _travel(z_um: Sequence[float | None]) -> tuple[float, ...]:
-    """Each plane's way from the first, in the direction that most steps take."""
+    """Each plane's distance from the first, positive in the direction that most steps take."""
     positions = np.array(z_um, float)
     if positions.size < 2 or np.isnan(positions).any():
         return ()
@@ -189,31 +189,32 @@ def is_ordered(travel_um: Sequence[float]) -> bool:
     return bool((np.diff(travel_um) > 0).all())
 
 
-def unsettled(key: str, why: str) -> Metadata:
+def undetermined(key: str, why: str) -> Metadata:
+    """Metadata that leaves a key for the recipe to give, with the reason."""
     return {key: MetadataValue(None, why)}
 
 
 def objective(
     origin: str, name: object = "", immersion: object = "", index: object = None
 ) -> Metadata:
-    """From a name such as "Plan-Apochromat 63x/1.40 Oil", and the immersion's name and index."""
+    """An objective's metadata, from a name such as "63x/1.40 Oil" and the stated immersion."""
     engraved = re.search(r"(?<![\d.])(\d{1,3}(?:\.\d+)?) ?x(?: ?/ ?(\d\.\d+))?", str(name), re.I)
     magnification, na = engraved.groups() if engraved else (None, None)
-    facts = stated(f"the objective's name in {origin}", magnification=magnification, na=na)
+    values = stated(f"the objective's name in {origin}", magnification=magnification, na=na)
     named, listed = _usual_index(name), _usual_index(immersion)
     if (named, listed) == (_SILICONE, _OIL):  # OME's list of media has no other word for it.
         listed = None
     for text, usual in ((name, named), (immersion, listed)):
-        facts |= stated(f'the usual index for "{text}" in {origin}', immersion_index=usual)
-    facts |= stated(origin, immersion_index=index)
+        values |= stated(f'the usual index for "{text}" in {origin}', immersion_index=usual)
+    values |= stated(origin, immersion_index=index)
     key = "microscope.immersion_index"
-    if named and abs(facts[key].value - named) > _SAME_MEDIUM:
-        facts |= unsettled(
+    if named and abs(values[key].value - named) > _SAME_MEDIUM:
+        values |= undetermined(
             key,
             f'The objective "{str(name).strip()}" is made for an immersion index of {named:g}, '
-            f"but {origin} gives {facts[key].value:g}.",
+            f"but {origin} gives {values[key].value:g}.",
         )
-    return facts
+    return values
 
 
 def _usual_index(text: object) -> float | None:
@@ -229,7 +230,7 @@ def modality(origin: str, description: object) -> Metadata:
     for name, pattern in _UNMODELLED.items():
         if re.search(pattern, str(description), re.IGNORECASE):
             why = f"The microscope is {name}, by {origin}, and no computed PSF is made for that."
-            return unsettled("microscope.name", why)
+            return undetermined("microscope.name", why)
     for name, pattern in _MODALITIES.items():
         if re.search(pattern, str(description), re.IGNORECASE):
             return {"microscope.name": MetadataValue(name, origin)}
@@ -237,7 +238,7 @@ def modality(origin: str, description: object) -> Metadata:
 
 
 def scanned(origin: str, lasers_nm: Sequence[float | None], band_nm: Sequence[object]) -> Metadata:
-    """A point scanner's channel, from the lasers that were on and the edges of its band."""
+    """The metadata of a point scanner's channel, from its lasers and its detection band."""
     lasers = [line for line in lasers_nm if line]
     low, high = (number(edge) or 0.0 for edge in band_nm)
     emission = (low + high) / 2 if low and high else None
@@ -254,9 +255,9 @@ def scanned(origin: str, lasers_nm: Sequence[float | None], band_nm: Sequence[ob
 
 
 def channel(
-    name: object = "", facts: Metadata | None = None, transmitted: bool = False
+    name: object = "", values: Metadata | None = None, transmitted: bool = False
 ) -> ChannelMetadata:
     text = str(name or "")
     return ChannelMetadata(
-        text, facts or {}, transmitted or bool(_TRANSMITTED.fullmatch(text.strip()))
+        text, values or {}, transmitted or bool(_TRANSMITTED.fullmatch(text.strip()))
     )

@@ -1,4 +1,4 @@
-"""From a path to its recordings."""
+"""Opening a file, a folder or an array as recordings."""
 
 import threading
 import weakref
@@ -42,7 +42,7 @@ def open_positions(path: Path | str | ArrayLike, axes: str | None = None) -> tup
 def _usable(
     path: Path, images: list[StoredImage], axes: str | None
 ) -> tuple[list[Recording], list[RefocalError]]:
-    """A project file may hold a spectral scan beside its stacks, which must not block them."""
+    """The usable recordings, and an error for each other image, such as a spectral scan."""
     positions: list[Recording] = []
     refusals = []
     for image in images:
@@ -56,7 +56,7 @@ def _usable(
 def read_volume(
     path: Path | str | ArrayLike, channel: int | None = None, *, deltavision_rows: str = "upright"
 ) -> tuple[NDArray[np.float32], Voxel]:
-    """The one plane, stack or series of frames of a file or channel as z, y, x, and its voxel."""
+    """A file's only plane, stack or series of frames as (z, y, x), and its voxel size."""
     first, *others = open_positions(path)
     times, channels, planes = first.shape[:3]
     if others or (channels > 1 and channel is None) or min(times, planes) > 1:
@@ -88,7 +88,7 @@ def stored_images(path: Path, handles: ExitStack) -> list[StoredImage]:
 
 @contextmanager
 def _naming_damage(path: Path, by: str = "") -> Iterator[None]:
-    """Libraries meet a damaged file with every kind of exception."""
+    """Turns any exception of a reader into an error that names the file."""
     try:
         yield
     except RefocalError:

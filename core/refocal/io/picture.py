@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 WIDTH, XY_HEIGHT, XZ_HEIGHT = 480, 560, 360
-"""The most that a view may take, in pixels."""
+"""The largest size of a view, in pixels."""
 GAP, LINE = 14, 22
 WHITE_PERCENTILE = 99.9
 PAPER, INK, FAINT = 32, 240, 165
 
 
 class Projections:
-    """The brightest value along z (`xy`) and along y (`xz`), gathered plane by plane."""
+    """Maximum projections along z (`xy`) and along y (`xz`), accumulated plane by plane."""
 
     def __init__(self, plane_shape: Sequence[int]) -> None:
         self.xy = np.full(plane_shape, -np.inf, np.float32)
@@ -49,7 +49,7 @@ class Panel:
     is_faint: bool = False
     """Draws square roots from 0 to the peak, which shows a point's haze beside its core."""
     levels: tuple[float, float] | None = None
-    """Black and white, where they are to be those of other panels."""
+    """The values drawn as black and white, for panels that share a grey scale."""
 
 
 def draw_panels(rows: Sequence[Sequence[Panel]]) -> Image.Image:

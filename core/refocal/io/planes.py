@@ -1,4 +1,4 @@
-"""Planes that are not where a header's sizes put them: saved as frames, or never meant to be."""
+"""Stacks that were saved as time series, and channels that were recorded at one plane only."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refocal.io import metadata
-from refocal.io.metadata import ChannelMetadata, Metadata
+from refocal.io.metadata import Metadata
 from refocal.io.recording import Pixels, Region
-from refocal.io.stored import StoredImage
+from refocal.io.stored import StoredImage, shape_of
 
 Mask = NDArray[np.bool_]
 
@@ -17,7 +17,7 @@ _LEAST_STEP_UM = 0.04  # Less from one frame to the next is drift.
 
 
 def refocused(image: StoredImage, origin: str, z_um: Sequence[float | None]) -> Metadata:
-    """An image's facts, with the focus position of each of its planes."""
+    """An image's metadata, updated with the focus position of each plane."""
     voxel = image.facts.get("input.voxel_um")
     return image.facts | metadata.sampling(origin, voxel.value if voxel else (None,) * 3, z_um)
 
@@ -25,7 +25,7 @@ def refocused(image: StoredImage, origin: str, z_um: Sequence[float | None]) -> 
 def frames_or_planes(
     image: StoredImage, origin: str, z_um: Sequence[float | None] = ()
 ) -> StoredImage:
-    """For formats in which a stack is often saved as a movie. `z_um` is each frame's focus."""
+    """Decides whether an image's time points are a focal stack. `z_um` is each frame's focus."""
     count = image.size("T")
     if count == 1 or image.size("Z") * image.size("Q") > 1:
         return image
@@ -71,7 +71,7 @@ def unrecorded(image: StoredImage, written: Mask, may_be_cut: bool = True) -> Ma
         return skipped
     breaks_off = may_be_cut and written.ravel()[: written.sum()].all()
     own, blank = _by_channel(axes, written), _by_channel(axes, skipped)
-    for c, channel in enumerate(_channels(image)):
+    for c, channel in enumerate(image.all_channels):
         levels = _levels(own[c])
         if len(levels) == 1 and channel.transmitted:
             blank[c] = ~own[c]
@@ -93,18 +93,18 @@ def lone_planes(image: StoredImage, written: Mask, may_be_cut: bool = True) -> S
         outer, inner = region[: written.ndim], region[written.ndim :]
         if not skipped[outer].any():
             return image.fetch(region)
-        block = np.zeros([part.stop - part.start for part in region], image.dtype)
-        for place in np.argwhere(~skipped[outer]).tolist():
-            at = [part.start + n for part, n in zip(outer, place, strict=True)]
-            block[tuple(place)] = image.fetch((*(slice(n, n + 1) for n in at), *inner))
+        block = np.zeros(shape_of(region), image.dtype)
+        for index in np.argwhere(~skipped[outer]).tolist():
+            at = [part.start + n for part, n in zip(outer, index, strict=True)]
+            block[tuple(index)] = image.fetch((*(slice(n, n + 1) for n in at), *inner))
         return block
 
     return only_copied(replace(image, fetch=fetch), lone)
 
 
 def only_copied(image: StoredImage, lone: Mapping[int, int]) -> StoredImage:
-    """Marks the channels that have one plane, each given with its place in the stack."""
-    channels, notes = _channels(image), list(image.notes)
+    """Marks single-plane channels to be copied. `lone` gives each one's plane in the stack."""
+    channels, notes = image.all_channels, list(image.notes)
     for c, z in lone.items():
         channels[c] = replace(channels[c], transmitted=True)
         name = f"Channel {c} ({channels[c].name})" if channels[c].name else f"Channel {c}"
@@ -113,11 +113,6 @@ def only_copied(image: StoredImage, lone: Mapping[int, int]) -> StoredImage:
             "and is 0 wherever it was not recorded."
         )
     return replace(image, channels=channels, notes=notes)
-
-
-def _channels(image: StoredImage) -> list[ChannelMetadata]:
-    count = image.size("C")
-    return list(image.channels) if len(image.channels) == count else [ChannelMetadata()] * count
 
 
 def _by_channel(axes: str, mask: Mask) -> Mask:

@@ -31,10 +31,10 @@ class Recording:
     files: tuple[Path, ...] = ()
     """Every file that it is made of. A Zarr store counts as one."""
     facts: Mapping[str, MetadataValue] = field(default_factory=dict)
-    """By recipe key, those that hold for all channels."""
+    """The metadata that holds for all channels, by recipe key."""
     notes: tuple[str, ...] = ()
     question: str = ""
-    """What to ask before it is restored as a focal stack, if it may as well be a movie."""
+    """The question for the user if the file may be either a focal stack or a movie."""
 
     @classmethod
     def of(cls, array: ArrayLike, name: str = "array") -> "Recording":
@@ -46,11 +46,14 @@ class Recording:
 
     @property
     def voxel_um(self) -> Voxel:
-        fact = self.facts.get("input.voxel_um")
-        return fact.value if fact else (None, None, None)
+        entry = self.facts.get("input.voxel_um")
+        return entry.value if entry else (None, None, None)
 
     def metadata_for(self, c: int) -> Metadata:
+        """The metadata of one channel, by recipe key."""
         return {**self.facts, **self.channels[c].facts}
+
+    facts_for = metadata_for  # Its released name.
 
     def read(self, t: int = 0, c: int = 0, region: Region = ()) -> Pixels:
         """One volume in the file's own type, or the part within slices along z, y and x."""
@@ -90,11 +93,11 @@ class Recording:
             t, c, z, y, x = region
             return self.fetch((z, c, t, y, x)).swapaxes(0, 2)
 
-        facts = {key: fact for key, fact in self.facts.items() if key != "input.travel_um"}
-        if voxel := facts.get("input.voxel_um"):
-            facts["input.voxel_um"] = replace(voxel, value=(None, *voxel.value[1:]))
+        values = {key: entry for key, entry in self.facts.items() if key != "input.travel_um"}
+        if voxel := values.get("input.voxel_um"):
+            values["input.voxel_um"] = replace(voxel, value=(None, *voxel.value[1:]))
         shape = (planes, channels, 1, height, width)
-        return replace(self, shape=shape, fetch=fetch, facts=facts)
+        return replace(self, shape=shape, fetch=fetch, facts=values)
 
 
 def in_axis_order(array: ArrayLike) -> tuple[Pixels, str]:

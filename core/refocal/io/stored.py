@@ -37,15 +37,15 @@ class StoredImage:
     """A new array of the pixels within one slice for each axis."""
     name: str = ""
     files: Sequence[Path] = ()
-    """Any besides the one that was opened."""
+    """The image's files besides the one that was opened."""
     facts: Metadata = field(default_factory=dict)
     channels: Sequence[ChannelMetadata] = ()
     notes: Sequence[str] = ()
     position_names: Sequence[str] = ()
     stage_z_um: float | None = None
-    """Where the first plane was taken, which places it among the planes of a folder."""
+    """The stage position of the first plane, which orders the planes of a folder."""
     question: str = ""
-    """What to ask before it is restored as a focal stack, unless `input.axes` is given."""
+    """The question for the user if the file may be either a focal stack or a movie."""
 
     @classmethod
     def of(
@@ -90,23 +90,33 @@ class StoredImage:
             ],
         )
 
+    @property
+    def all_channels(self) -> list[ChannelMetadata]:
+        """The metadata of each channel, which is blank if the file lists another number."""
+        count = self.size("C")
+        return list(self.channels) if len(self.channels) == count else [ChannelMetadata()] * count
+
     def size(self, axis: str) -> int:
         return math.prod(n for a, n in zip(self.axes, self.shape, strict=True) if a == axis)
+
+
+def shape_of(region: Region) -> list[int]:
+    return [part.stop - part.start for part in region]
 
 
 def by_plane(
     plane: Callable[[int], Pixels], shape: Sequence[int], dtype: DTypeLike, plane_ndim: int = 2
 ) -> Fetch:
-    """For a library that reads the last axes in one go. The planes count in row-major order."""
+    """A `Fetch` from a function that reads one plane, given its number in row-major order."""
     leading, inner = tuple(shape[:-plane_ndim]), tuple(shape[-plane_ndim:])
 
     def fetch(region: Region) -> Pixels:
-        block = np.empty([part.stop - part.start for part in region], dtype)
-        for place in np.ndindex(block.shape[:-plane_ndim]):
+        block = np.empty(shape_of(region), dtype)
+        for index in np.ndindex(block.shape[:-plane_ndim]):
             number = 0
-            for size, part, offset in zip(leading, region, place, strict=False):
+            for size, part, offset in zip(leading, region, index, strict=False):
                 number = number * size + part.start + offset
-            block[place] = plane(number).reshape(inner)[region[-plane_ndim:]]
+            block[index] = plane(number).reshape(inner)[region[-plane_ndim:]]
         return block
 
     return fetch
@@ -129,7 +139,7 @@ def check_size(axes: str, shape: Sequence[int]) -> None:
 
 
 def without_thumbnails(images: Sequence[StoredImage]) -> list[StoredImage]:
-    """Drops single planes that are named so, half as wide as another image, or alone in colour."""
+    """Drops thumbnails: single planes that are named so, much smaller, or alone in colour."""
 
     def is_thumbnail(image: StoredImage, other: StoredImage) -> bool:
         return math.prod(map(image.size, "TZPQ")) == 1 and (

@@ -28,7 +28,7 @@ _SOFTWARE = "refocal"
 
 @dataclass(frozen=True)
 class Layout:
-    """What is about to be written. A size that is None is left out, and signs are dropped."""
+    """The shape and calibration of an output. Unknown sizes are left out, and signs dropped."""
 
     shape: tuple[int, ...]
     """T, C, Z, Y, X. Those of T, C and Z that are 1 do not appear in the file."""
@@ -54,7 +54,7 @@ class Layout:
 
     @property
     def names(self) -> list[str]:
-        """One for each channel, or none. XML cannot hold control characters."""
+        """A name for each channel, or none, without the control characters that XML forbids."""
         names = ["".join(filter(str.isprintable, name)) for name in self.channel_names]
         if not any(names):
             return []
@@ -93,7 +93,7 @@ def check_output(path: Path | str, overwrite: bool = False) -> None:
 
 
 def _is_our_zarr(path: Path) -> bool:
-    """Replacing a store deletes all that is in it, labels and tables too."""
+    """Whether a store holds just one image, so that replacing it loses no labels or tables."""
     return path.is_dir() and {entry.name for entry in path.iterdir()} <= {"zarr.json", "0"}
 
 
@@ -145,10 +145,10 @@ Planes = Iterator[tuple[dict[str, int], Pixels]]
 def _planes(layout: Layout, parts: Iterable[ArrayLike]) -> Planes:
     blocks = map(np.asarray, parts)
     planes = (block[index] for block in blocks for index in np.ndindex(block.shape[:-2]))
-    for place, plane in zip(np.ndindex(*layout.shape[:3]), planes, strict=True):
+    for coordinates, plane in zip(np.ndindex(*layout.shape[:3]), planes, strict=True):
         if plane.shape != tuple(layout.shape[3:]):
             raise ValueError(f"A plane of {plane.shape} does not fit an image of {layout.shape}.")
-        yield dict(zip("TCZ", place, strict=True)), np.ascontiguousarray(plane, _FLOAT)
+        yield dict(zip("TCZ", coordinates, strict=True)), np.ascontiguousarray(plane, _FLOAT)
 
 
 def _write_tiff(
@@ -173,8 +173,8 @@ def _write_tiff(
     )
     counts = [sizes[axis] for axis in order]
     with path.open("r+b") as file:
-        for place, plane in planes:
-            number = int(np.ravel_multi_index([place[axis] for axis in order], counts))
+        for index, plane in planes:
+            number = int(np.ravel_multi_index([index[axis] for axis in order], counts))
             file.seek(start + number * plane.nbytes)
             file.write(plane.data)
 
@@ -233,9 +233,9 @@ def _write_zarr(path: Path, layout: Layout, planes: Planes) -> None:
         dimension_names=[axis["name"] for axis in axes],
     )
     peaks = [0.0] * layout.shape[1]
-    for place, plane in planes:
-        array[tuple(place[axis] for axis in sizes if axis in place)] = plane
-        peaks[place["C"]] = max(peaks[place["C"]], float(plane.max()))
+    for index, plane in planes:
+        array[tuple(index[axis] for axis in sizes if axis in index)] = plane
+        peaks[index["C"]] = max(peaks[index["C"]], float(plane.max()))
     scale = {"type": "scale", "scale": [steps.get(axis, 1.0) for axis in sizes]}
     dataset = {"path": "0", "coordinateTransformations": [scale]}
     ome: dict[str, Any] = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": [dataset]}]}

@@ -72,36 +72,36 @@ def _wavelength(value: object) -> object:
     )
 
 
-Index = Annotated[float, BeforeValidator(_index, json_schema_input_type=float | str)]
+RefractiveIndex = Annotated[float, BeforeValidator(_index, json_schema_input_type=float | str)]
 """A refractive index, or the name of a medium."""
 Wavelength = Annotated[
     float, Field(ge=WAVELENGTH_RANGE_NM[0], le=WAVELENGTH_RANGE_NM[1]), BeforeValidator(_wavelength)
 ]
-"""In vacuum, in nanometres."""
+"""A wavelength in vacuum, in nanometres."""
 
 
 class Objective(Settings):
     """A lens and all that lies between it and the emitter."""
 
     na: float = Field(ge=0.01, le=2, description="The objective's numerical aperture.")
-    immersion_index: Index = Field(
+    immersion_index: RefractiveIndex = Field(
         description="Refractive index of the immersion medium, or its name: air, water, oil, ..."
     )
-    sample_index: Index = Field(
+    sample_index: RefractiveIndex = Field(
         description="Refractive index of the mounting medium, or its name: water, vectashield, ..."
     )
     vectorial: bool = Field(
         False, description="Model polarisation and transmission, which matter at high NA."
     )
     coverslip_um: float = Field(170.0, ge=0, le=5000, description="The coverslip's thickness.")
-    coverslip_index: Index = Field(1.515, description="The coverslip's refractive index.")
+    coverslip_index: RefractiveIndex = Field(1.515, description="The coverslip's refractive index.")
     design_coverslip_um: float | None = Field(
         None, ge=0, le=5000, description="What the lens is corrected for. Default: coverslip_um."
     )
-    design_coverslip_index: Index | None = Field(
+    design_coverslip_index: RefractiveIndex | None = Field(
         None, description="What the lens is corrected for. Default: coverslip_index."
     )
-    design_immersion_index: Index | None = Field(
+    design_immersion_index: RefractiveIndex | None = Field(
         None, description="What the lens is corrected for. Default: immersion_index."
     )
     working_distance_um: float | None = Field(

@@ -26,9 +26,9 @@ Complexes = NDArray[np.complexfloating]
 
 PANEL_NODES = 32
 PANEL_RADIANS = 96.0
-"""The phase across which a Gauss-Legendre panel still errs by less than 1e-4."""
+"""The largest phase range that one Gauss-Legendre panel integrates to within 1e-4."""
 NEGLIGIBLE = 1e-12
-"""A decayed wave is set to 0 from here on, as denormal numbers slow a product manyfold."""
+"""Evanescent waves below this are set to 0, as denormal numbers slow products greatly."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Pupil:
     sample_index: float
     coverslip_index: float
     layers: tuple[tuple[float, float], ...] = ()
-    """Index and thickness of what is there but not designed for; negative for the reverse."""
+    """(index, thickness) of layers that the design lacks. One that only it has is negative."""
     vectorial: bool = False
     aplanatic: bool = False
     """Gives the scalar model Debye's sqrt(cos) apodisation, which the vectorial one always has."""
@@ -66,7 +66,7 @@ class Pupil:
         return -self.wavenumber * np.outer(focus_um, _axial(self.immersion_index, s).real)
 
     def depth_phase(self, depth_um: Floats, s: Floats) -> Complexes:
-        """The rest of the phase, with axes (depth, ray). The glass side adds no aberration."""
+        """The phase from depth and mismatched layers, with axes (depth, ray)."""
         path = np.outer(np.maximum(depth_um, 0), _axial(self.sample_index, s))
         immersion = _axial(self.immersion_index, s)
         path += np.outer(np.minimum(depth_um, 0), immersion)
@@ -91,7 +91,7 @@ class Pupil:
     def quadrature(
         self, focus_um: Floats, depth_um: Floats, radius_um: Floats
     ) -> tuple[Floats, Floats]:
-        """Rays, and their areas in the pupil, dense enough for all these positions."""
+        """Quadrature nodes (rays) and weights (pupil areas), dense enough for these positions."""
         depths = np.clip([-np.inf, 0, np.inf], np.min(depth_um), np.max(depth_um))
         foci = np.array([np.min(focus_um), np.max(focus_um)])
         nodes, weights = _gauss_legendre()

@@ -13,9 +13,9 @@ from refocal.optics.widths import half_width, widths_um
 Voxel = tuple[float, float, float]
 
 AXIAL_REACH, LATERAL_REACH = 24, 64
-"""Of a computed stack on each side of the point, in Nyquist spacings."""
+"""The half-size of a computed stack along z and across, in Nyquist spacings."""
 MOST_PLANES, MOST_PIXELS = 128, 256
-"""The same, in voxels."""
+"""The upper limits of those half-sizes, in voxels."""
 
 
 def stack_views(
@@ -48,7 +48,7 @@ def stack_views(
 
 
 def _voxel_um(psf: StackPsf, acquisition: Acquisition | None) -> Voxel:
-    """The input's, as far as it is known."""
+    """The input's voxel size, with the PSF's own for any axis that the input lacks."""
     if isinstance(psf, RadialPsf):
         axial, lateral = (float(f"{size / 1.5:.2g}") for size in _nyquist_um(psf))
         own: Sequence[float | None] = (axial, lateral, lateral)
@@ -71,7 +71,7 @@ def _about_focus(psf: RadialPsf, depth_um: float, defocus_um: Floats, radii_um: 
 
 
 def _radial_stack(psf: RadialPsf, depth_um: float, voxel_um: Voxel) -> Floats:
-    """Each pixel's share of the light."""
+    """The PSF at one depth as a stack, with each pixel's share of the light."""
     axial, lateral = _nyquist_um(psf)
     planes = min(math.ceil(AXIAL_REACH * axial / voxel_um[0]), MOST_PLANES)
     samples = []
@@ -89,7 +89,7 @@ def _radial_stack(psf: RadialPsf, depth_um: float, voxel_um: Voxel) -> Floats:
 
 
 def _radial_widths_um(psf: RadialPsf, depth_um: float) -> Voxel:
-    """Of the optics alone, however coarse the voxels are."""
+    """The full widths at half maximum of the continuous PSF, whatever the voxel size."""
     axial, lateral = _nyquist_um(psf)
     steps, zero = np.arange(-200, 201) / 2, np.zeros(1)
     along = _about_focus(psf, depth_um, axial * steps, zero)[:, 0]

@@ -11,7 +11,7 @@ UPSAMPLING = 16
 
 
 def half_width(profile: Floats, peak: int) -> float:
-    """Of the peak at this index, in samples. NaN if the profile ends before it has halved."""
+    """The full width at half maximum of a peak, in samples. NaN if the profile ends first."""
     count = len(profile)
     # Band-limited interpolation, as straight lines misjudge a peak of two or three samples.
     mirrored = np.concatenate([profile, profile[::-1]])
@@ -29,7 +29,7 @@ def half_width(profile: Floats, peak: int) -> float:
 
 
 def widths_um(volume: Floats, voxel_um: Sequence[float]) -> tuple[float, float, float]:
-    """Along z, y and x through the brightest voxel."""
+    """The full widths at half maximum along z, y and x, through the brightest voxel."""
     z, y, x = map(int, np.unravel_index(volume.argmax(), volume.shape))
     return (
         half_width(volume[:, y, x], z) * abs(voxel_um[0]),

@@ -13,7 +13,7 @@ from refocal import Floats, Pupil
 NEIGHBOURS = {1.0: 6, 3**0.5: 6, 2.0: 6, 7**0.5: 12, 3.0: 6}
 """How many points of a hexagonal lattice lie at each of the first distances, in spacings."""
 GUARD_BAND = 0.5
-"""The mask's spectrum fades over this share past the band limit, which keeps its edge short."""
+"""The share past the band limit over which the mask's spectrum fades, to limit ringing."""
 EDGE_PERIODS = 8
 """How far that softened edge reaches, in periods of the band limit."""
 
@@ -56,7 +56,7 @@ class Pinholes:
         return float(self.radius_um * np.sqrt((1 + sum(NEIGHBOURS.values())) / self._open_share))
 
     def _spectrum(self, frequency: Floats) -> Floats:
-        """Of the mask, less its mean transmission, which stands for the pinholes out of reach."""
+        """The mask's spectrum, less the mean transmission that stands for distant pinholes."""
         from scipy.special import j0
 
         one = _disc_spectrum(self.radius_um, frequency)

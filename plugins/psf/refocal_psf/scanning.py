@@ -16,7 +16,7 @@ from refocal_psf.computed import ComputedPsf
 from refocal_psf.pinholes import Pinholes, radial_quadrature
 
 AIRY_DIAMETER = 1.22
-"""In units of wavelength / NA."""
+"""The diameter of the Airy disc, in units of wavelength / NA."""
 FOCAL_PLANE_PERIODS = 200
 """The radius that holds the light of a focused spot, in periods of the band limit."""
 SHORTEST_TWO_PHOTON_NM = 500

@@ -1,4 +1,4 @@
-"""Sampling that no microscope of this kind has, and that would take gigabytes to set up."""
+"""Checks for implausible sampling, which is usually a slip of units and would take gigabytes."""
 
 from collections.abc import Sequence
 
@@ -7,18 +7,18 @@ import numpy as np
 from refocal import Acquisition, Objective, RefocalError
 
 PIXEL_RANGE = (1 / 128, 8.0)
-"""In wavelengths over the NA. Beads at full zoom have 1 / 50, and coarse overviews 4."""
+"""Plausible pixels, in wavelength / NA. Beads at full zoom have 1 / 50, coarse overviews 4."""
 STEEP_NA, STEEP_SINE = 1.2, 0.92
 STEEP_REACH_UM = 1000.0
-"""Lenses with so steep a cone have working distances of 100 to 600 um."""
+"""The focus limit for lenses with so steep a cone, whose working distances are 100 to 600 um."""
 HIGH_NA, HIGH_REACH_UM = 0.7, 12_000.0
-"""Those for cleared tissue have up to 11 mm."""
+"""The focus limit from this NA on. Lenses for cleared tissue reach up to 11 mm."""
 COARSE_STEP_UM = 5.0
-"""With finer steps, a stack is long because of its planes, which the plan counts."""
+"""The least step for which a stack's span is checked. With finer ones, memory is the limit."""
 
 
 def refuse_odd_pixels(pixels_um: Sequence[float | None], resolution_um: float) -> None:
-    """`resolution_um` is the wavelength over the NA, or about twice the width of a spot."""
+    """Refuses an implausible pixel. `resolution_um` is wavelength / NA, about two spot widths."""
     least, most = (share * resolution_um for share in PIXEL_RANGE)
     for pixel in filter(None, pixels_um):
         if least <= pixel <= most:
@@ -36,7 +36,7 @@ def refuse_odd_pixels(pixels_um: Sequence[float | None], resolution_um: float) -
 
 
 def refuse_odd_focus(acquisition: Acquisition, lens: Objective) -> None:
-    """Focus that lies beyond the working distance of any such lens."""
+    """Refuses a focus beyond the working distance of any such lens."""
     if lens.na >= STEEP_NA or lens.na >= STEEP_SINE * lens.immersion_index:
         reach = STEEP_REACH_UM
     else:

@@ -37,8 +37,8 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
     scenes: dict[int | None, set[tuple[int, ...]]] = defaultdict(set)
 
     def enter(_: int, block: Any) -> bool:
-        place = block.coordinate.to_dict()
-        scenes[place.get("S")].add(tuple(place.get(axis, 0) for axis in f"{_EXTRA_AXES}TCZ"))
+        index = block.coordinate.to_dict()
+        scenes[index.get("S")].add(tuple(index.get(axis, 0) for axis in f"{_EXTRA_AXES}TCZ"))
         return True
 
     file.enumerate_subblocks_subset(enter, only_layer0=True)
@@ -63,7 +63,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
 
 
 def _refuse_raw_phases(path: Path, image: Element, planes: set[tuple[int, ...]]) -> None:
-    """They are no planes, channels or time points, whatever input.axes may call them."""
+    """Refuses raw SIM, Apotome and Airyscan data, which no `input.axes` can make usable."""
     count = len({plane[_EXTRA_AXES.index("H")] for plane in planes})
     if count < 2:
         return
@@ -99,9 +99,9 @@ def _scene(
 
     def plane(number: int) -> Pixels:
         indices = np.unravel_index(number, shape[:-3])
-        place = tuple(span[index] for span, index in zip(spans, indices, strict=True))
-        named = dict(zip(f"{_EXTRA_AXES}TCZ", place, strict=True))
-        if place not in planes:  # The library would paint it black.
+        coordinates = tuple(span[index] for span, index in zip(spans, indices, strict=True))
+        named = dict(zip(f"{_EXTRA_AXES}TCZ", coordinates, strict=True))
+        if coordinates not in planes:  # The library would paint it black.
             raise EOFError("the plane at time {T}, channel {C}, z {Z} is missing".format(**named))
         pixels: Pixels = file.read(roi=area, plane=named, scene=scene)
         return pixels[..., ::-1]

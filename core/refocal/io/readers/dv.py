@@ -31,7 +31,7 @@ _SECONDS, _STAGE_XY, _EXCITATION = 1, slice(2, 4), 10
 
 @dataclass(frozen=True)
 class _Header:
-    """mrc's own reader knows no panels, and only three of the sequences."""
+    """The DeltaVision header. mrc's own reader lacks panels, and all but three plane orders."""
 
     content: bytes
 
@@ -49,7 +49,7 @@ class _Header:
 
     @property
     def panels(self) -> int | None:
-        """None in the older header. Other software may keep the newer type, and put titles here."""
+        """The number of panels. Older headers lack the field, and some have titles there."""
         count: int = self.value(880, "i")
         is_newer = self.value(160, "h") == _WITH_PANELS and 0 <= count <= self.value(8, "i")
         return count if is_newer else None
@@ -59,7 +59,7 @@ class _Header:
         return self.values(198, "5h") + (() if self.panels is None else self.values(676, "7h"))
 
     def sizes(self) -> dict[str, int]:
-        """In the stored order. A count of 0 means 1."""
+        """The length of each axis, in the stored order. A stored count of 0 means 1."""
         width, height, planes = self.values(0, "3i")
         times, sequence = self.values(180, "Hh")
         if self.panels is not None and times in (0, 0xFFFF) and self.value(852, "i") > 0:
@@ -125,7 +125,7 @@ def _along(axis: str, sizes: dict[str, int], sections: Pixels) -> Pixels:
 
 
 def _with_visited_points(sizes: dict[str, int], stage_xy: Pixels) -> dict[str, int]:
-    """Without a panel count, a grid of stage positions is saved as time points, in rounds."""
+    """Recovers stage positions that were saved as time points, visited in rounds."""
     points = math.prod(len(set(values)) for values in stage_xy.T.tolist())
     if sizes["T"] % points or (stage_xy.reshape(-1, points, 2) != stage_xy[:points]).any():
         return sizes

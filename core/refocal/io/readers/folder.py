@@ -19,7 +19,7 @@ from refocal.io.reader import readers_of
 from refocal.io.readers.folder_names import Arrangement, arrange, incomplete, wave_name
 from refocal.io.readers.tiff_metadata import with_summary
 from refocal.io.recording import Pixels, Region
-from refocal.io.stored import StoredImage
+from refocal.io.stored import StoredImage, shape_of
 
 ORIGIN = "the files' metadata"
 _SUFFIXES = (".tif", ".tiff", ".stk", ".png")
@@ -85,14 +85,14 @@ def _position(folder: Path, layout: Arrangement, name: str) -> StoredImage:
     lone = {c: first.shape[0] // 2 for c, one in enumerate(members) if _is_lone(one, first)}
 
     def fetch(region: Region) -> Pixels:
-        block = np.empty([part.stop - part.start for part in region], first.dtype)
+        block = np.empty(shape_of(region), first.dtype)
         files, inner = grid[(*region[: grid.ndim], ...)], region[grid.ndim :]
-        for place in np.ndindex(files.shape):
-            c = place[outer.index("C")] + region[outer.index("C")].start if lone else 0
+        for index in np.ndindex(files.shape):
+            c = index[outer.index("C")] + region[outer.index("C")].start if lone else 0
             if c in lone:
-                block[place] = _within_stack(files[place], members[c], lone[c], inner)
+                block[index] = _within_stack(files[index], members[c], lone[c], inner)
             else:
-                block[place] = _read(files[place], first, inner)
+                block[index] = _read(files[index], first, inner)
         return block
 
     notes = [f"{file.name} is left out: its name is not of the series." for file in layout.strays]
@@ -110,7 +110,7 @@ def _position(folder: Path, layout: Arrangement, name: str) -> StoredImage:
     )
     if "C" in outer:
         names = [own or wave_name(file) for own, file in zip(layout.names["C"], leads, strict=True)]
-        shared = {key: fact for key, fact in first.facts.items() if key.startswith("input.")}
+        shared = {key: entry for key, entry in first.facts.items() if key.startswith("input.")}
         image = replace(image, facts=shared, channels=list(map(_channel, members, names)))
     image = with_summary(only_copied(image, lone), present[0].parent)
     if len(present) < grid.size:
@@ -143,7 +143,7 @@ def _is_lone(image: StoredImage, stack: StoredImage) -> bool:
 
 
 def _within_stack(file: Path, first: StoredImage, z: int, region: Region) -> Pixels:
-    block = np.zeros([part.stop - part.start for part in region], first.dtype)
+    block = np.zeros(shape_of(region), first.dtype)
     if region[0].start <= z < region[0].stop:
         block[z - region[0].start] = _read(file, first, region[1:])
     return block
@@ -152,7 +152,7 @@ def _within_stack(file: Path, first: StoredImage, z: int, region: Region) -> Pix
 def _without_holes(
     folder: Path, layout: Arrangement, image: StoredImage, first: StoredImage
 ) -> StoredImage:
-    """Files may be absent only where a channel was recorded at one plane."""
+    """Refuses missing files, except those of a channel that was recorded at one plane."""
     written = np.array([file is not None for file in layout.files]).reshape(layout.shape)
     # Plate readers go through the channels at each plane, so they never break off in this order.
     may_be_cut = not layout.is_plate and first.stage_z_um is None
@@ -162,7 +162,7 @@ def _without_holes(
 
 
 def _with_focus(image: StoredImage, grid: Any, has_positions: bool) -> StoredImage:
-    """For a folder of single planes, each of which may say where it was taken."""
+    """Adds the focus positions that the files of single planes state."""
     axes = image.axes[: grid.ndim]
     axis = next((axis for axis in "ZQT" if axis in axes), None)
     if not (axis and has_positions):
@@ -185,6 +185,6 @@ def _read(file: Path, first: StoredImage, region: Region) -> Pixels:
 
 
 def _channel(image: StoredImage, name: str) -> ChannelMetadata:
-    own = {key: fact for key, fact in image.facts.items() if not key.startswith("input.")}
+    own = {key: entry for key, entry in image.facts.items() if not key.startswith("input.")}
     channel = image.channels[0] if image.channels else ChannelMetadata()
     return metadata.channel(channel.name or name, own | dict(channel.facts), channel.transmitted)

@@ -10,7 +10,7 @@ from pathlib import Path
 from refocal.errors import RefocalError
 
 Tick = float | str
-"""A place along an axis: a number, or the name of a well or a channel."""
+"""A coordinate along an axis: a number, or the name of a well or a channel."""
 
 _WORDS = {
     "Z": "z zstep zpos slice plane",
@@ -52,7 +52,7 @@ class Arrangement:
     """Q is a number that counts planes, or stacks. E is one that may count anything."""
     shape: tuple[int, ...]
     files: list[Path | None]
-    """In row-major order."""
+    """The files in row-major order, with None for a missing one."""
     names: dict[str, list[str]]
     """What the file names call the positions and the channels."""
     strays: list[Path]
@@ -65,16 +65,16 @@ def arrange(folder: Path, files: Sequence[Path]) -> Arrangement:
     texts = _texts({file: file.relative_to(folder).with_suffix("") for file in files})
     words, rows = _series(folder, texts)
     fields = _fields_by_axis(folder, words, list(rows.values()))
-    places = {
+    by_index = {
         tuple(tuple(row[i] for i in indices) for _, indices in fields): file
         for file, row in rows.items()
     }
-    ticks = [sorted(set(along), key=_natural) for along in zip(*places, strict=True)]
+    ticks = [sorted(set(along), key=_natural) for along in zip(*by_index, strict=True)]
     axes, shape = "".join(axis for axis, _ in fields), tuple(map(len, ticks))
-    # Only channels may lack planes, so there cannot be more places than this.
+    # Only channels may lack planes, so there cannot be more grid points than this.
     most = len(rows) * (shape[axes.index("C")] if "C" in axes else 1)
     grid = list(itertools.islice(itertools.product(*ticks), most + 1))
-    if len(places) != len(rows) or len(grid) > most:
+    if len(by_index) != len(rows) or len(grid) > most:
         raise incomplete(folder, len(rows), axes, shape)
     names = {
         axis: [_name([words[i] for i in indices], tick, axis) for tick in along]
@@ -84,7 +84,7 @@ def arrange(folder: Path, files: Sequence[Path]) -> Arrangement:
     return Arrangement(
         axes,
         shape,
-        [places.get(place) for place in grid],
+        [by_index.get(index) for index in grid],
         names,
         [file for file in files if file not in rows],
         _gap([tick[0] for tick in depth if isinstance(tick[0], float)]),
@@ -106,7 +106,7 @@ def wave_name(file: Path) -> str:
 
 
 def _texts(names: dict[Path, Path]) -> dict[Path, str]:
-    """The names in common words. Beside an instrument's own files, others are left out."""
+    """File names in the standard axis words. Strays among an instrument's files are dropped."""
     for scheme, words in _SCHEMES.items():
         matches = {file: re.fullmatch(scheme, name.name) for file, name in names.items()}
         if any(matches.values()):
@@ -144,7 +144,7 @@ def _series(folder: Path, texts: dict[Path, str]) -> tuple[list[str], dict[Path,
     axes = [*map(_AXIS.get, before)]
 
     def grid(own: dict[Path, list[Tick]]) -> set[tuple[Tick, ...]]:
-        """Without the channels, whose names may follow their numbers."""
+        """The coordinates of a series, less the channels, whose names may follow their numbers."""
         return {
             tuple(n for n, a in zip(row, axes, strict=True) if a != "C") for row in own.values()
         }
@@ -198,7 +198,7 @@ def _fields_by_axis(
 
 
 def _natural(ticks: Sequence[Tick]) -> list[tuple[str, float]]:
-    """Puts A9 before A10."""
+    """A key for natural sorting, which puts A9 before A10."""
     return [
         (re.sub(r"\d+", lambda n: n[0].zfill(12), tick), 0) if isinstance(tick, str) else ("", tick)
         for tick in ticks
@@ -215,7 +215,7 @@ def _name(before: Sequence[str], ticks: Sequence[Tick], axis: str) -> str:
 
 
 def _gap(numbers: Sequence[float]) -> str:
-    """Only numbers that mostly count in one step show that one is missing."""
+    """The first gap in numbers that otherwise rise evenly, in words, or ""."""
     steps = [round(after - before, 6) for before, after in itertools.pairwise(numbers)]
     if not steps:
         return ""

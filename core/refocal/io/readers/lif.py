@@ -40,8 +40,8 @@ def _image(image: Any) -> StoredImage:
     inner = 3 if axes.endswith("S") else 2
 
     def plane(number: int) -> Pixels:
-        place = map(int, np.unravel_index(number, image.shape[:-inner]))
-        pixels: Pixels = image.frame(**dict(zip(image.dims, place, strict=False)))
+        index = map(int, np.unravel_index(number, image.shape[:-inner]))
+        pixels: Pixels = image.frame(**dict(zip(image.dims, index, strict=False)))
         return pixels
 
     steps = {
@@ -88,17 +88,19 @@ def _objective(image: Element) -> Metadata:
 
 
 def _special_modality(image: Element, scan: Element | None) -> Metadata:
-    """STED or a light sheet. A sequence may have confocal scans beside those with depletion."""
+    """Detects STED or a light sheet, even in a sequence that also has confocal scans."""
     depleted = [one for one in image.iterfind(_SEQUENCE) if one.get("IsSTEDActive") == "1"]
     main = xml.attributes(image, f"Attachment/{_SCANNER}")
     if (scan is None or scan in depleted) if depleted else main.get("IsSTEDActive") == "1":
         return metadata.modality(ORIGIN, "STED")
     source = xml.attributes(image, "Attachment[@Name='HardwareSetting']").get("DataSourceTypeName")
-    return {key: fact for key, fact in metadata.modality(ORIGIN, source).items() if not fact.value}
+    return {
+        key: entry for key, entry in metadata.modality(ORIGIN, source).items() if not entry.value
+    }
 
 
 def _scanned_channels(image: Element) -> list[ChannelMetadata]:
-    """The channels are the active detectors, of each scan of a sequence in turn."""
+    """The channels' metadata: one for each active detector of each scan in a sequence."""
     main = image.find(f"Attachment/{_SCANNER}")
     if main is None:
         return []

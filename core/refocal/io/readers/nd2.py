@@ -92,7 +92,7 @@ def _channel(channel: Any, devices: str) -> ChannelMetadata:
 
 
 def _modality(flags: list[str], devices: str) -> Metadata:
-    """The flags can call a spinning disk a mere camera. Then only the disk's own state tells."""
+    """The kind of microscope. A spinning disk may be flagged as a camera, so its state is read."""
     flagged = metadata.modality(ORIGIN, flags)
     name = flagged["microscope.name"].value if flagged else "widefield"
     if name not in ("widefield", "spinning-disk") or not _DISK_UNIT.search(devices):
@@ -107,11 +107,11 @@ def _modality(flags: list[str], devices: str) -> Metadata:
         return metadata.modality(ORIGIN, ["spinning disk", *modes, *positions])
     else:
         why = f"By {ORIGIN}, the image is widefield, but the microscope has a spinning disk."
-    return metadata.unsettled("microscope.name", why)
+    return metadata.undetermined("microscope.name", why)
 
 
 def _excitation(light: Any, devices: str) -> float | None:
-    """A channel's own wavelength may be a filter's first line, whose laser was off."""
+    """The excitation, checked against the lasers that were on, as a filter may list others."""
     lines = [(float(nm), float(power), state) for nm, power, state in _LINE.findall(devices)]
     lit = [nm for nm, power, state in lines if power and state == "On"]
     stated: float | None = light.excitationLambdaNm

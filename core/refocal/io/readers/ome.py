@@ -30,7 +30,7 @@ from refocal.io.stored import StoredImage, by_plane, check_size, without_thumbna
 ORIGIN = "the OME metadata"
 _TRANSMITTED = {"BrightField", "Brightfield", "Transmitted", "DIC", "Phase", "Darkfield"}
 _Locate = Callable[[str | None, str | None], Path]
-"""The file that has a UUID and a name, of which either may be missing."""
+"""Finds a member file by its UUID and its name, of which either may be missing."""
 
 
 class _Run(NamedTuple):
@@ -43,12 +43,12 @@ class _Run(NamedTuple):
 
 
 def images(path: Path, handles: ExitStack) -> list[StoredImage]:
-    """From a companion file."""
+    """The images that a companion file describes."""
     return _images(xml.parse(path.read_text("utf-8-sig")), path)
 
 
 def embedded(path: Path, tiff: Any) -> list[StoredImage]:
-    """From any TIFF of the set."""
+    """The images that the OME-XML in any TIFF of the set describes."""
     root = xml.parse(tiff.ome_metadata)
     if name := xml.attributes(root, "BinaryOnly").get("MetadataFile"):
         path = _member(path, name)
@@ -64,7 +64,7 @@ def _is_companion(path: Path) -> bool:
 
 
 def _member(beside: Path, name: str) -> Path:
-    """Members lie in the set's own folder or below, so a name cannot lead anywhere else."""
+    """The path of a member file, which has to lie in the set's own folder or below."""
     relative = PureWindowsPath(name)
     path = beside.parent.joinpath(*relative.parts)
     if relative.anchor or ".." in relative.parts or not path.is_file():
@@ -76,7 +76,7 @@ def _member(beside: Path, name: str) -> Path:
 
 
 def _by_uuid(folder: Path) -> dict[str, Path]:
-    """For a set that does not give its members' names."""
+    """Finds member files by UUID, for a set that does not give their names."""
     found: dict[str, Path] = {}
     for file in sorted(folder.iterdir()):
         if file.suffix.lower() not in (".tif", ".tiff", ".btf", ".tf2", ".tf8"):
@@ -216,7 +216,7 @@ def _sampling(pixels: Element) -> Metadata:
 
 
 def _has_unit(pixels: Element) -> bool:
-    """Without one a position is in the stage's own, which only a stated step can vouch for."""
+    """Whether a position has a unit. One without is trusted only if it fits a stated step."""
     plane = xml.attributes(pixels, "Plane[@PositionZ]")
     return bool(_length(pixels.attrib, "PhysicalSizeZ")) or "PositionZUnit" in plane
 

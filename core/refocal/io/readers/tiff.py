@@ -42,7 +42,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
 
 
 def _complete_series(tiff: Any) -> list[Any]:
-    """tifffile falls back on whatever pages it can find. Those must be all that there are."""
+    """The file's series, checked for missing pages, which tifffile would silently skip."""
     if not tiff.is_mmstack:
         tiff.is_ome = False
     series: list[Any] = tiff.series
@@ -94,7 +94,7 @@ def _stored(series: Any) -> StoredImage:
 
 
 def _joined(found: list[StoredImage]) -> list[StoredImage]:
-    """A stack that a script wrote plane by plane has a series for each."""
+    """Joins the one-plane series that result from writing a stack plane by plane."""
     forms = {(image.axes, image.shape, image.dtype) for image in found}
     if len(found) < 2 or len(forms) > 1 or math.prod(map(found[0].size, "TCZPQ")) > 1:
         return found

@@ -34,7 +34,7 @@ def described(image: StoredImage, tiff: Any) -> StoredImage:
 
 
 def _imagej(image: StoredImage, page: Any, values: dict[str, Any], origin: str) -> StoredImage:
-    """From the calibration alone: the free text is inherited, and outlives cropping and scaling."""
+    """ImageJ's calibration. Its free text is ignored, as cropping and scaling leave that stale."""
     unit = values.get("unit")
     per_unit = page.resolution if "XResolution" in page.tags else (0, 0)
     width, height = (1 / count if count else None for count in per_unit)
@@ -66,19 +66,19 @@ def _micro_manager(image: StoredImage, tiff: Any) -> StoredImage:
     camera = values.get("Camera") or values.get("Core-Camera")
     offset = values.get(f"{camera}-CONVERSION FACTOR OFFSET")
     offset = offset.get("PropVal") if isinstance(offset, dict) else offset
-    places = summary.get("StagePositions") or summary.get("InitialPositionList") or []
+    points = summary.get("StagePositions") or summary.get("InitialPositionList") or []
     return replace(
         image,
         facts=metadata.sampling(origin, (summary.get("z-step_um"), pixel, pixel))
         | metadata.stated(origin, time_step_s=interval, offset=offset),
         channels=[metadata.channel(name) for name in summary.get("ChNames") or []],
         files=[*image.files, *Path(tiff.filehandle.dirname).glob("NDTiff.index")],
-        position_names=[str(place.get("Label", place.get("label", ""))) for place in places],
+        position_names=[str(point.get("Label", point.get("label", ""))) for point in points],
     )
 
 
 def with_summary(image: StoredImage, folder: Path) -> StoredImage:
-    """Micro-Manager describes a folder of single planes in a text file beside them."""
+    """Adds the metadata of the text file that Micro-Manager saves beside single planes."""
     file = folder / "metadata.txt"
     if not file.is_file():
         return image

@@ -26,7 +26,7 @@ def reopened(tiff: Any) -> Iterator[None]:
 
 
 def check_chain(tiff: Any) -> None:
-    """tifffile stops at a broken link between pages, as if the stack ended there."""
+    """Refuses a broken link between pages, which tifffile would take for the end of the stack."""
     position = tiff.pages.next_page_offset
     tiff.filehandle.seek(position)
     link = tiff.filehandle.read(tiff.tiff.offsetsize)
@@ -35,7 +35,7 @@ def check_chain(tiff: Any) -> None:
 
 
 def check_description(tiff: Any) -> None:
-    """OME-XML comes last in a file. tifffile drops it if it is cut, and the axes with it."""
+    """Refuses truncated OME-XML, which tifffile would drop together with the axes."""
     form, page = tiff.tiff, tiff.pages.first
     tiff.filehandle.seek(page.offset)
     (count,) = struct.unpack(form.tagnoformat, tiff.filehandle.read(form.tagnosize))
@@ -45,7 +45,7 @@ def check_description(tiff: Any) -> None:
 
 
 def mapped(keyframe: Any, offset: int) -> Pixels:
-    """An uncompressed page, of which only the part that is then used leaves the disk."""
+    """A memory map of an uncompressed page, so that only the part in use is read."""
     file = keyframe.parent.filehandle
     if not 0 < offset <= file.size - keyframe.nbytes:  # tifffile gives 0 for a lost page.
         raise EOFError(f"{file.name} ends before its pixels do")

@@ -69,7 +69,7 @@ class _Header:
 
 @dataclass(frozen=True)
 class _Scan:
-    """Frames are counted as saved, after averaging."""
+    """The layout of a scan's pages. Frames are counted as saved, after averaging."""
 
     channels: int
     averaged: int

@@ -1,4 +1,4 @@
-"""XML out of a file, which nobody has vouched for."""
+"""Parsing the untrusted XML in image files."""
 
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -15,6 +15,6 @@ def parse(text: str) -> Element:
 
 
 def attributes(parent: Element, path: str) -> dict[str, str]:
-    """Those of the first match, if there is one."""
+    """The attributes of the first matching element, if there is one."""
     element = parent.find(path)
     return {} if element is None else element.attrib

@@ -17,7 +17,7 @@ from refocal import Floats
 Complexes = NDArray[np.complexfloating]
 
 APERTURE_SAMPLES = 1024
-"""Across one lenslet, for the harmonics of an aperture with hard edges."""
+"""Samples across one lenslet, for the harmonics of an aperture with hard edges."""
 
 
 @dataclass(frozen=True)

@@ -24,25 +24,25 @@ from refocal_psf.measured.resampling import edges_around, resampled
 
 SMOOTHING_VOXELS = 0.7
 NOISELESS = 2e-4
-"""Noise, over the brightest bead, below which centres are found without smoothing."""
+"""The noise, relative to the brightest bead, below which centres need no smoothing."""
 ISOLATION_WIDTHS = 3.5
 REACH_WIDTHS = 64
-"""How far from a bead its haze is followed."""
+"""The largest radius of the PSF, in bead widths."""
 FAINTEST = 0.15
-"""Of a typical bead. Anything fainter is dirt or a ring, and spoils no neighbour."""
+"""The least brightness of a bead, relative to a typical one. Fainter peaks are dirt or rings."""
 USUAL_HEIGHTS = (0.4, 1.7)
-"""Of a typical bead. Two that touch are brighter."""
+"""The brightness of a usable bead, relative to a typical one. Two that touch are brighter."""
 MOST_PEAKS = 5000
 LEAST_PEAK_SIGMAS = 8
-"""Of the mean bead, over its noise."""
+"""The least signal-to-noise ratio at the peak of the mean bead."""
 FLAT_TOP_VOXELS = 8
-"""As many equal voxels as the top of a symmetric, unsaturated PSF can have."""
+"""The most equal voxels that the peak of a symmetric, unsaturated PSF can have."""
 
 
 @dataclass(frozen=True)
 class Distilled:
     stack: Floats
-    """Free of background, and not negative."""
+    """The mean bead, free of background and not negative."""
     centre: Floats
     background: float
     verdicts: dict[str, int]
@@ -152,7 +152,7 @@ def _peaks(top: Floats, least: float) -> tuple[NDArray[np.integer], float]:
 
 
 def _typical(heights: Floats) -> int:
-    """The index of the median by light, which neither specks nor one clump can move far."""
+    """The index of the brightness-weighted median, which specks and clumps barely move."""
     return int(np.searchsorted(np.cumsum(heights), heights.sum() / 2))
 
 

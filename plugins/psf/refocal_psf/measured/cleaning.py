@@ -12,18 +12,18 @@ RIM_SHARE = 0.4
 """The share of the focal plane, farthest from the bead, that is taken to be dark."""
 FEW_COUNTS = 20
 TAIL_WIDTHS = 10
-"""Beyond this, in a bead's own widths, its focal plane shows only the background's unevenness."""
+"""The distance, in bead widths, beyond which the focal plane shows only background."""
 SECTIONED_WIDTHS = 1.5
 """The defocus, in axial widths, by which a pinhole has taken over half of a bead's light."""
 SMOOTHING_PIXELS = (1, 2, 4, 8, 16)
 FAINT_SIGMAS = 2.5
 FADE_START = 0.75
 BEAD_DAMPING = 0.02
-"""Wiener's term. It holds the gain under 4 where the bead passes little."""
+"""The Wiener filter's regularisation. It keeps the gain under 4."""
 
 
 def without_hot_pixels(stack: Floats) -> Floats:
-    """A pixel that stands above those around it by more than it varies along z takes theirs."""
+    """Replaces each pixel that exceeds its neighbours by more than it varies along z."""
     if len(stack) < 3:
         return stack
     least = stack.min(axis=0)
@@ -46,7 +46,7 @@ def rim_level(
 def rim_background(
     focal_plane: Floats, seen: NDArray[np.bool_], least: float, is_counts: bool
 ) -> float | None:
-    """None for a computed PSF. At its rim lies its own tail, which still falls toward 0."""
+    """The background at the rim, or None for a computed PSF, whose tail still falls there."""
     level, _ = rim_level(focal_plane, seen)
     falls = rim_level(focal_plane, seen, share=0.1)[0] <= 0.9 * level
     could_be_chance = is_counts and level < FEW_COUNTS
@@ -111,7 +111,7 @@ def _from_middle(plane: NDArray[np.generic]) -> Floats:
 
 
 def _surface(plane: Floats, known: NDArray[np.bool_], spread: float) -> Floats:
-    """A tilt through the known pixels, which bridges the bead, and their smoothed rest."""
+    """A smooth surface through the known pixels: a fitted plane plus the smoothed residuals."""
     terms = np.dstack([np.ones(plane.shape), *np.indices(plane.shape)])
     tilt = terms @ np.linalg.lstsq(terms[known], plane[known])[0]
     rest, area = ndimage.gaussian_filter([known * (plane - tilt), known], (0, spread, spread))

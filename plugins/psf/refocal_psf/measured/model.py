@@ -83,7 +83,7 @@ class Measured(SampledPsf):
         return float(np.max(sides) / 2)
 
     def settle(self, acquisition: Acquisition) -> Self:
-        """A PSF with no calibration is on the input's voxels, unless a size that it has differs."""
+        """Gives an uncalibrated PSF the input's voxel size, unless a size that it has differs."""
         if self.voxel_um:
             return self
         stated = np.array([refocal.open_positions(p)[0].voxel_um for p in self._paths], float)
