@@ -105,6 +105,13 @@ def test_a_computed_psf_is_kept_as_it_is(shape, kind):
     np.testing.assert_allclose(used, expected, atol=1e-4 * expected.max())
 
 
+@pytest.mark.parametrize("planes", [3, 4, 5])
+def test_the_peak_of_a_thin_computed_psf_is_no_hot_pixel(planes):
+    psf = widefield_psf((planes, 33, 33))
+    (used,) = Measured(path=psf, voxel_um=VOXEL).stacks(VOXEL)
+    np.testing.assert_allclose(used[:planes], psf / psf[planes // 2].sum(), atol=1e-6)
+
+
 def test_a_list_of_arrays_is_one_psf_for_each_depth():
     psfs = [widefield_psf((9, 33, 33)), widefield_psf((9, 33, 33)) ** 2]
     model = Measured(path=psfs, depths_um=[5, 0], voxel_um=VOXEL)

@@ -61,7 +61,8 @@ def distil(stack: Floats, background: float | None) -> Distilled:
     if not np.isfinite(stack).all():
         raise RefocalError("has pixels that are not numbers. Crop them off, or use the raw stack.")
     is_counts = bool((stack == np.rint(stack)).all())
-    stack = without_hot_pixels(stack)
+    if not _is_computed(stack, is_counts):  # In a few planes, its peak would pass for a hot pixel.
+        stack = without_hot_pixels(stack)
     if stack.argmax() == 0:  # Saved for an FFT, with its centre in the corner.
         stack = np.fft.fftshift(stack)
     beads, width = _find(stack, is_counts)
@@ -107,6 +108,14 @@ def distil(stack: Floats, background: float | None) -> Distilled:
 
 def in_words(verdicts: dict[str, int]) -> str:
     return ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+
+
+def _is_computed(stack: Floats, is_counts: bool) -> bool:
+    """Whether a stack peaks in its middle voxel and has no background."""
+    z, y, x = (size // 2 for size in stack.shape)
+    if stack[z, y, x] < stack.max():
+        return False
+    return rim_background(stack[z], np.ones(stack[z].shape, bool), stack.min(), is_counts) is None
 
 
 def _find(stack: Floats, is_counts: bool) -> tuple[list[Bead], float]:
