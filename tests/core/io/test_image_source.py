@@ -112,6 +112,12 @@ def test_the_peak_of_a_thin_computed_psf_is_no_hot_pixel(planes):
     np.testing.assert_allclose(used[:planes], psf / psf[planes // 2].sum(), atol=1e-6)
 
 
+def test_a_psf_centred_between_two_voxels_is_moved_onto_one():
+    z, y, x = np.ix_(*[np.arange(16) - 7.5] * 3)
+    (used,) = Measured(path=np.exp(-(z**2 + y**2 + x**2) / 6), voxel_um=VOXEL).stacks(VOXEL)
+    np.testing.assert_allclose(used, np.flip(used), atol=1e-3 * used.max())
+
+
 def test_a_list_of_arrays_is_one_psf_for_each_depth():
     psfs = [widefield_psf((9, 33, 33)), widefield_psf((9, 33, 33)) ** 2]
     model = Measured(path=psfs, depths_um=[5, 0], voxel_um=VOXEL)

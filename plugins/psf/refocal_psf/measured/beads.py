@@ -102,7 +102,9 @@ def distil(stack: Floats, background: float | None) -> Distilled:
         raise RefocalError("has beads too dim to show a PSF. Expose for longer, or record more.")
     psf = rounded(psf) if len(beads) > 1 else psf
     if is_clean:  # A computed PSF that peaks in its middle voxel has its emitter there.
-        fraction[np.isclose(2 * middles[0] + 1, stack.shape)] = 0
+        half, is_odd = np.divmod(stack.shape, 2)
+        # With an even size, it may instead lie halfway between two voxels.
+        fraction[np.isclose(middles[0], half) & ((is_odd == 1) | (abs(fraction) < 0.25))] = 0
     return Distilled(psf, reach + fraction, float(np.mean(levels)), counts)
 
 
