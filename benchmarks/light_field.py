@@ -60,7 +60,7 @@ def solving(keys, frames=1):
     started = time.perf_counter()
     imaging = operator.imaging(psf, acquisition, operator.grid(psf, acquisition), device)
     recorded = refocal.Measurement(np.tile(frame * one, (frames, 1, 1, 1)), 5 * one, one)
-    problem = refocal.Problem.of(imaging, operator.prepare(psf, acquisition, recorded))
+    problem = refocal.Problem.of(imaging, operator.preprocessor(psf, acquisition).apply(recorded))
     set_up, ends = time.perf_counter() - started, []
     for _ in islice(loaded.build_solver().steps(problem), 8):
         device.wait()

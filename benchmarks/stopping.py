@@ -43,7 +43,7 @@ def scene(optics, specimen):
     recipe, device = refocal.load_recipe(keys), refocal.select_device(DEVICE)
     simulated, psf = refocal.simulate(recipe, device), recipe.channel(0).microscope.build()
     operator = recipe.build_operator(psf)
-    prepared = operator.prepared(psf, simulated.acquisition)
+    prepared = operator.preprocessor(psf, simulated.acquisition).prepared
     imaging = operator.imaging(psf, prepared, simulated.grid, device)
     return imaging, simulated.image.clip(0), simulated.truth()
 

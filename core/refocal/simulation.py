@@ -14,7 +14,8 @@ from refocal.errors import RefocalError, naming_failure
 from refocal.model.canvas import Canvas
 from refocal.model.geometry import Acquisition, Floats, Grid
 from refocal.model.operator import Operator
-from refocal.model.psf import PsfModel, StackPsf
+from refocal.model.parameter import require_values, with_first_guesses
+from refocal.model.psf import PsfModel
 from refocal.model.specimen import View
 from refocal.recipe.merging import replacing
 from refocal.recipe.sections import Input, Recipe
@@ -56,15 +57,15 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
             "`simulate: {specimen: cell, shape: [32, 128, 128]}`."
         )
     optics = recipe.channel(0).microscope
-    psf = settings.microscope.over(optics).build()
+    psf = require_values(settings.microscope.over(optics).build())
     acquisition = _acquisition(recipe.input, settings, psf)
-    psf, restoring = psf.settle(acquisition), optics.build().settle(acquisition)
+    psf, restoring = psf.settle(acquisition), with_first_guesses(optics.build()).settle(acquisition)
     operator = recipe.but(operator=replacing(settings.operator, recipe.operator)).build_operator(
         psf
     )
     grid = _grid(recipe.build_operator(restoring), restoring, acquisition)
     # The view is the simulating operator's, so that choosing another to restore moves no dye.
-    view = View.of(_grid(operator, psf, acquisition), 0 if isinstance(psf, StackPsf) else -math.inf)
+    view = View.of(_grid(operator, psf, acquisition), 0 if "Z" in psf.frame_axes else -math.inf)
     device = device or select_device(recipe.device)
     fine = _finer(acquisition, _oversampling(settings, psf))
     _refuse_too_large(operator, psf, fine, budget_bytes(recipe.memory_gb, device))
@@ -85,7 +86,7 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
 
 def _acquisition(given: Input, settings: Simulation, psf: PsfModel) -> Acquisition:
     acquisition = Acquisition(settings.shape, given.voxel_um or (None, None, None))
-    if not isinstance(psf, StackPsf):
+    if "Z" not in psf.frame_axes:
         return acquisition
     direction = "into-sample" if given.z_direction == "auto" else given.z_direction
     first = given.first_focus_um
@@ -97,7 +98,7 @@ def _acquisition(given: Input, settings: Simulation, psf: PsfModel) -> Acquisiti
 
 
 def _grid(operator: Operator[Any], psf: PsfModel, acquisition: Acquisition) -> Grid:
-    return operator.grid(psf, operator.prepared(psf, acquisition))
+    return operator.grid(psf, operator.preprocessor(psf, acquisition).prepared)
 
 
 def _draw(settings: Simulation, view: View, grid: Grid) -> Floats:
@@ -118,7 +119,10 @@ def _finer(acquisition: Acquisition, factors: list[int]) -> Acquisition:
 def _refuse_too_large(
     operator: Operator[Any], psf: PsfModel, acquisition: Acquisition, budget: float
 ) -> None:
-    prepared, grid = operator.prepared(psf, acquisition), _grid(operator, psf, acquisition)
+    prepared, grid = (
+        operator.preprocessor(psf, acquisition).prepared,
+        _grid(operator, psf, acquisition),
+    )
     arrays = 4 * (math.prod(grid.shape) + 2 * math.prod(prepared.shape))
     if (needed := PROCESS_BYTES + arrays + operator.memory_bytes(psf, prepared, grid, 1)) > budget:
         raise RefocalError(
@@ -138,7 +142,7 @@ def _light(
 ) -> Floats:
     """The expected image of the dye, without background."""
     (planes, rows, columns), (z, y, x) = settings.shape, _oversampling(settings, psf)
-    prepared, grid = operator.prepared(psf, fine), _grid(operator, psf, fine)
+    prepared, grid = operator.preprocessor(psf, fine).prepared, _grid(operator, psf, fine)
     if prepared.shape != fine.shape:
         raise RefocalError(
             f"input.simulate.shape: the operator {operator.name} fits images of {prepared.shape}, "
@@ -155,8 +159,8 @@ def _light(
 def _oversampling(settings: Simulation, psf: PsfModel) -> list[int]:
     factor = settings.oversample
     if factor == "auto":
-        factor = STACK_OVERSAMPLING if isinstance(psf, StackPsf) else 1
-    elif factor > 1 and not isinstance(psf, StackPsf):
+        factor = STACK_OVERSAMPLING if "Z" in psf.frame_axes else 1
+    elif factor > 1 and "Z" not in psf.frame_axes:
         raise RefocalError(
             "input.simulate.oversample: only a focal stack takes it. Ask for finer voxels in "
             "input.simulate.operator instead."

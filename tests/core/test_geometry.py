@@ -1,6 +1,7 @@
 """The first focus and the z direction, on stacks summed from emitters with no operator."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from refocal.camera.estimate import estimate_camera
 from refocal.camera.sensor import Sensor
 from refocal.camera.settings import Camera
 from refocal.cli import main
-from refocal.estimation.geometry import find_geometry
+from refocal.estimation.geometry.search import find_geometry
 from refocal_operators import Convolution, Strata
 from refocal_psf import Confocal
 
@@ -50,7 +51,10 @@ def recorded(case="at the coverslip", peak=2000):
 def place(frame, psf=PSF, voxel=VOXEL, operator=None, **known):
     acquisition = Acquisition(frame.shape, voxel, **known)
     sensor = Sensor.of(*estimate_camera(Camera(), "auto", frame), frame.shape)
-    return find_geometry(operator or Strata(), psf, acquisition, frame, sensor, refocal.cpu())
+    found, note = find_geometry(
+        operator or Strata(), psf, acquisition, frame, sensor, refocal.cpu()
+    )
+    return SimpleNamespace(acquisition=found, note=note)
 
 
 @pytest.mark.parametrize(("peak", "step"), [(2000, 1), (200, -1)])

@@ -9,9 +9,9 @@ from scipy import ndimage, optimize
 
 import refocal
 from problems import CONFOCAL, cell, dense, least_error
+from refocal.solving.fitter import fit_solver
 from refocal_solvers import DepthVariantEm, MaximumAPosteriori
-from refocal_solvers.map_state import MapState
-from refocal_solvers.penalising import Penalising
+from refocal_solvers.penalty import PenaltyGradient
 
 PRIORS = ["adaptive-roughness", "goods-roughness", "total-variation", "hessian", "sparsity"]
 SIDES = (2.5, 1.25, 1)
@@ -77,7 +77,7 @@ def test_blocks_have_no_seams(prior, monkeypatch):
     prior = MaximumAPosteriori(prior=prior).prior
     for slope, values in zip(slopes, (1 << 30, 1000), strict=True):
         monkeypatch.setattr(problem.device, "piece_values", values)
-        Penalising(problem, prior, problem.weights).subtract(1, estimate, slope)
+        PenaltyGradient(problem, prior).subtract(1, estimate, slope)
     np.testing.assert_allclose(*slopes, rtol=1e-4, atol=1e-4)
 
 
@@ -103,7 +103,7 @@ def test_by_default_beats_em_at_its_best_on_a_dim_stack_and_stays():
 
 def test_the_weight_follows_the_photons_and_not_the_gain():
     def weight(problem):
-        return MaximumAPosteriori().settle(problem).weight
+        return fit_solver(problem, MaximumAPosteriori()).weight
 
     dim, bright = cell(40)[0], cell(2000)[0]
     amplified = replace(dim, data=37 * dim.data, background=37 * dim.background)
@@ -117,8 +117,8 @@ def test_a_settled_prior_smooths_a_frame_the_same_whatever_else_it_holds():
     estimate = np.random.default_rng(0).random((1, *problem.grid.shape), np.float32)
     slopes = np.zeros((2, *estimate.shape), np.float32)
     for slope, scale in zip(slopes, (1, 100), strict=True):
-        state = MapState(replace(problem, data=scale * problem.data), solver.prior)
-        state.penalising.subtract(1, estimate, slope)
+        penalty = PenaltyGradient(replace(problem, data=scale * problem.data), solver.prior)
+        penalty.subtract(1, estimate, slope)
     assert slopes.any()
     np.testing.assert_array_equal(*slopes)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from refocal.arrays.memory import GB
 from refocal.arrays.select import select_device, why_no_gpu
+from refocal.camera.sensor import LeftOut
 from refocal.components.draft import component_keys
 from refocal.model.psf import StackPsf
 from refocal.outputs.batch import Target
@@ -41,7 +42,7 @@ def _input(plan: Plan) -> Iterator[Row]:
     setup = plan.setup
     recording, acquisition = setup.recording, setup.acquisition
     yield "shape", f"{_sizes(recording.shape)} (t, c, z, y, x)", str(recording.dtype)
-    if not isinstance(setup.channels[0].psf, StackPsf):
+    if "Z" not in setup.channels[0].psf.frame_axes:
         return
     yield "voxel_um", lengths(acquisition.voxel_um), f"from {setup.origins['input.voxel_um']}"
     if acquisition.travel_um:
@@ -80,10 +81,8 @@ def _derived(plan: Plan, channel: ChannelSetup) -> Iterator[Row]:
 
 def _faults(plan: Plan, channel: ChannelSetup) -> Iterator[Row]:
     """In the first frame, counted in pieces no larger than a job's."""
-    setup, tiles = plan.setup, plan.tiles
-    windows = [(tiles.data(tile), tiles.owned(tile)) for tile in range(len(tiles))]
-    first, *others = (setup.measure(channel, None, *window)[1] for window in windows)
-    left_out = sum(others, first)
+    setup = plan.setup
+    left_out = sum((setup.measure(channel, None, tile)[1] for tile in plan.tiles), LeftOut())
     share = left_out.saturated / math.prod(setup.prepared.shape)
     yield "saturation", f"{left_out.saturated} saturated pixels in the first frame ({share:.3%})"
     if left_out:

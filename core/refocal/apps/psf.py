@@ -14,16 +14,20 @@ import numpy as np
 from refocal.arrays.select import select_device
 from refocal.components.registry import installed
 from refocal.errors import RefocalError
+from refocal.estimation.stage import estimate_model
+from refocal.estimation.survey import calibrate
 from refocal.io import atomic_writes, check_output, output_stem, read_mark, write_volume
 from refocal.io.picture import Panel, Projections, draw_panels
 from refocal.model.geometry import Acquisition
 from refocal.model.operator import Operator
+from refocal.model.parameter import require_values
 from refocal.model.psf import PsfModel, PsfView, StackPsf
 from refocal.optics.views import stack_views
 from refocal.outputs.batch import Batch
 from refocal.outputs.names import PSF, Inputs, extended, is_result, named_inputs
 from refocal.outputs.ownership import check_own
-from refocal.pipeline.resolve import outline
+from refocal.pipeline.plan import Resources
+from refocal.pipeline.resolve import resolve
 from refocal.pipeline.source import sources
 from refocal.recipe.dump import plain
 from refocal.recipe.load import find_recipe, load_recipe
@@ -62,13 +66,17 @@ def export_psf(
     acquisition: Acquisition | None
     if recipe.input.path or recipe.input.simulate:
         first = Batch.of(recipe).recipes[0]
-        setup = outline(first, sources(first)[0][0])
+        setup = calibrate(resolve(first, sources(first)[0][0]))
+        if "auto" in dict(setup.operator).values() or any(c.psf_parameters for c in setup.channels):
+            setup = estimate_model(setup, Resources(recipe.memory_gb))
         psfs = {channel.index: channel.psf for channel in setup.channels}
         operator, acquisition = setup.operator, setup.prepared
         inputs += setup.recording.files
     else:
         channels = range(max(len(recipe.channels), 1))
-        psfs = {index: recipe.channel(index).microscope.build() for index in channels}
+        psfs = {
+            index: require_values(recipe.channel(index).microscope.build()) for index in channels
+        }
         operator, acquisition = recipe.build_operator(psfs[0]), _stated(recipe, psfs[0])
         if acquisition and all(acquisition.voxel_um):
             psfs = {index: psf.settle(acquisition) for index, psf in psfs.items()}
@@ -100,7 +108,7 @@ def _output(recipe: Recipe, is_named: bool, stem: str) -> Path:
 
 def _stated(recipe: Recipe, psf: PsfModel) -> Acquisition | None:
     """What a recipe with no recording says of the sampling of a stack."""
-    if not isinstance(psf, StackPsf):
+    if "Z" not in psf.frame_axes:
         return None
     direction = None if recipe.input.z_direction == "auto" else recipe.input.z_direction
     return Acquisition((1, 1, 1), recipe.input.voxel_um or (None, None, None), None, direction)

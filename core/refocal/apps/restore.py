@@ -1,34 +1,39 @@
 """Arrays in, arrays out: the recipe's keys as keyword arguments, on the same code as a run."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from refocal.apps.stages import warn_after, warn_before
+from refocal.apps.diagnostics import History, PartsWithImages, predicted_image
 from refocal.arrays.select import select_device
 from refocal.errors import RefocalError
+from refocal.estimation.stage import estimate
+from refocal.estimation.survey import calibrate
 from refocal.io import write_image
+from refocal.io.recording import as_tczyx, in_axis_order
 from refocal.io.writing import Layout
 from refocal.model.geometry import Acquisition
 from refocal.model.imaging import LinearOperator
 from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
 from refocal.pipeline.execute import execute
-from refocal.pipeline.parts import PartsInMemory
 from refocal.pipeline.plan import make_plan
-from refocal.pipeline.reporter import Reporter
-from refocal.pipeline.resolve import outline
+from refocal.pipeline.resolve import resolve
+from refocal.pipeline.setup import Setup
 from refocal.pipeline.source import Source
 from refocal.pipeline.workers import workers_for
 from refocal.recipe.load import load_recipe
 from refocal.recipe.sections import Input, Recipe
+from refocal.solving.loop import Callback
+from refocal.solving.stopping import StoppingCriterion
 
-Microscope = str | Mapping[str, Any] | PsfModel
-AXIS_NAMES = {axis.lower(): axis for axis in "TCZYX"} | {"time": "T", "channel": "C"}
+Microscope = str | Mapping[str, Any] | PsfModel | ArrayLike
 _ONLY_FOR_FILES = {"input", "path", "simulate", "axes", "positions", "output", "cluster"}
 _ONLY_FOR_FILES |= {"compare", "figures", "truth", "record"}
 
@@ -39,15 +44,23 @@ class Restored:
 
     volume: NDArray[np.float32]
     axes: str
-    """Those of TCZYX that `volume` has."""
+    """The axes of `volume`, out of TCZYX."""
     voxel_um: tuple[float, float, float]
     """z is negative where the planes run toward the coverslip."""
     origin_um: tuple[float, float, float]
     """The centre of the first voxel: its depth, and y and x from the centre of pixel (0, 0)."""
     acquisition: Acquisition
-    """With the first focus and the z direction that were used."""
+    """The sampling, with the first focus and the z direction that were used."""
     solvers: tuple[Solver, ...]
-    """For each restored channel, with every `auto` settled."""
+    """Each restored channel's solver, with a value for every `auto`."""
+    history: dict[str, NDArray[Any]]
+    """The columns `channel`, `iteration`, `seconds` and `deviance` of each channel's first job."""
+    _predict: Callable[[], NDArray[np.float32]] = field(repr=False)
+
+    @cached_property
+    def predicted(self) -> NDArray[np.float32]:
+        """The image that the result predicts, with the input's axes and in its counts."""
+        return self._predict()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.volume, dtype, copy=copy)
@@ -59,37 +72,54 @@ class Restored:
         write_image(path, Layout(shape, self.voxel_um), [self.volume])
 
 
-def restore(image: ArrayLike, *, microscope: Microscope, **keys: Any) -> Restored:
+def restore(
+    image: ArrayLike,
+    *,
+    microscope: Microscope | None = None,
+    start: ArrayLike | None = None,
+    callback: Callback | None = None,
+    stop: StoppingCriterion | None = None,
+    **keys: Any,
+) -> Restored:
     """Restores an array with axes YX, ZYX, CZYX or TCZYX; for a light field, YX or TYX.
 
     The dimensions of a labelled array, such as xarray's, are read by their names t, c, z, y, x.
-    `keys` are a recipe's, with those of `input` among them: `voxel_um`, `first_focus_um`,
-    `background` (which may be an array), `operator`, `solver`, `channels` and so on.
+    `keys` are a recipe's, with those of `input` among them: `voxel_um`, `background`, `solver` and
+    so on. `microscope` may be an array with the PSF, and `operator` a ready `LinearOperator`.
+    `start` is a first estimate, and `stop` replaces the solver's `iterations`. `callback` gets a
+    `Progress` after each iteration, and stops the run by returning True.
     """
-    is_image = np.ndim(keys.get("background", 0)) > 0
-    background = _in_axis_order(keys.pop("background"))[0] if is_image else None
-    image, named = _in_axis_order(image)
+    pixels, labels = in_axis_order(image)
+    if hasattr(linear := keys.get("operator"), "rmatvec"):
+        from refocal.apps.given_operator import keys_for  # It loads PyLops.
+
+        keys |= keys_for(linear, pixels.shape)
+        microscope = keys.pop("microscope")
     recipe = _recipe(microscope, keys)
-    source = Source(Path("image"), image=_with_all_axes(image, named), background=background)
     with workers_for(recipe) as workers:
-        plan, parts = make_plan(recipe, source, workers.resources), PartsInMemory()
-        warn_before(plan)
-        tally = execute(plan, parts, workers, Reporter())
-    warn_after(plan, tally)
-    volume = np.empty(plan.shape, np.float32)
-    for place, (*_, plane) in zip(np.ndindex(plan.shape[:3]), parts.planes(plan), strict=True):
-        volume[place] = plane
-    given = "TCZYX"[-np.ndim(image) :] if len(plan.setup.times) == 1 or np.ndim(image) > 3 else ""
-    kept = f"{named or given}YX"
-    sizes = {a: n for a, n in zip("TCZYX", plan.shape, strict=True) if n > 1 or a in kept}
-    grid = plan.setup.grid
+        setup = resolve(recipe, Source(Path("image"), image=as_tczyx(image)))
+        setup = replace(setup, channels=tuple(replace(each, stop=stop) for each in setup.channels))
+        setup = _with_start(estimate(setup, workers), start)
+        plan, parts, history = (
+            make_plan(setup, workers.resources),
+            PartsWithImages(),
+            History(setup, callback),
+        )
+        totals = execute(plan, parts, workers, history)
+    is_series = len(setup.times) > 1 and pixels.ndim <= 3
+    kept = f"{labels or ('' if is_series else 'TCZYX'[-pixels.ndim :])}YX"
+    sizes = {axis: n for axis, n in zip("TCZYX", plan.shape, strict=True) if n > 1 or axis in kept}
+    dims = "".join(str(name)[0].upper() for name in getattr(image, "dims", ())) if labels else ""
+    dims = dims or "TCZYX"[-pixels.ndim :]
     return Restored(
-        volume.reshape(tuple(sizes.values())),
+        parts.array(plan).reshape(tuple(sizes.values())),
         "".join(sizes),
-        grid.voxel_um,
-        grid.origin_um,
-        plan.setup.recorded,
-        tuple(tally.solvers(plan)),
+        setup.grid.voxel_um,
+        setup.grid.origin_um,
+        setup.preprocessor.recorded,
+        tuple(totals.solvers),
+        history.columns(),
+        partial(predicted_image, setup, parts.images, dims),
     )
 
 
@@ -99,39 +129,43 @@ def linear_operator(shape: Sequence[int], *, microscope: Microscope, **keys: Any
     `keys` are as for `restore`. Its `grid` places the specimen's voxels, free margins included,
     and `grid.crop` is the part under the image.
     """
-    recipe = _recipe(microscope, keys)
-    setup = outline(recipe, Source(Path("shape"), image=np.broadcast_to(np.uint8(0), tuple(shape))))
-    psf = setup.channels[0].psf
-    if unknowns := setup.operator.unknowns(psf, setup.acquisition):
+    recipe, blank = _recipe(microscope, keys), np.broadcast_to(np.uint8(0), tuple(shape))
+    setup = calibrate(resolve(recipe, Source(Path("shape"), image=blank)))
+    psf, parameters = setup.channels[0].psf, setup.channels[0].psf_parameters
+    if unknowns := [*setup.operator.unknowns(psf, setup.acquisition), *(p.key for p in parameters)]:
         raise RefocalError(
-            f"{' and '.join(unknowns)}: missing, and with no image to find the geometry in, "
+            f"{' and '.join(unknowns)}: missing, and with no image to estimate it from, "
             "it has to be given."
         )
     device = select_device(recipe.device)
     return setup.operator.imaging(psf, setup.prepared, setup.grid, device).operator
 
 
-def _in_axis_order(image: Any) -> tuple[NDArray[Any], str]:
-    """An array, and if its dimensions have names, which of TCZYX it now has in that order."""
-    names = [str(name).lower() for name in getattr(image, "dims", ())]
-    if all(name.startswith("dim_") for name in names):  # What xarray calls those with no name.
-        return np.asarray(image), ""
-    axes = [AXIS_NAMES.get(name, "?") for name in names]
-    if "?" in axes or len(set(axes)) < len(axes) or not {"Y", "X"} <= set(axes):
+def _with_start(setup: Setup, start: ArrayLike | None) -> Setup:
+    if start is None:
+        return setup
+    values, _ = in_axis_order(start)
+    frames, grid = (len(setup.times), len(setup.written)), setup.grid
+    for shape in grid.crop_shape, grid.shape:
+        if values.size == math.prod(frames + shape) and values.shape[-2:] == shape[1:]:
+            break
+    else:
         raise RefocalError(
-            f"The array's dimensions are named {', '.join(names)}. Name them y, x and any of "
-            "t, c, z, or pass a plain array with its axes in the order t, c, z, y, x."
+            f"start: has the shape {values.shape}, but the result has {frames + grid.crop_shape} "
+            f"(t, c, z, y, x). Give that, or the whole grid of {grid.shape}."
         )
-    named = "".join(sorted(axes, key="TCZYX".index))
-    return np.asarray(image).transpose([axes.index(axis) for axis in named]), named
+    if not np.isfinite(values).all():
+        raise RefocalError("start: has values that are NaN or infinite. Fill them in.")
+    volumes = values.reshape(frames + shape)
+    channels = (replace(c, start=volumes[:, setup.written.index(c.index)]) for c in setup.channels)
+    return replace(setup, channels=tuple(channels))
 
 
-def _with_all_axes(image: NDArray[Any], named: str) -> NDArray[Any]:
-    return image[*(slice(None) if axis in named else None for axis in "TCZYX")] if named else image
-
-
-def _recipe(microscope: Microscope, keys: dict[str, Any]) -> Recipe:
+def _recipe(microscope: Microscope | None, keys: dict[str, Any]) -> Recipe:
     if misplaced := sorted(keys.keys() & _ONLY_FOR_FILES):
         raise RefocalError(f"{misplaced[0]}: is a key for files. Give it to refocal.run instead.")
+    if hasattr(microscope, "__array__"):
+        microscope = {"name": "measured", "path": microscope}
+        keys.setdefault("voxel_um", (1, 1, 1))  # On the image's own voxels, it needs no size.
     given = {key: keys.pop(key) for key in Input.model_fields if key in keys}
     return load_recipe({"input": given, "microscope": microscope, **keys})

@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from refocal.apps.stages import earlier_output, run_target
+from refocal.apps.stages import finished_output, run_stages
 from refocal.errors import RefocalError
 from refocal.outputs.batch import Batch, Target
 from refocal.outputs.failures import Failures
@@ -67,8 +67,8 @@ class _BatchRun:
 
     def _restore(self, number: int, target: Target, reporter: Reporter) -> None:
         with self.failures.isolating(target.label):
-            output = earlier_output(target, self.hashes) if self.is_resumed else None
-            output = output or run_target(
+            output = finished_output(target, self.hashes) if self.is_resumed else None
+            output = output or run_stages(
                 target, self.hashes, self.workers, reporter, self.unfinished
             )
             if self.failures.are_isolated:

@@ -12,7 +12,7 @@ from refocal.components.component import Component
 from refocal.io import MetadataValue, Recording, open_positions, output_stem
 from refocal.io.metadata import is_ordered
 from refocal.model.operator import Operator
-from refocal.model.psf import PsfModel, RadialPsf, StackPsf
+from refocal.model.psf import PsfModel, RadialPsf
 from refocal.optics.objective import MEDIA
 from refocal.recipe.sections import DEFAULT_OPERATOR, DEFAULT_SOLVER, FORMAT_VERSION
 
@@ -38,7 +38,7 @@ def starter_recipe(
     positions = open_positions(path, axes)
     shared, own = _microscope(positions, microscope)
     model = _model(microscope) if microscope else None
-    is_stack = model is None or issubclass(model, StackPsf)
+    is_stack = model is None or "Z" in model.frame_axes
     question = next((one.question for one in positions if one.question), "")
     lines = [
         *_heading(positions),

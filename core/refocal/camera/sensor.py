@@ -22,7 +22,7 @@ from refocal.camera.settings import Camera
 from refocal.errors import RefocalError
 from refocal.io.image_source import ArrayImage, ImageSource
 from refocal.model.geometry import Floats, Shape
-from refocal.model.operator import Measurement
+from refocal.model.measurement import Measurement
 
 UNLIT = 0.02
 """A flat field below this share of its mean marks a dead or covered pixel."""
@@ -135,7 +135,7 @@ class Sensor:
             background = background / gains
         weights = np.where(unfit, np.float32(0), gains)
         gaps = not_imaged(*(faults[key] for key in ("blank", "not_finite") if key in counts))
-        return Measurement(data, background, weights, -shift, gaps), LeftOut(**counts)
+        return Measurement(data, background, weights, -shift, gains, gaps), LeftOut(**counts)
 
     def _faults(self, raw: Raw) -> dict[str, Mask]:
         """Masks of non-finite, blank and saturated pixels, made only where there are any."""

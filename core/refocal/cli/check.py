@@ -1,7 +1,5 @@
 """`refocal check`."""
 
-from functools import partial
-
 from refocal.cli.options import OverwriteOption, RecipeArgument, SetOption
 
 
@@ -10,14 +8,12 @@ def check(
 ) -> None:
     """Validate a recipe and print its plan, without restoring anything."""
     from refocal.apps.overview import overview
-    from refocal.apps.stages import checked_plan
+    from refocal.apps.stages import dry_run
     from refocal.cli.compare import check_comparison
     from refocal.cli.output import say, table
     from refocal.outputs.batch import Batch
     from refocal.outputs.failures import Failures
     from refocal.outputs.provenance import Hashes
-    from refocal.pipeline.plan import make_plan
-    from refocal.pipeline.workers import local_resources
     from refocal.recipe.load import load_with_file
 
     loaded, file = load_with_file(recipe, overrides or ())
@@ -28,9 +24,7 @@ def check(
     batch, hashes = Batch.of(loaded, file, overwrite), Hashes()
     for target in batch.targets(failures):
         with failures.isolating(target.label):
-            make = partial(make_plan, target.recipe, target.source)
-            plan, _ = checked_plan(target, hashes, local_resources(loaded), make, batch.finished())
-            for title, rows in overview(plan, target):
+            for title, rows in overview(dry_run(target, hashes, batch.finished()), target):
                 table(title, rows)
             ready += 1
     failures.raise_any(ready)

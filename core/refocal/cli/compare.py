@@ -20,7 +20,7 @@ def compare(
     """Run several solvers or operators on one image, and write a report."""
     from refocal.apps.compare import runner
     from refocal.cli.progress import TerminalReporter
-    from refocal.solving.loop import Progress
+    from refocal.solving.stopping import Progress
 
     with closing(TerminalReporter()) as reporter:
         labels = set()

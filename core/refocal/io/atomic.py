@@ -13,6 +13,14 @@ DRAFT_PREFIX = ".~"
 """The prefix of a temporary folder. It is short, as Windows limits a path to 260 characters."""
 
 
+class KeptAsideError(RefocalError):
+    """Finished files could not take their names, and have these `paths` instead."""
+
+    def __init__(self, message: str, paths: list[Path]) -> None:
+        super().__init__(message)
+        self.paths = paths
+
+
 @contextmanager
 def atomic_write(path: Path | str) -> Iterator[Path]:
     """Yields a temporary file or folder name, which becomes `path` if the block succeeds."""
@@ -63,9 +71,8 @@ def atomic_writes(
         kept = _keep(moves)
         if not any(folder.iterdir()):
             folder.rmdir()
-        raise RefocalError(
-            f"{cause}\nWhat was there is kept, and the new result is {', '.join(map(str, kept))}."
-        ) from None
+        message = f"What was there is kept, and the new result is {', '.join(map(str, kept))}."
+        raise KeptAsideError(f"{cause}\n{message}", kept) from None
     shutil.rmtree(folder, ignore_errors=True)
 
 

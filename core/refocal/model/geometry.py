@@ -1,6 +1,6 @@
 """Where the pixels of a recording and the voxels of a specimen lie."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -10,6 +10,8 @@ from refocal.errors import RefocalError
 
 Floats = NDArray[np.floating]
 Shape = tuple[int, int, int]
+Window = tuple[slice, slice]
+"""Rows and columns."""
 ZDirection = Literal["into-sample", "toward-coverslip"]
 
 
@@ -24,6 +26,8 @@ class Acquisition:
     z_direction: ZDirection | None = None
     travel_um: tuple[float, ...] | None = None
     """Each plane's distance from the first, where the steps are uneven."""
+    corner_px: tuple[int, int] = (0, 0)
+    """The row and column of the first pixel in the whole frame, for a crop or a tile."""
 
     @property
     def spacing_um(self) -> tuple[float, float, float]:
@@ -50,6 +54,18 @@ class Acquisition:
         """Each plane's focus. `Operator.unknowns` says whether a missing key may count as 0."""
         travel = self.travel_um or np.arange(self.shape[0]) * self.spacing_um[0]
         return np.asarray((self.first_focus_um or 0.0) + self.z_sign * np.asarray(travel), float)
+
+    def cut(self, planes: slice, window: Window = (slice(None), slice(None))) -> "Acquisition":
+        """The sampling of some planes, rows and columns."""
+        z, y, x = (range(n)[span] for n, span in zip(self.shape, (planes, *window), strict=True))
+        corner = self.corner_px[0] + y.start, self.corner_px[1] + x.start
+        part = replace(self, shape=(len(z), len(y), len(x)), corner_px=corner)
+        if len(z) == self.shape[0]:
+            return part
+        travel = self.travel_um and tuple(
+            at - self.travel_um[z[0]] for at in self.travel_um[planes]
+        )
+        return replace(part, first_focus_um=float(self.focus_um[z[0]]), travel_um=travel)
 
 
 @dataclass(frozen=True)
@@ -112,3 +128,5 @@ class Tiling:
     period: tuple[int, int] = (1, 1)
     """Tiles start at multiples of this, and measure multiples of it."""
     voxels_per_period: tuple[int, int] = (1, 1)
+    is_shift_invariant: bool = True
+    """Whether all tiles share one map. If not, each is built for its `Acquisition.corner_px`."""

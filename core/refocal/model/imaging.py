@@ -19,10 +19,8 @@ class Imaging(ABC):
     Both directions write all of `out`, return it, and leave their input as it was.
     """
 
-    window: Callable[[], "Window | None"] = staticmethod(lambda: None)
-    """Builds the same map for a small part of the image, if the operator allows tiles."""
     period: int = 1
-    """Along x, from one pixel to the next that sees the specimen in the same way."""
+    """The map's period along x, in pixels: pixels this far apart see the specimen alike."""
 
     def __init__(self, grid: Grid, image_shape: Shape, device: Device) -> None:
         self.grid = grid
@@ -43,7 +41,7 @@ class Imaging(ABC):
         return None
 
     def uniform_plane_images(self) -> Floats | None:
-        """The level that an even sheet gives, as (image plane, specimen plane), if that is even."""
+        """The level that each uniform plane gives, as (image plane, specimen plane), if known."""
         return None
 
     def specimen(self, estimate: Array) -> Array:
@@ -64,10 +62,6 @@ class Imaging(ABC):
         from refocal.model.linear_operator import ImagingOperator
 
         return ImagingOperator(self)
-
-
-Window = tuple[Imaging, tuple[int, int]]
-"""A smaller map, and the period in y and x at whose multiples it may lie."""
 
 
 class PylopsImaging(Imaging):

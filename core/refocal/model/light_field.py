@@ -17,6 +17,8 @@ from refocal.model.psf import PsfModel
 class LightFieldPsf(PsfModel):
     """A microscope whose image moves by one lenslet when the specimen does."""
 
+    frame_axes = "YX"
+
     @property
     @abstractmethod
     def lenslet_um(self) -> float:

@@ -34,7 +34,7 @@ class Prior(Component):
         return None
 
     def settle(self, problem: Problem) -> Self:
-        """A copy whose automatic keys are chosen for this problem."""
+        """A copy with its automatic keys filled in, from a sample of the data."""
         return self
 
     @abstractmethod

@@ -7,19 +7,23 @@ from typing import Any
 import numpy as np
 
 from refocal.arrays.device import Array, Device
-from refocal.model.geometry import Grid
+from refocal.model.geometry import Floats, Grid
 from refocal.model.imaging import Imaging, LinearOperator
-from refocal.model.operator import Measurement
-from refocal.model.start import starting_profile
+from refocal.model.measurement import Measurement
 
 SENSITIVITY_FLOOR = 1e-3
-"""Relative to the largest. Below it a voxel is barely seen, and rounding would steer it."""
+"""The least sensitivity, relative to the largest. Below it, rounding would steer a voxel."""
 COUNT_FLOOR = 1e-6
-"""Relative to the mean count. A band-limited kernel rings, so a prediction can reach 0."""
+"""The least expected count, relative to the mean. A band-limited PSF rings, and can predict 0."""
 LEAST_START = 0.05
-"""Of the light above the background, for a frame that has as much below it."""
+"""The least light in a first estimate, as a share of the light above the background."""
 LARGEST_RATIO = 100.0
-"""Of a count to its expectation. Beyond it the ringing is at fault, and would be amplified."""
+"""The largest ratio of a count to its expectation. More is due to ringing, and would amplify it."""
+BLAND_CONTRAST = 0.15
+"""An image's standard deviation over its mean, below which it is mostly an even glow."""
+RIDGE = 1e-3
+INNER_FREEDOM = 0.03
+"""How readily a written plane departs from even density, relative to one in a margin."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Problem:
     weights: Array
     imaged: Array | None = None
     """0 for each written voxel where nothing was imaged, and else 1. None if all were."""
+    initial: Array | None = None
+    """A starting estimate on the whole grid, if one was given."""
 
     @classmethod
     def of(cls, imaging: Imaging, measurement: Measurement) -> "Problem":
@@ -96,13 +102,19 @@ class Problem:
         return COUNT_FLOOR * self.mean_count
 
     def start(self) -> Array:
-        """A new estimate of even sheets that holds each frame's light."""
+        """A new array with the first estimate: `initial`, or else `uniform_estimate`."""
+        if self.initial is None:
+            return self.uniform_estimate()
+        return self.device.xp.asarray(self.initial, copy=True)
+
+    def uniform_estimate(self) -> Array:
+        """A new estimate of uniform planes that holds each frame's light."""
         device = self.device
         parts = self.data, self.background, self.weights, self.mean_count
         net, light, squares, weight = device.sums(_light, *parts)
         mean, spread = (device.host(each).ravel() for each in (light, squares * weight))
         contrast = np.sqrt(np.maximum(spread / np.maximum(mean**2, 1e-30) - 1, 0))
-        thickness = device.array(starting_profile(self.imaging, contrast)[..., None, None])
+        thickness = device.array(_starting_profile(self.imaging, contrast)[..., None, None])
         (seen,) = device.sums(_product, self.sensitivity, thickness)
         estimate = device.empty((self.frames, *self.grid.shape))
         # In a dim frame, most of what lies above the background is its noise.
@@ -120,6 +132,31 @@ class Problem:
         parts = prediction, self.data, self.background, self.weights, self.floor
         deviance, weight = self.device.sums(_deviance, *parts)
         return deviance / self.device.xp.where(weight > 0, weight, 1.0)
+
+
+def _starting_profile(imaging: Imaging, contrast: Floats) -> Floats:
+    """Amounts with axes (frames, planes): an even density, unless a frame's image is bland.
+
+    The grid ends where a glow does not, so an even density images darker at the stack's ends.
+    With no detail to go by, a solver would make up for that with a rim.
+    """
+    thickness = np.array(imaging.grid.thickness_um)
+    blandness = 1 / (1 + (contrast[:, None] / BLAND_CONTRAST) ** 4)
+    if blandness.max() < 0.01 or (sheets := imaging.uniform_plane_images()) is None:
+        return np.tile(thickness, (len(contrast), 1))
+    freedom = np.ones(len(thickness))
+    freedom[imaging.grid.crop[0]] = INNER_FREEDOM
+    amounts = thickness.copy()
+    for _ in range(8):  # Gauss-Newton on the logarithms, toward an even image.
+        image = np.maximum(sheets @ amounts, 1e-30)
+        slopes = sheets * (amounts * freedom) / image[:, None]
+        slopes -= slopes.mean(axis=0)
+        unevenness = np.log(image) - np.log(image).mean()
+        normal = slopes @ slopes.T + RIDGE**2 * np.eye(len(image))
+        amounts *= np.exp(
+            -np.clip(freedom * (slopes.T @ np.linalg.solve(normal, unevenness)), -1, 1)
+        )
+    return np.asarray(thickness * (amounts / thickness) ** blandness)
 
 
 def _product(xp: Any, first: Array, second: Array) -> tuple[Array]:
@@ -147,5 +184,9 @@ def _deviance(
 ) -> tuple[Array, Array]:
     counts = xp.maximum(data, 0.0)
     expected = xp.maximum(xp.maximum(prediction + background, floor), counts / LARGEST_RATIO)
-    log_ratio = xp.log(xp.maximum(counts, floor) / expected)
-    return 2 * weights * (counts * log_ratio + (expected - counts)), weights
+    return weights * poisson_deviance(xp, counts, expected, floor), weights
+
+
+def poisson_deviance(xp: Any, counts: Array, expected: Array, floor: Array) -> Array:
+    """Each pixel's deviance. `floor` keeps the logarithm of an empty pixel finite."""
+    return 2 * (counts * xp.log(xp.maximum(counts, floor) / expected) + (expected - counts))

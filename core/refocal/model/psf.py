@@ -6,7 +6,7 @@ below the coverslip; a negative one lies on the glass side.
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,13 +32,15 @@ class PsfModel(Component):
     """A microscope. Its fields are the recipe's `microscope` keys."""
 
     plugin_hook = "microscope", "refocal_psf_models"
+    frame_axes: ClassVar[Literal["ZYX", "YX"]] = "ZYX"
+    """The axes of one recorded frame. With YX, the planes of a file are time points."""
 
     def describe(self) -> dict[str, str]:
-        """Derived facts for `refocal check`, by label."""
+        """Derived values for `refocal check`, by label."""
         return {}
 
     def settle(self, acquisition: Acquisition) -> Self:
-        """With any keys that were left to follow from the input's sampling."""
+        """A copy with any keys filled in that follow from the input's sampling."""
         return self
 
 

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from refocal.arrays.device import Array
 from refocal.components.component import Auto, Component
+from refocal.model.parameter import Parameter, declared_parameters
 from refocal.model.problem import Problem
 
 MAX_ITERATIONS = 1_000_000
@@ -40,7 +41,7 @@ class Solver(Component):
     images: ClassVar[float] = 2
     """The same, for arrays of the data's size."""
     converges: ClassVar[bool] = False
-    """True if more iterations do no harm. `auto` then waits for the estimate to come to rest."""
+    """True if more iterations do no harm. `auto` then waits for it to converge."""
 
     iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] | Auto = Field(
         "auto", description="How many iterations to run; auto stops before noise is fitted."
@@ -53,12 +54,16 @@ class Solver(Component):
 
     @property
     def usual_iterations(self) -> int:
-        """About how many it needs. Past this, `auto` asks ever more of further iterations."""
+        """About how many iterations it needs. Past this, `auto` asks ever more of further ones."""
         return 150
 
     def settle(self, problem: Problem) -> Self:
-        """A copy whose own automatic keys are chosen for this problem."""
+        """A copy with the automatic keys filled in that follow from a sample of the data."""
         return self
+
+    def parameters(self, problem: Problem) -> list[Parameter]:
+        """The keys that are then to be fitted, by trial restorations of that sample."""
+        return declared_parameters(self)
 
     @abstractmethod
     def steps(self, problem: Problem) -> Iterator[Step]:

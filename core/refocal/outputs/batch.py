@@ -13,6 +13,7 @@ from typing import Any
 
 from refocal.errors import RefocalError
 from refocal.io import output_stem
+from refocal.io.image_source import ArrayImage
 from refocal.outputs.failures import Failures
 from refocal.outputs.names import (
     NAME,
@@ -24,6 +25,7 @@ from refocal.outputs.names import (
     output_pattern,
 )
 from refocal.pipeline.source import Source, sources
+from refocal.recipe.dump import leaves
 from refocal.recipe.sections import Recipe
 
 
@@ -66,6 +68,10 @@ class Batch:
     def of(
         cls, recipe: Recipe, recipe_file: Path | None = None, overwrite: bool = False
     ) -> "Batch":
+        if next(leaves(recipe, ArrayImage), None):
+            raise RefocalError(
+                "A run record cannot hold an array. Save it as an image, or use refocal.restore."
+            )
         path = recipe.input.path
         is_pattern = bool(path and not os.path.lexists(path) and re.search(r"[*?[]", str(path)))
         home = recipe_file.absolute().parent if recipe_file else Path.cwd()

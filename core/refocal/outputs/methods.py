@@ -5,11 +5,9 @@ from pathlib import Path
 
 from refocal.components.component import Component
 from refocal.components.registry import summary
-from refocal.estimation.model import FROM_DATA
-from refocal.model.psf import StackPsf
 from refocal.model.solver import Solver
 from refocal.pipeline.plan import Plan
-from refocal.pipeline.setup import ChannelSetup, Setup
+from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
 from refocal.recipe.dump import plain
 
 
@@ -19,11 +17,11 @@ def methods(plan: Plan, solvers: Sequence[Solver], iterations: Sequence[int], ve
         f"Images were restored with refocal {version}, using the operator "
         f"{_described(setup.operator)}."
     ]
-    if isinstance(setup.channels[0].psf, StackPsf):
+    if "Z" in setup.channels[0].psf.frame_axes:
         sentences.append(_geometry(setup))
     for channel, solver, count in zip(setup.channels, solvers, iterations, strict=True):
         lead = f"For channel {channel.index}, the" if len(setup.written) > 1 else "The"
-        chosen = ", a number chosen from the data" if channel.solver.iterations == "auto" else ""
+        chosen = ", a number chosen from the data" if "solver.iterations" in channel.origins else ""
         sentences += [
             f"{lead} point-spread function was {_described(channel.psf)}.",
             f"The background was {_background(channel)}.",

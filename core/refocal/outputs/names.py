@@ -10,7 +10,7 @@ from typing import Any
 from refocal.components.locations import Location
 from refocal.errors import RefocalError
 from refocal.io import check_output, output_stem, read_mark
-from refocal.recipe.dump import paths_in
+from refocal.recipe.dump import leaves
 from refocal.recipe.load import MAX_BYTES
 from refocal.recipe.sections import Recipe
 from refocal.recipe.yaml_text import parse_yaml
@@ -116,7 +116,7 @@ def is_same_file(one: Path, other: Path) -> bool:
 
 
 def named_inputs(recipe: Recipe) -> list[Path]:
-    return list(dict.fromkeys(paths_in(recipe.but(output=None, record=None))))
+    return list(dict.fromkeys(leaves(recipe.but(output=None, record=None), Path)))
 
 
 def output_pattern(recipe: Recipe, folder: Path, is_batch: bool) -> Path:

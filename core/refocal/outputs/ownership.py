@@ -3,7 +3,7 @@
 import logging
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,9 @@ from refocal.outputs.names import (
     section,
 )
 from refocal.outputs.provenance import plugins, versions
-from refocal.pipeline.plan import Plan, Resources
+from refocal.pipeline.plan import Plan, make_plan
+from refocal.pipeline.setup import Setup
+from refocal.pipeline.workers import Workers
 from refocal.recipe.sections import Recipe
 
 InputHashes = Callable[[], Mapping[str, str]]
@@ -48,10 +50,13 @@ def is_read_only(path: Path) -> bool:
     return not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK))
 
 
-def check_outputs(target: Target, hashes: InputHashes | None = None) -> None:
+def check_outputs(
+    target: Target, hashes: InputHashes | None = None, unfinished: Container[str] = ()
+) -> None:
     """Refuses outputs that are not an earlier run's for this input.
 
-    Without `hashes`, the input is known by its path alone.
+    Without `hashes`, the input is known by its path alone. A result whose fingerprint an
+    `unfinished` batch lists may follow its own file, as that changes in place.
     """
     outputs = target.outputs
     if target.overwrite:
@@ -62,7 +67,9 @@ def check_outputs(target: Target, hashes: InputHashes | None = None) -> None:
         return record is not None and (path != outputs.volume or is_volume_of(record, path))
 
     check_own((outputs.volume, outputs.record, outputs.picture), is_own, "an earlier run")
-    if record and (other := other_input(record, outputs.record.parent, target.recipe, hashes)):
+    may_change = str(section(record, "record").get("fingerprint")) in unfinished
+    folder = outputs.record.parent
+    if record and (other := other_input(record, folder, target.recipe, hashes, may_change)):
         kept = outputs.volume if outputs.volume.exists() else outputs.record
         raise refusal(kept, f"is the result of {other}")
 
@@ -76,7 +83,11 @@ def is_volume_of(record: Mapping[str, Any], path: Path) -> bool:
 
 
 def other_input(
-    record: Mapping[str, Any], folder: Path, recipe: Recipe, hashes: InputHashes | None
+    record: Mapping[str, Any],
+    folder: Path,
+    recipe: Recipe,
+    hashes: InputHashes | None,
+    may_change: bool = False,
 ) -> str | None:
     """The input of a record in that folder, in words, unless it is the recipe's."""
     given, now = section(record, "input"), recipe.input.path
@@ -90,7 +101,7 @@ def other_input(
     is_in_place = is_same_file(then, now)
     if not is_in_place and then.exists():
         return f"another input, {then}"
-    if hashes is None or (is_in_place and _is_simulation(now)):
+    if hashes is None or (is_in_place and (may_change or _is_simulation(now))):
         return None
     # The image's hash comes first. One that is gone may only have been moved.
     old = next(iter(section(record, "record", "input_hashes").values()), None)
@@ -107,23 +118,22 @@ def _is_simulation(path: Path | None) -> bool:
 
 def _differ(old: object, new: str) -> bool:
     """Hashes of two kinds tell nothing: a trial on a huge series takes only its size and dates."""
-    return old is not None and old != new and ("size-and" in str(old)) == ("size-and" in new)
+    return old is not None and old != new and str(old).partition(":")[0] == new.partition(":")[0]
 
 
-def plan_as_recorded(
-    target: Target, resources: Resources, make: Callable[[Resources], Plan]
-) -> Plan:
-    """For a record that is run again, in its tiles if they fit and the field is the same."""
-    match section(target.repeats).get("tiles"):
-        case [int(rows), int(columns)]:
-            plan = make(replace(resources, layout=(rows, columns, 0)))
-            if len(plan.tiles) == 1 or _has_same_field(section(target.repeats), plan):
-                return plan
-    return make(resources)
+def plan_as_recorded(target: Target, setup: Setup, workers: Workers) -> Plan:
+    """The plan. A repeated record keeps its tiles, if they fit and the field is the same."""
+    resources, recorded = workers.resources, section(target.repeats)
+    if target.recipe.memory_gb is None:  # A resumed run has the limit that it began with.
+        resources = replace(resources, memory_gb=resources.memory_gb or setup.recipe.memory_gb)
+    match recorded.get("tiles"):
+        case [int(rows), int(columns)] if rows * columns == 1 or _has_same_field(recorded, setup):
+            resources = replace(resources, layout=(rows, columns, 0))
+    return workers.call(make_plan, setup, resources)
 
 
-def _has_same_field(facts: Mapping[str, Any], plan: Plan) -> bool:
-    return tuple(map(section(facts, "shape").get, "yx")) == plan.shape[3:]
+def _has_same_field(facts: Mapping[str, Any], setup: Setup) -> bool:
+    return tuple(map(section(facts, "shape").get, "yx")) == setup.grid.crop_shape[1:]
 
 
 def check_repeat(
@@ -160,7 +170,7 @@ def _changes(
         for old in map(str, listed):
             if (new := installed.get(old.partition(" (")[0], old)) != old:
                 yield f"the version of a plugin was {old}, and is {new}"
-    if plan and _has_same_field(facts, plan):
+    if plan and _has_same_field(facts, plan.setup):
         tiles = [plan.tiles.y.count, plan.tiles.x.count]
         if facts.get("tiles", tiles) != tiles:
             yield (

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import platform
-import re
 import sys
 import threading
 from collections.abc import Sequence
@@ -17,8 +16,6 @@ from refocal.recipe.dump import plain
 
 ALWAYS_HASHED_BYTES = 1 << 30
 FINGERPRINT_DIGITS = 24
-_BESIDE_IMAGES = re.compile(r"\..*|.*\.ya?ml|thumbs\.db|desktop\.ini", re.IGNORECASE)
-"""Recipes, and what file browsers leave: no part of the recording in a folder."""
 LIBRARIES = ("numpy", "scipy", "pyfftw", "pylops", "cupy", "tifffile")
 
 
@@ -52,7 +49,8 @@ class Hashes:
         if files == [path]:
             return f"sha256:{self._sha256(path)}"
         members = [(os.path.relpath(file, path), self._sha256(file)) for file in files]
-        return f"sha256-of-members:{_digest(members)}"
+        is_folder = path.is_dir() and path.suffix.lower() != ".zarr"
+        return f"sha256-of-{'planes' if is_folder else 'members'}:{_digest(members)}"
 
     def _sha256(self, path: Path) -> str:
         with self._reading:
@@ -66,8 +64,7 @@ def _files(path: Path, members: Sequence[Path]) -> list[Path]:
     """A store, which a recording lists as a member, has files in all of its subfolders."""
     stores = [path] if path.suffix.lower() == ".zarr" else members
     inside = (file for store in stores for file in store.glob("**/*"))
-    listed = (file for file in path.glob("*") if not _BESIDE_IMAGES.fullmatch(file.name))
-    return sorted(filter(Path.is_file, {path, *listed, *members, *inside}))
+    return sorted(filter(Path.is_file, {path, *(members or path.glob("*")), *inside}))
 
 
 def _digest(value: object) -> str:

@@ -1,6 +1,7 @@
 """The run record: the recipe with nothing left open, and what the run did."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from refocal.arrays.memory import GB, peak_bytes
@@ -8,14 +9,17 @@ from refocal.components.draft import component_keys
 from refocal.model.solver import Solver
 from refocal.outputs.methods import methods
 from refocal.outputs.provenance import plugins, versions
-from refocal.pipeline.execute import Tally
+from refocal.pipeline.execute import Totals
 from refocal.pipeline.plan import Plan
 from refocal.pipeline.setup import Setup
 from refocal.recipe.sections import Recipe
 
 
 def complete_recipe(setup: Setup, solvers: Sequence[Solver]) -> Recipe:
-    """Channels get only the keys in which they differ, so that `--set` still reaches the others."""
+    """The recipe with every value that was resolved or estimated, and with these solvers.
+
+    Channels get only the keys in which they differ, so that `--set` still reaches the others.
+    """
     first, acquisition, simulated = setup.channels[0], setup.acquisition, setup.source.simulated
     by_section = {
         "microscope": _differences([component_keys(channel.psf) for channel in setup.channels]),
@@ -48,7 +52,7 @@ def complete_recipe(setup: Setup, solvers: Sequence[Solver]) -> Recipe:
 
 
 def _differences(sections: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Of each, the keys on which they do not all agree."""
+    """Each section's keys on which the sections do not all agree."""
     missing = object()
     return [
         {
@@ -60,31 +64,33 @@ def _differences(sections: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
-def record_section(plan: Plan, tally: Tally, seconds: dict[str, Any]) -> dict[str, Any]:
+def record_section(plan: Plan, totals: Totals, seconds: dict[str, Any]) -> dict[str, Any]:
     setup, grid = plan.setup, plan.setup.grid
-    iterations = [tally.iterations[number] for number in range(len(setup.channels))]
+    iterations = totals.iterations
     peak = peak_bytes()
+    if trials := sum(channel.trial_seconds for channel in setup.channels):
+        seconds = seconds | {"trial": trials, "resolve": max(seconds["resolve"] - trials, 0)}
     if plan.resources.reserved_bytes:  # The jobs ran in other processes.
-        peak += plan.resources.processes * tally.peak_bytes
+        peak += plan.resources.processes * totals.peak_bytes
     left_out = {
-        f"channel {channel.index}": dict(+tally.left_out[number])
-        for number, channel in enumerate(setup.channels)
-        if +tally.left_out[number]
+        f"channel {channel.index}": {cause: n for cause, n in asdict(pixels).items() if n}
+        for channel, pixels in zip(setup.channels, totals.left_out, strict=True)
+        if pixels
     }
     return {
         "origin_um": _rounded(grid.origin_um),
         "voxel_um": _rounded(grid.voxel_um),
         "shape": dict(zip("tczyx", plan.shape, strict=True)),
         "iterations": iterations[0] if len(set(iterations)) == 1 else iterations,
-        **setup.operator.record(),
-        "methods": methods(plan, tally.solvers(plan), iterations, versions()["refocal"]),
+        **setup.preprocessor.record(),
+        "methods": methods(plan, totals.solvers, iterations, versions()["refocal"]),
         "notes": list(setup.notes),
         "pixels_left_out": left_out,
         "tiles": [plan.tiles.y.count, plan.tiles.x.count],
-        "jobs": tally.jobs,
-        "jobs_resumed": tally.resumed,
+        "jobs": totals.jobs,
+        "jobs_resumed": totals.resumed,
         "device": plan.device,
-        "seconds": {key: round(value, 3) for key, value in {**tally.seconds, **seconds}.items()},
+        "seconds": {key: round(value, 3) for key, value in {**totals.seconds, **seconds}.items()},
         "peak_memory_gb": round(peak / GB, 3),
         "predicted_memory_gb": round(plan.peak_bytes / GB, 3),
         "versions": versions(),

@@ -4,28 +4,33 @@ It holds a lock, and a folder of parts that is named by the run's fingerprint.
 """
 
 import errno
-import json
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from refocal.errors import RefocalError
-from refocal.io import MetadataValue, atomic_write
+from refocal.io import atomic_write
 from refocal.io.atomic import DRAFT_PREFIX
+from refocal.outputs.batch import Target
 from refocal.outputs.names import Outputs
-from refocal.pipeline.plan import Plan, Resources
-from refocal.pipeline.source import Source
+from refocal.outputs.provenance import Hashes
+from refocal.outputs.record import complete_recipe
+from refocal.pipeline.parts import Parts, PartsInMemory, PartsOnDisk
+from refocal.pipeline.plan import Plan
+from refocal.pipeline.resolve import resolve
+from refocal.pipeline.setup import Setup
+from refocal.recipe.dump import dump_recipe, plain
+from refocal.recipe.load import load_recipe
 
 _DIGITS = 8
 """Of the fingerprint. Windows ends a path at 260 characters."""
 _ANY_RUN = "[0-9a-f]" * _DIGITS
 _RETRY_SECONDS = 0.1
-_CHOICES = "choices.json"
+_ESTIMATES = "estimates.yaml"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -86,39 +91,41 @@ def _locked(parts: Path) -> Iterator[None]:
                 folder.rmdir()
 
 
-def own_folder(parts: Path, fingerprint: str) -> Path:
-    """Without the drafts of a killed run, and with what other recipes or inputs left deleted."""
-    folder, drafts = parts / fingerprint[:_DIGITS], f"{DRAFT_PREFIX}*"
+def open_parts(outputs: Outputs, fingerprint: str, plan: Plan, is_remote: bool) -> Parts:
+    """Where the jobs leave their results. What other recipes or inputs left there is deleted."""
+    parts, drafts = outputs.parts, f"{DRAFT_PREFIX}*"
+    folder = parts / fingerprint[:_DIGITS]
     for stale in {*parts.glob(_ANY_RUN), *parts.glob(drafts), *folder.glob(drafts)} - {folder}:
         shutil.rmtree(stale, ignore_errors=True)
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
-def remember_choices(folder: Path, plan: Plan) -> None:
-    """Those that another start might make differently, and the parts would then not match."""
+    if plan.job_count == 1 and not is_remote:
+        return PartsInMemory()
+    # Another start might estimate other values, or find less memory, and the parts would not match.
     setup = plan.setup
-    found = {
-        key: [getattr(setup.acquisition, key.removeprefix("input.")), setup.origins[key]]
-        for key in ("input.first_focus_um", "input.z_direction")
-        if key in setup.origins
-    }
-    with atomic_write(folder / _CHOICES) as draft:
-        draft.write_text(json.dumps({"memory_gb": plan.memory_gb, "facts": found}))
+    origins = [setup.origins, *(channel.origins for channel in setup.channels)]
+    recipe = complete_recipe(setup, [channel.solver for channel in setup.channels])
+    recipe = recipe.but(
+        memory_gb=plan.memory_gb, record={"origins": origins, "notes": setup.findings}
+    )
+    with atomic_write(folder / _ESTIMATES) as draft:
+        draft.write_text(dump_recipe(recipe), "utf-8")
+    return PartsOnDisk(folder)
 
 
-def with_earlier_choices(
-    parts: Path, fingerprint: Callable[[], str], source: Source, resources: Resources
-) -> tuple[Source, Resources]:
-    """Asks for the fingerprint, which reads all of the input, only if there is a run to resume."""
-    if not any(parts.glob(_ANY_RUN)):
-        return source, resources
-    try:
-        choices: dict[str, Any] = json.loads(
-            (parts / fingerprint()[:_DIGITS] / _CHOICES).read_text()
+def delete_parts(outputs: Outputs, fingerprint: str) -> None:
+    shutil.rmtree(outputs.parts / fingerprint[:_DIGITS], ignore_errors=True)
+
+
+def resumed_setup(target: Target, hashes: Hashes) -> Setup | None:
+    """The setup of an unfinished run of the same recipe and inputs, with what it estimated."""
+    parts = target.outputs.parts
+    if not any(parts.glob(_ANY_RUN)):  # Spares the fingerprint, which reads all of the input.
+        return None
+    with suppress(RefocalError):
+        recipe = load_recipe(parts / hashes.fingerprint(target)[:_DIGITS] / _ESTIMATES)
+        setup, stored = resolve(recipe.but(record=None), target.source), plain(recipe.record)
+        shared, *own = stored["origins"]
+        channels = (replace(c, origins=o) for c, o in zip(setup.channels, own, strict=True))
+        return replace(
+            setup, channels=tuple(channels), origins=shared, findings=tuple(stored["notes"])
         )
-    except (OSError, ValueError):
-        return source, resources
-    facts = {key: MetadataValue(*fact) for key, fact in choices["facts"].items()}
-    resources = replace(resources, memory_gb=resources.memory_gb or choices["memory_gb"])
-    return replace(source, facts={**facts, **source.facts}), resources
+    return None

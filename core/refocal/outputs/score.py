@@ -13,7 +13,7 @@ from refocal.solving.metrics import smoothed_error
 
 
 def true_specimen(plan: Plan) -> Floats | None:
-    """On the result's grid: the recipe's `truth`, or else what it simulates."""
+    """The recipe's `truth`, or else what it simulates, on the result's grid."""
     setup = plan.setup
     if setup.recipe.truth:
         return read_truth(setup.recipe.truth, [setup])
@@ -21,9 +21,9 @@ def true_specimen(plan: Plan) -> Floats | None:
 
 
 def errors(plan: Plan, parts: Parts, truth: Floats) -> dict[str, float]:
-    """Of the result and of the raw stack; for a single frame, of its back-projection.
+    """The smoothed errors of the result and of the raw stack, or else of its back-projection.
 
-    They are those of the first time point and the first restored channel.
+    They are taken in the first time point and the first restored channel.
     """
     setup, grid = plan.setup, plan.setup.grid
     channel = setup.channels[0]
@@ -36,7 +36,7 @@ def errors(plan: Plan, parts: Parts, truth: Floats) -> dict[str, float]:
     if light.shape[1:] == truth.shape:
         volumes["raw"] = light[0]
     elif len(plan.tiles) == 1:
-        imaging = imaging_for(plan, channel.psf)
+        imaging = imaging_for(plan, plan.jobs(0)[0])
         gathered = imaging.device.host(imaging.back_project(imaging.device.array(light)))
         volumes["refocused"] = gathered[0][grid.crop]
     return {

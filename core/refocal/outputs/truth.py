@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from refocal.model.canvas import Canvas
 from refocal.model.geometry import Floats, Grid
 from refocal.outputs.resampling import resampled
 from refocal.pipeline.setup import Setup
+from refocal.recipe.job_keys import Crop
 from refocal.recipe.volume import Volume
 
 PIXEL_TOLERANCE = 0.01
@@ -44,8 +46,7 @@ def read_truth(truth: Path | Volume, setups: Sequence[Setup]) -> Floats:
 
 def _uncropped(setup: Setup) -> Grid:
     """The grid that the result would have without input.crop."""
-    operator, psf = setup.operator, setup.leading_psf
-    return operator.grid(psf, operator.prepared(psf, setup.acquisition))
+    return replace(setup, crop=Crop()).grid
 
 
 def _overlays(voxel_um: tuple[float | None, ...], grid: Grid, focus_step_um: float | None) -> bool:

@@ -1,75 +1,103 @@
-"""One job: read, measure, build, solve. It runs the same in this process and on a worker."""
+"""One job: build the operator, read its pixels, solve. It runs the same here and on a worker."""
 
 import threading
 import time
-from dataclasses import asdict, dataclass
-from typing import Any
+from copy import deepcopy
+from dataclasses import asdict, replace
 
-from refocal.arrays.memory import peak_bytes
+import numpy as np
+
+from refocal.arrays.device import Array
+from refocal.arrays.memory import GB, peak_bytes
 from refocal.arrays.select import select_device
+from refocal.camera.sensor import LeftOut
 from refocal.errors import naming_failure
+from refocal.model.geometry import Floats
 from refocal.model.imaging import Imaging
 from refocal.model.problem import Problem
-from refocal.model.psf import PsfModel
+from refocal.model.solver import Solver
 from refocal.pipeline.parts import JobReport, Parts
 from refocal.pipeline.plan import Job, Plan
 from refocal.recipe.dump import plain
-from refocal.solving.loop import Watcher, solve
+from refocal.solving.loop import Callback, iterate
 
-_ONE_AT_A_TIME = threading.Lock()
+SMALL_OPERATORS = 0.02
+"""The share of the memory that operators may keep while another one is used."""
+LEAST_START = 1e-3
+"""The floor of a given estimate, relative to the uniform one. EM could never raise a 0."""
+
+_ONE_AT_A_TIME = threading.RLock()
 """A job takes all of its process's threads and memory."""
-
-
-@dataclass(frozen=True)
-class _Built:
-    key: object
-    imaging: Imaging
-
-
-_built: list[_Built] = []
-"""The last one only: jobs come channel by channel, and an operator can take gigabytes."""
-
-
-def imaging_for(plan: Plan, psf: PsfModel) -> Imaging:
-    """The operator of a plan's tiles, built once in each process."""
-    key = plan.resources.run, plan.setup.operator, psf, plan.acquisition, plan.grid
-    imaging = next((each.imaging for each in _built if each.key == key), None)
-    if imaging is None:
-        release_operator()
-        device = select_device(plan.setup.recipe.device, plan.resources.threads)
-        imaging = plan.setup.operator.imaging(psf, plan.acquisition, plan.grid, device)
-        _built.append(_Built(key, imaging))
-    return imaging  # Not from the list, which another thread's run empties as it ends.
-
-
-def release_operator() -> None:
-    _built.clear()
+_built: list[tuple[object, Imaging, float]] = []
+"""The operators that this process holds, each between its key and its bytes."""
 
 
 def run_job(
-    plan: Plan, job: Job, settled: dict[str, Any], parts: Parts, watch: Watcher | None = None
+    plan: Plan, job: Job, solver: Solver, parts: Parts, callback: Callback | None = None
 ) -> JobReport:
-    """Solves with these keys in place of the solver's automatic ones, and keeps the result."""
+    """Leaves the job's result in `parts`."""
     channel = plan.setup.channels[job.channel]
-    solver = channel.solver.but(**settled) if settled else channel.solver
     with _ONE_AT_A_TIME:
         started = time.perf_counter()
-        with naming_failure(f"The operator {plan.setup.operator.name}", plan.device):
-            imaging = imaging_for(plan, channel.psf)
+        imaging_for(plan, job)
         built = time.perf_counter()
-        tile = plan.tiles.data(job.tile), plan.tiles.owned(job.tile)
-        measurement, left_out = plan.setup.measure(channel, job.times, *tile)
+        problem, left_out = problem_for(plan, job)
+        if channel.start is not None:
+            problem = replace(problem, initial=_initial(plan, job, problem, channel.start))
         read = time.perf_counter()
+        stop = deepcopy(channel.stop) if solver.iterations == "auto" else None
         with naming_failure(f"The solver {solver.name}", plan.device):
-            solution = solve(Problem.of(imaging, measurement), solver, watch)
-        del measurement
+            solution = iterate(problem, solver, callback, stop)
         given = plain(channel.solver)
-        outcome = JobReport(
-            settled={k: v for k, v in plain(solution.solver).items() if v != given[k]},
+        report = JobReport(
+            reached={k: v for k, v in plain(solution.solver).items() if v != given[k]},
             iterations=solution.iterations,
             left_out=asdict(left_out),
             seconds={"operator": built - started, "read": read - built, "solve": solution.seconds},
             peak_bytes=peak_bytes(),
         )
-        parts.keep(plan, job, solution.volumes, outcome)
-    return outcome
+        parts.keep(plan, job, solution, report)
+    return report
+
+
+def problem_for(plan: Plan, job: Job) -> tuple[Problem, LeftOut]:
+    """What a job solves, and the pixels that it leaves out."""
+    imaging = imaging_for(plan, job)
+    measurement, left_out = plan.setup.measure(
+        plan.setup.channels[job.channel], job.times, job.tile
+    )
+    return Problem.of(imaging, measurement), left_out
+
+
+def imaging_for(plan: Plan, job: Job) -> Imaging:
+    """The operator of a job's tile. Jobs that have the same one build it once in each process."""
+    setup, acquisition = plan.setup, plan.acquisition
+    psf, operator = setup.channels[job.channel].psf, setup.operator
+    if setup.tiling and not setup.tiling.is_shift_invariant:
+        acquisition = setup.prepared.cut(slice(None), job.tile.window)
+    key = plan.resources.run, operator, psf, acquisition, plan.grid, plan.device
+    imaging = next((imaging for own, imaging, _ in _built if own == key), None)
+    if imaging is None:
+        if sum(size for *_, size in _built) > SMALL_OPERATORS * min(plan.memory_gb, 4) * GB:
+            release_operators()
+        device = select_device(setup.recipe.device, plan.resources.threads)
+        with naming_failure(f"The operator {operator.name}", plan.device):
+            imaging = operator.imaging(psf, acquisition, plan.grid, device)
+        _built.append((key, imaging, operator.memory_bytes(psf, acquisition, plan.grid, 1)))
+    return imaging
+
+
+def release_operators() -> None:
+    _built.clear()
+
+
+def _initial(plan: Plan, job: Job, problem: Problem, start: Floats) -> Array:
+    """The job's part of a starting estimate. Margins that it lacks start as usual."""
+    first, whole = job.times.start - plan.setup.times.start, plan.setup.grid
+    start = start[first : first + len(job.times)]
+    uniform = problem.device.host(problem.uniform_estimate())
+    if len(plan.tiles) > 1 or start.shape[1:] != whole.shape:
+        written = start if start.shape[1:] == whole.crop_shape else start[:, *whole.crop]
+        start = uniform.copy()
+        start[:, *plan.grid.crop] = written[..., *job.tile.voxels]
+    return problem.device.array(np.maximum(start, LEAST_START * uniform))

@@ -5,15 +5,29 @@ from typing import Any
 
 from refocal.arrays.cpu import PIECE_VALUES
 from refocal.arrays.memory import PROCESS_BYTES
-from refocal.model.geometry import Acquisition, Grid
+from refocal.model.geometry import Acquisition, Grid, Shape
 from refocal.model.operator import Operator
 from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
+from refocal.solving.plateau import KEPT_VOLUMES
 
 THREAD_BYTES = 2.5e6
 """A further thread's stack, heap and buffers in BLAS."""
 THREAD_PLANES, THREAD_PIECES = 4, 3
 """What a busy thread holds for its transforms, and for its kernels."""
+
+SURVEY_PIXELS = 1 << 25
+"""The most pixels of a frame that are held to estimate the camera, whatever memory there is."""
+
+
+def survey_stride(shape: Shape) -> int:
+    """One plane in this many is surveyed."""
+    return min(math.ceil(math.prod(shape) / SURVEY_PIXELS), shape[0])
+
+
+def survey_bytes(shape: Shape, itemsize: int) -> float:
+    """The most that estimation holds: the survey, the slab that is being read, and masks."""
+    return (2 * math.ceil(shape[0] / survey_stride(shape)) * itemsize + 16) * shape[1] * shape[2]
 
 
 def job_bytes(
@@ -27,6 +41,8 @@ def job_bytes(
     """The peak of a process that solves these frames together."""
     # Each frame has its data. The weights, and the sensitivity among the volumes, are shared.
     volumes = frames * (solver.volumes - 1) + 1
+    if solver.iterations == "auto" and not solver.converges:
+        volumes += frames * (KEPT_VOLUMES - 1)  # One takes the place of the result's copy.
     images = frames * (solver.images + 1) + 1
     values = volumes * math.prod(grid.shape) + images * math.prod(acquisition.shape)
     return PROCESS_BYTES + 4 * values + operator.memory_bytes(psf, acquisition, grid, frames)

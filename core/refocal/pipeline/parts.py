@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from refocal.io import atomic_write
 from refocal.pipeline.plan import Job, Plan
+from refocal.solving.loop import Solution
 
 Volumes = NDArray[np.float32]
 
@@ -21,8 +22,8 @@ Volumes = NDArray[np.float32]
 class JobReport:
     """What a job reports, in the types that JSON has."""
 
-    settled: dict[str, Any]
-    """The solver's keys that were automatic."""
+    reached: dict[str, Any]
+    """The solver's keys that its stopping criterion fixed, such as the count."""
     iterations: int
     left_out: dict[str, int]
     seconds: dict[str, float]
@@ -31,69 +32,67 @@ class JobReport:
 
 class Parts(ABC):
     @abstractmethod
-    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: JobReport) -> None: ...
+    def keep(self, plan: Plan, job: Job, solution: Solution, report: JobReport) -> None: ...
 
     @abstractmethod
     def plane(self, plan: Plan, job: Job, frame: int, z: int) -> Volumes: ...
 
     def finished(self, plan: Plan, job: Job) -> JobReport | None:
-        """The outcome of a job that an earlier run finished."""
+        """The report of a job that an earlier run finished."""
         return None
 
     def planes(self, plan: Plan) -> Iterator[tuple[int, int, NDArray[Any]]]:
         """Each plane of the result in the order T, C, Z, after its time point and channel."""
         setup = plan.setup
         restored = {channel.index: number for number, channel in enumerate(setup.channels)}
-        shares = _Shares(plan)
+        shares = {tile: plan.tiles.share(tile) for tile in plan.tiles}
         for times in plan.batches:
             for frame, place, z in np.ndindex(len(times), *plan.shape[1:3]):
                 time, index = times[frame], setup.written[place]
-                if index in restored:
-                    jobs = (Job(restored[index], times, tile) for tile in range(len(plan.tiles)))
-                    plane = shares.join(self.plane(plan, job, frame, z) for job in jobs)
-                else:
+                if index not in restored:
                     own = slice(setup.planes.start + z, setup.planes.start + z + 1)
                     (plane,) = setup.recording.read(time, index, (own, *setup.window))
+                elif len(shares) == 1:
+                    plane = self.plane(plan, Job(restored[index], times, *shares), frame, z)
+                else:
+                    plane = np.zeros(plan.shape[3:], np.float32)
+                    for tile, share in shares.items():
+                        job = Job(restored[index], times, tile)
+                        plane[tile.voxels] += share * self.plane(plan, job, frame, z)
                 yield time, index, plane
 
-
-class _Shares:
-    def __init__(self, plan: Plan) -> None:
-        self.tiles, self.shape = plan.tiles, plan.shape[3:]
-        self.weights = [self.tiles.share(tile) for tile in range(len(self.tiles))]
-
-    def join(self, planes: Iterator[Volumes]) -> Volumes:
-        if len(self.tiles) == 1:
-            return next(planes)
-        joined = np.zeros(self.shape, np.float32)
-        for tile, plane in enumerate(planes):
-            (top, left), (rows, columns) = self.tiles.corner(tile), plane.shape
-            joined[top : top + rows, left : left + columns] += self.weights[tile] * plane
-        return joined
+    def array(self, plan: Plan) -> Volumes:
+        """The whole result, with axes TCZYX."""
+        volume = np.empty(plan.shape, np.float32)
+        for place, (*_, plane) in zip(np.ndindex(plan.shape[:3]), self.planes(plan), strict=True):
+            volume[place] = plane
+        return volume
 
 
 class PartsInMemory(Parts):
     def __init__(self) -> None:
         self._volumes: dict[Job, Volumes] = {}
 
-    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: JobReport) -> None:
-        self._volumes[job] = volumes
+    def keep(self, plan: Plan, job: Job, solution: Solution, report: JobReport) -> None:
+        self._volumes[job] = solution.volumes
 
     def plane(self, plan: Plan, job: Job, frame: int, z: int) -> Volumes:
+        if job not in self._volumes:  # The run was cancelled before it.
+            return np.zeros(plan.grid.crop_shape[1:], np.float32)
         plane: Volumes = self._volumes[job][frame, z]
         return plane
 
 
 @dataclass(frozen=True)
 class PartsOnDisk(Parts):
-    """Each is one file, which appears whole: bare float32 planes, then the outcome as JSON."""
+    """Each is one file, which appears whole: bare float32 planes, then the report as JSON."""
 
     folder: Path
 
-    def keep(self, plan: Plan, job: Job, volumes: Volumes, outcome: JobReport) -> None:
+    def keep(self, plan: Plan, job: Job, solution: Solution, report: JobReport) -> None:
         with atomic_write(self._path(plan, job)) as draft, draft.open("wb") as file:
-            file.write(np.ascontiguousarray(volumes, "<f4").data)
-            file.write(json.dumps(asdict(outcome)).encode())
+            file.write(np.ascontiguousarray(solution.volumes, "<f4").data)
+            file.write(json.dumps(asdict(report)).encode())
 
     def plane(self, plan: Plan, job: Job, frame: int, z: int) -> Volumes:
         planes, rows, columns = plan.grid.crop_shape
@@ -109,4 +108,4 @@ class PartsOnDisk(Parts):
 
     def _path(self, plan: Plan, job: Job) -> Path:
         layout = f"{plan.tiles.y.count}x{plan.tiles.x.count}x{plan.frames}"
-        return self.folder / f"{layout}-c{job.channel}-t{job.times.start}-{job.tile}.part"
+        return self.folder / f"{layout}-c{job.channel}-t{job.times.start}-{job.tile.index}.part"

@@ -1,4 +1,4 @@
-"""Cutting the work into independent jobs that fit in memory."""
+"""The plan stage: cutting the work into independent jobs that fit in memory."""
 
 import math
 import uuid
@@ -8,39 +8,30 @@ from functools import cached_property
 from refocal.arrays.memory import GB, PROCESS_BYTES, budget_bytes
 from refocal.arrays.select import select_device
 from refocal.arrays.threads import thread_count, using_threads
-from refocal.errors import RefocalError, naming_failure
-from refocal.estimation.model import brightness, settle, survey_bytes
+from refocal.errors import RefocalError
 from refocal.model.geometry import Acquisition, Grid
-from refocal.pipeline.memory import job_bytes, thread_bytes
-from refocal.pipeline.resolve import outline
-from refocal.pipeline.setup import ChannelSetup, Setup, overrides
-from refocal.pipeline.source import Source
-from refocal.pipeline.tiles import Tiles, within
-from refocal.recipe.sections import Recipe
-from refocal.solving.sample import brightest_window
+from refocal.pipeline.memory import job_bytes, survey_bytes, thread_bytes
+from refocal.pipeline.setup import ChannelSetup, Setup
+from refocal.pipeline.tiles import Tile, Tiles
 
-TRIAL_OVERLAPS = 4
-"""The side of the crop on which a solver is settled."""
-TRIAL_SHARE = 0.25
-"""Of the field's work. Such a trial costs no more than running the field past its best."""
 HEADROOM = 1.1
-"""For the error of the prediction."""
+"""The factor on the predicted memory, for the error of the prediction."""
 THREAD_SHARE = 0.25
-"""Of the memory. Where it is short, threads get no more, as smaller tiles waste their work."""
+"""The most memory that threads get where it is short, as smaller tiles would waste their work."""
 BACKGROUND_COPIES = 3
-"""Held while an image of the background is read and corrected."""
+"""The copies of a background image that are held while it is read and corrected."""
 PREPARING_COPIES, PREPARED_COPIES = 6, 4
-"""Of a recorded frame: those made for each that an operator prepares, and those that it keeps."""
+"""The copies that a preprocessor makes of each recorded frame, and those that it keeps."""
 WRITING_PLANES = 6
-"""Whole planes that are held while the result is joined, written and drawn."""
+"""The whole planes that are held while the result is joined, written and drawn."""
 
 
 @dataclass(frozen=True)
 class Job:
     channel: int
-    """Its place among those that are restored."""
+    """Its index among the channels that are restored."""
     times: range
-    tile: int
+    tile: Tile
 
 
 @dataclass(frozen=True)
@@ -48,11 +39,11 @@ class Resources:
     """What each process that solves may use."""
 
     memory_gb: float | None = None
-    """Shared by `processes`. None is a safe share of what is free."""
+    """The limit that `processes` share. None is a safe share of what is free."""
     processes: int = 1
     threads: int | None = None
     reserved_bytes: float = 0
-    """For the process that only directs them."""
+    """What is set aside, as for the process that only directs the workers."""
     layout: tuple[int, int, int] | None = None
     """Tiles along y and x, and frames in a job (0 if unknown): used if they can be, and fit."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -72,23 +63,23 @@ class Plan:
 
     @property
     def threads(self) -> int:
-        """Of each process that solves."""
+        """The threads of each process that solves."""
         return self.resources.threads or thread_count()
 
     @cached_property
     def acquisition(self) -> Acquisition:
-        """Of every job's tile."""
+        """The sampling of the first tile. All tiles have its shape."""
         prepared = self.setup.prepared
         return replace(prepared, shape=(prepared.shape[0], *self.tiles.shape))
 
     @cached_property
     def grid(self) -> Grid:
-        """Of every job's tile."""
+        """The grid of every tile."""
         return self.setup.operator.grid(self.setup.leading_psf, self.acquisition)
 
     @property
     def shape(self) -> tuple[int, int, int, int, int]:
-        """Of the result: T, C, Z, Y, X."""
+        """The shape of the result: T, C, Z, Y, X."""
         return (len(self.setup.times), len(self.setup.written), *self.setup.grid.crop_shape)
 
     @property
@@ -101,30 +92,18 @@ class Plan:
         return len(self.setup.channels) * len(self.batches) * len(self.tiles)
 
     def jobs(self, channel: int) -> list[Job]:
-        tiles = range(len(self.tiles))
-        return [Job(channel, times, tile) for times in self.batches for tile in tiles]
-
-    def trial(self, channel: int) -> "Plan | None":
-        """A bright crop on which to settle a channel's solver, or None if its first job does so.
-
-        A large field takes one even when it is not tiled, so that memory does not sway the choice.
-        """
-        setup, axes = self.setup, (self.tiles.y, self.tiles.x)
-        rows, columns = (min(TRIAL_OVERLAPS * max(a.overlap, 1), a.size) * a.pixels for a in axes)
-        light = brightness(setup.channels[channel])
-        window = brightest_window(light, (rows, columns), (axes[0].pixels, axes[1].pixels))
-        time = setup.channels[channel].reference_time
-        crop = replace(setup, times=range(time, time + 1), window=within(setup.window, window))
-        trial = replace(self, setup=crop, tiles=Tiles.whole((rows, columns)), frames=1)
-        is_cheap = trial.voxels_per_frame <= TRIAL_SHARE * math.prod(setup.grid.shape)
-        return trial if is_cheap or len(self.tiles) > 1 else None
+        """A channel's jobs. Those that hold its reference frame come first."""
+        reference = self.setup.channels[channel].reference_time
+        batches = sorted(self.batches, key=lambda times: reference not in times)
+        return [Job(channel, times, tile) for times in batches for tile in self.tiles]
 
     @cached_property
     def peak_bytes(self) -> float:
-        """Predicted for the whole run."""
+        """The predicted peak of the whole run."""
         setup = self.setup
         planes = WRITING_PLANES * 4 * math.prod(setup.grid.crop_shape[1:])
-        reading = PROCESS_BYTES + max(survey_bytes(setup), planes)
+        survey = survey_bytes(setup.acquisition.shape, setup.recording.dtype.itemsize)
+        reading = PROCESS_BYTES + max(survey, planes)
         reading += BACKGROUND_COPIES * setup.background_bytes
         with using_threads(self.threads):  # An operator may count scratch space of its own.
             each = max(reading, setup.background_bytes + max(map(self._job_bytes, setup.channels)))
@@ -142,7 +121,7 @@ class Plan:
     def _job_bytes(self, channel: ChannelSetup) -> float:
         operator, tile = self.setup.operator, (self.acquisition, self.grid)
         solving = job_bytes(operator, channel.solver, channel.psf, *tile, self.frames)
-        if not overrides(operator, "prepare"):
+        if self.setup.preprocessor.is_identity:
             return solving
         # Whole frames are prepared, however small the tile.
         frame = 4 * math.prod(self.setup.acquisition.shape)
@@ -156,27 +135,22 @@ class Plan:
 
     @property
     def voxels_per_frame(self) -> int:
-        """Those solved for, margins and overlaps included."""
+        """The voxels that are solved for, margins and overlaps included."""
         return len(self.tiles) * math.prod(self.grid.shape)
 
 
-def make_plan(recipe: Recipe, source: Source, resources: Resources) -> Plan:
-    """Refuses what cannot fit before it spends any time on the pixels."""
-    with using_threads(resources.threads):
-        device = select_device(recipe.device)
-        setup = outline(recipe, source)
+def make_plan(setup: Setup, resources: Resources) -> Plan:
+    """The fewest jobs that fit, or a refusal."""
+    device = select_device(setup.recipe.device, resources.threads)
     limit = budget_bytes(resources.memory_gb, device, resources.processes) / GB
     tiles = Tiles.whole(setup.prepared.shape[1:], setup.tiling)
     frames = min(setup.operator.batch_frames(), len(setup.times))
     whole = Plan(setup, tiles, frames, resources, limit, device.name)
-    plan = _laid_out(whole) or _fitted(whole)
-    finding = naming_failure("Finding the background and the geometry", device.name)
-    with using_threads(plan.threads), finding:
-        return replace(plan, setup=settle(setup, select_device(recipe.device)))
+    return _laid_out(whole) or _fitted(whole)
 
 
 def _laid_out(whole: Plan) -> Plan | None:
-    """In the resources's layout, if it has one that is possible and fits."""
+    """The plan in the layout that was asked for, if that is possible and fits."""
     if whole.resources.layout is None:
         return None
     rows, columns, frames = whole.resources.layout
@@ -199,7 +173,7 @@ def _with_frames_that_fit(plan: Plan) -> Plan:
 
 
 def _fitted(whole: Plan) -> Plan:
-    """With as many frames together as fit; failing that, with the tiles that waste the least."""
+    """The plan with as many frames together as fit, or else with the least wasteful tiles."""
     plan = _with_frames_that_fit(whole)
     if plan.fits:
         return plan

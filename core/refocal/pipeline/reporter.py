@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from refocal.pipeline.plan import Plan
+from refocal.pipeline.plan import Job, Plan
+from refocal.solving.stopping import Progress
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,17 @@ class Reporter:
     """Tells nobody. Warnings go to the logger `refocal`."""
 
     def solving(self, plan: Plan, resumed: int) -> None:
-        """The jobs start; so many of them an earlier run has finished."""
+        """The jobs start. An earlier run has finished `resumed` of them."""
 
     def advance(self, share: float) -> None:
         """This much of what was left is done."""
 
+    def iterated(self, job: Job, progress: Progress) -> object:
+        """A job in this process has made an iteration. Returning True cancels the run."""
+        return None
+
     def finished(self, output: Output) -> None: ...
 
     def another(self) -> "Reporter":
-        """One for a plan that runs beside others."""
+        """A reporter for a plan that runs beside others."""
         return self

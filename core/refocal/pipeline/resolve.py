@@ -1,4 +1,4 @@
-"""Filling a recipe from a file's metadata. Each value remembers where it came from."""
+"""The resolve stage: filling a recipe from a file's metadata, and noting each value's origin."""
 
 import math
 from collections.abc import Mapping
@@ -9,12 +9,12 @@ import numpy as np
 
 from refocal.components.draft import Draft
 from refocal.errors import RefocalError
-from refocal.estimation.reference_frame import reference_time
 from refocal.io import MetadataValue, Recording
 from refocal.io.metadata import is_ordered
 from refocal.model.geometry import Acquisition
+from refocal.model.parameter import declared_parameters, with_first_guesses
 from refocal.model.psf import PsfModel
-from refocal.pipeline.setup import ChannelSetup, Setup, as_recorded_by, overrides
+from refocal.pipeline.setup import ChannelSetup, Setup, as_recorded_by
 from refocal.pipeline.source import Source
 from refocal.recipe.job_keys import Crop
 from refocal.recipe.sections import Input, Recipe
@@ -27,51 +27,27 @@ _NAME_A_MICROSCOPE = (
 )
 
 
-def outline(recipe: Recipe, source: Source) -> Setup:
-    """All that follows without looking through the pixels, which is enough to plan memory."""
+def resolve(recipe: Recipe, source: Source) -> Setup:
+    """All that follows from the recipe and the metadata, without reading a pixel."""
     actions = _actions(recipe, source.recording)
     channels = [_channel(recipe, source, c) for c, act in enumerate(actions) if act == "restore"]
     _refuse_idle_overrides(recipe, [channel.index for channel in channels])
     recording = as_recorded_by(channels[0].psf, source.recording)
     acquisition, origins = _acquisition(recipe.input, recording)
-    channels = [_with_settled_psf(channel, acquisition) for channel in channels]
-    psf = channels[0].psf
-    assumed = {key for each in channels for key, origin in each.origins.items() if origin == INPUT}
-    crop = recipe.input.crop or Crop()
-    times = _span(crop, "t", recording.shape[0])
-
-    operator = recipe.build_operator(psf)
+    channels = [_with_sampling(channel, acquisition) for channel in channels]
+    operator = recipe.build_operator(channels[0].psf)
     for other in channels[1:]:
         recipe.but(operator=operator).build_operator(other.psf)
-    if overrides(operator, "settle"):
-        time = reference_time(recording, channels[0].index, range(times.start, times.stop))
-        frame = recording.read(time, channels[0].index).astype(np.float32)
-        operator = operator.settle(psf, acquisition, frame)
-
-    prepared = operator.prepared(psf, acquisition)
-    tiling = operator.tiling(psf, prepared)
-    rows, columns = tiling.period if tiling else (1, 1)
+    assumed = {key for each in channels for key, origin in each.origins.items() if origin == INPUT}
+    warnings = [f"{key} is not given, and is taken from the input." for key in sorted(assumed)]
     copied = tuple(c for c, action in enumerate(actions) if action == "copy")
+    crop, notes = recipe.input.crop or Crop(), (*recording.notes, *warnings)
     setup = Setup(
-        recipe,
-        source,
-        tuple(channels),
-        copied,
-        operator,
-        acquisition,
-        times=range(times.start, times.stop),
-        planes=_span(crop, "z", acquisition.shape[0]),
-        window=(
-            _span(crop, "y", prepared.shape[1], rows),
-            _span(crop, "x", prepared.shape[2], columns),
-        ),
-        origins=origins,
-        warnings=(
-            *recording.notes,
-            *(f"{key} is not given, and is taken from the input." for key in sorted(assumed)),
-        ),
+        recipe, source, tuple(channels), copied, operator, acquisition, crop, origins, notes
     )
-    if copied and (prepared != acquisition or setup.grid.crop_shape != setup.prepared.shape):
+    if copied and not (
+        setup.preprocessor.is_identity and setup.grid.crop_shape == setup.prepared.shape
+    ):
         raise RefocalError(
             f"channels.{copied[0]}.action: this channel cannot be copied, as the result has "
             "another shape than the input. Set it to skip."
@@ -129,13 +105,14 @@ def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
     origins |= {f"camera.{key}": RECIPE for key in camera.model_fields_set}
     if (offset := facts.get("camera.offset")) and camera.offset is None and not camera.dark:
         camera, origins["camera.offset"] = camera.but(offset=offset.value), offset.origin
-    background = own.background if source.background is None else source.background
+    background = own.background
     assert background is not None
     if not isinstance(background, str):
         origins["input.background"] = RECIPE
     elif camera.dark or camera.offset is not None:
         origins["input.background"] = "the camera's dark level"
-    return ChannelSetup(index, psf, own.solver.build(), camera, background, origins)
+    psf, parameters = with_first_guesses(psf), tuple(declared_parameters(psf))
+    return ChannelSetup(index, psf, own.solver.build(), camera, background, origins, parameters)
 
 
 def _ask_what_is_unsettled(
@@ -150,7 +127,7 @@ def _ask_what_is_unsettled(
             raise draft.place.child(key).error(f"missing. {recording.path}: {fact.origin} {remedy}")
 
 
-def _with_settled_psf(channel: ChannelSetup, acquisition: Acquisition) -> ChannelSetup:
+def _with_sampling(channel: ChannelSetup, acquisition: Acquisition) -> ChannelSetup:
     psf = channel.psf.settle(acquisition)
     taken = [f"microscope.{key}" for key, value in psf if value != getattr(channel.psf, key)]
     return replace(channel, psf=psf, origins={**channel.origins, **dict.fromkeys(taken, INPUT)})
@@ -200,11 +177,10 @@ def _acquisition(given: Input, recording: Recording) -> tuple[Acquisition, dict[
     origins = {
         "input.voxel_um": _origin(bool(given.voxel_um), acquisition.voxel_um, facts.get("voxel_um"))
     }
-    # A recipe with another step overrules the planes' positions too.
-    stated_step, travel = recording.voxel_um[0], facts.get("travel_um")
-    if travel and stated_step in (step, None) and not given.even_steps:
+    if (travel := facts.get("travel_um")) and not given.even_steps:
         _refuse_unordered(travel, recording)
-        acquisition = replace(acquisition, travel_um=travel.value)
+        if recording.voxel_um[0] in (step, None):  # Another step overrules the positions too.
+            acquisition = replace(acquisition, travel_um=travel.value)
     for key in ("first_focus_um", "z_direction"):
         own, fact = getattr(given, key), facts.get(key)
         if own != "auto" or fact:
@@ -224,14 +200,3 @@ def _refuse_unordered(travel: MetadataValue, recording: Recording) -> None:
         "Save the planes in order of focus, each once. If it is the positions that are wrong, "
         "set input.even_steps to true."
     )
-
-
-def _span(crop: Crop, axis: str, size: int, period: int = 1) -> slice:
-    """Widened to whole periods."""
-    start, stop = getattr(crop, axis) or (0, size)
-    if stop > size:
-        raise RefocalError(
-            f"input.crop.{axis}: [{start}, {stop}] reaches past the end of the input. "
-            f"Keep it within [0, {size}]."
-        )
-    return slice(start - start % period, min(stop + -stop % period, size))

@@ -9,21 +9,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refocal.camera.sensor import EVERYWHERE, Background, LeftOut, Sensor
 from refocal.camera.settings import Camera
 from refocal.components.component import Auto
 from refocal.errors import RefocalError
 from refocal.io import Recording, open_positions
+from refocal.io.image_source import ArrayImage
 from refocal.io.picture import Projections
-from refocal.model.geometry import Acquisition, Grid, Shape, Tiling
-from refocal.model.operator import Measurement, Operator
-from refocal.model.psf import PsfModel, StackPsf
+from refocal.model.geometry import Acquisition, Floats, Grid, Shape, Tiling, Window
+from refocal.model.measurement import Measurement, Preprocessor
+from refocal.model.operator import Operator
+from refocal.model.parameter import Parameter
+from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
 from refocal.pipeline.source import Source
-from refocal.pipeline.tiles import Window, within
+from refocal.pipeline.tiles import Tile, within
+from refocal.recipe.job_keys import Crop
 from refocal.recipe.sections import Recipe
+from refocal.solving.stopping import StoppingCriterion
+
+FROM_DATA = "the data"
+"""The origin of a value that was estimated."""
 
 
 @dataclass(frozen=True)
@@ -37,34 +44,42 @@ class ChannelSetup:
     background: Background | Auto
     origins: Mapping[str, str]
     """Where each value came from, in words, by its dotted key."""
-    before: Projections | None = None
-    """Of the first frame."""
+    psf_parameters: tuple[Parameter, ...] = ()
+    """The keys of `psf` that hold only a first guess, until they are fitted."""
     reference_time: int = 0
-    """The frame on which the geometry and the solver's automatic keys are chosen."""
-    clearest: Projections | None = None
-    brightest: float = -math.inf
-    """The highest count in that frame."""
+    """The time point on which everything is estimated."""
+    reference: Projections | None = None
+    first_frame: Projections | None = None
+    highest_count: float = -math.inf
+    """The highest count in the reference frame of a series."""
+    trial_seconds: float = 0.0
+    """The time that estimating the solver's keys took."""
+    stop: StoppingCriterion | None = None
+    """A criterion that Python gave in place of the solver's `iterations`."""
+    start: Floats | None = None
+    """A starting estimate (t, z, y, x) that Python gave, on the whole grid or its written part."""
 
     def sensor(self, shape: Shape) -> Sensor:
-        assert not isinstance(self.background, str), "The background is settled first."
-        return replace(Sensor.of(self.camera, self.background, shape), brightest=self.brightest)
+        assert not isinstance(self.background, str), "The background is estimated first."
+        return replace(Sensor.of(self.camera, self.background, shape), brightest=self.highest_count)
+
+    def estimated(self, *keys: str, **changes: Any) -> "ChannelSetup":
+        """A copy with these changes, in which the dotted keys came from the data."""
+        return replace(self, origins={**self.origins, **dict.fromkeys(keys, FROM_DATA)}, **changes)
 
 
 @dataclass(frozen=True)
 class Setup:
     recipe: Recipe
-    """As it was given."""
+    """The recipe as it was given."""
     source: Source
     channels: tuple[ChannelSetup, ...]
     copied: tuple[int, ...]
     """The channels that pass through."""
     operator: Operator[Any]
     acquisition: Acquisition
-    """Of a whole recorded frame."""
-    times: range
-    planes: slice
-    window: Window
-    """The part of the prepared frame that is restored."""
+    """The sampling of a whole recorded frame."""
+    crop: Crop
     origins: Mapping[str, str]
     warnings: tuple[str, ...] = ()
     """What had to be assumed about the files."""
@@ -80,48 +95,44 @@ class Setup:
     def notes(self) -> tuple[str, ...]:
         return (*self.warnings, *self.findings)
 
-    @cached_property
-    def background_bytes(self) -> int:
-        """Of the largest background image, as float32. It may have all the planes of a frame."""
-        sizes = [0]
-        for background in (channel.background for channel in self.channels):
-            if isinstance(background, np.ndarray):
-                sizes.append(background.size)
-            elif isinstance(background, Path):
-                with suppress(RefocalError):  # Reading it says what is wrong, and under which key.
-                    sizes.append(math.prod(open_positions(background)[0].shape))
-        return 4 * max(sizes)
-
     @property
     def written(self) -> list[int]:
         """The file's channels that the result has, in order."""
         return sorted([*self.copied, *(channel.index for channel in self.channels)])
 
     @cached_property
-    def recorded(self) -> Acquisition:
-        """Of the planes that are restored."""
-        whole, first = self.acquisition, self.planes.start
-        count = self.planes.stop - first
-        if count == whole.shape[0]:
-            return whole
-        travel = whole.travel_um
-        return replace(
-            whole,
-            shape=(count, *whole.shape[1:]),
-            first_focus_um=float(whole.focus_um[first]),
-            travel_um=travel and tuple(at - travel[first] for at in travel[self.planes]),
+    def times(self) -> range:
+        span = self.crop.span("t", self.recording.shape[0])
+        return range(span.start, span.stop)
+
+    @property
+    def planes(self) -> slice:
+        return self.crop.span("z", self.acquisition.shape[0])
+
+    @cached_property
+    def window(self) -> Window:
+        """The part of the prepared frame that is restored."""
+        whole = self.preprocessor.prepared
+        is_cut = self.crop.y or self.crop.x
+        tiling = self.operator.tiling(self.channels[0].psf, whole) if is_cut else None
+        rows, columns = map(
+            self.crop.span, "yx", whole.shape[1:], tiling.period if tiling else (1, 1)
         )
+        return rows, columns
+
+    @cached_property
+    def preprocessor(self) -> Preprocessor:
+        """It takes the planes that are restored, whose sampling is its `recorded`."""
+        return self.operator.preprocessor(self.channels[0].psf, self.acquisition.cut(self.planes))
 
     @cached_property
     def prepared(self) -> Acquisition:
-        """Of all that is fitted in one frame."""
-        whole = self.operator.prepared(self.channels[0].psf, self.recorded)
-        rows, columns = (span.stop - span.start for span in self.window)
-        return replace(whole, shape=(whole.shape[0], rows, columns))
+        """The sampling of all that is fitted in one frame."""
+        return self.preprocessor.prepared.cut(slice(None), self.window)
 
     @cached_property
     def leading_psf(self) -> PsfModel:
-        """The one that lays out the grid of all channels: that which needs the widest margins."""
+        """The PSF that lays out the grid of all channels, as it needs the widest margins."""
         psfs = (channel.psf for channel in self.channels)
         return max(psfs, key=lambda psf: math.prod(self.operator.grid(psf, self.prepared).shape))
 
@@ -131,60 +142,79 @@ class Setup:
 
     @cached_property
     def grid(self) -> Grid:
-        """Of the whole result, placed by the crop."""
+        """The grid of the whole result, placed by the crop."""
         grid = self.operator.grid(self.leading_psf, self.prepared)
-        shares = np.divide([span.start for span in self.window], self.prepared.shape[1:])
+        shares = np.divide(self.prepared.corner_px, self.prepared.shape[1:])
         top, left = grid.corner_um + shares * grid.crop_shape[1:] * grid.pixel_um
         return replace(grid, corner_um=(float(top), float(left)))
 
+    @cached_property
+    def background_bytes(self) -> int:
+        """The size of the largest background image as float32. It may have all planes."""
+        sizes = [0]
+        for background in (channel.background for channel in self.channels):
+            if isinstance(background, Path | ArrayImage):
+                with suppress(RefocalError):  # Reading it says what is wrong, and under which key.
+                    sizes.append(math.prod(open_positions(background)[0].shape))
+        return 4 * max(sizes)
+
     def measure(
-        self,
-        channel: ChannelSetup,
-        times: range | None = None,
-        tile: Window | None = None,
-        owned: Window | None = None,
+        self, channel: ChannelSetup, times: range | None = None, tile: Tile | None = None
     ) -> tuple[Measurement, LeftOut]:
-        """What is fitted, by default in the first frame, and the pixels in `owned` that are not."""
-        times = times or self.times[:1]
-        window = within(self.window, tile) if tile else self.window
+        """What is fitted, by default in all of the first frame, and the pixels that are not."""
+        window = within(self.window, tile.window) if tile else self.window
+        owned = tile.owned if tile else EVERYWHERE
+        recorded, left_out = self._recorded(channel, times or self.times[:1], window, owned)
+        if self.preprocessor.is_identity:
+            return recorded, left_out
+        prepared = self._preprocessor_for(channel).apply(recorded)
+        parts = (_cut(part, window) for part in vars(prepared).values())
+        # Whole frames were read, so the first tile counts for all.
+        return Measurement(*parts), LeftOut() if tile and tile.index else left_out
+
+    def expected_counts(self, channel: ChannelSetup, time: int, prediction: Floats) -> Floats:
+        """What the camera would record (z, y, x), given the operator's image of a specimen."""
+        recorded, _ = self._recorded(channel, range(time, time + 1), self.window, EVERYWHERE)
+        if not self.preprocessor.is_identity:
+            prepared = self._preprocessor_for(channel).apply(recorded)
+            light = np.zeros_like(prepared.data)
+            light[..., *self.window] = prediction
+            prediction = self.preprocessor.invert(light * prepared.gains)
+        counts: Floats = (prediction + recorded.background) * recorded.gains + recorded.offset
+        return counts.reshape(recorded.data.shape[1:])
+
+    def _preprocessor_for(self, channel: ChannelSetup) -> Preprocessor:
+        return self.operator.preprocessor(channel.psf, self.preprocessor.recorded)
+
+    def _recorded(
+        self, channel: ChannelSetup, times: range, window: Window, owned: Window
+    ) -> tuple[Measurement, LeftOut]:
+        """The camera's corrected frames. For a preprocessor they are whole."""
         if channel.index not in self._sensors:
             self._sensors.clear()  # Jobs come channel by channel, and a background may be large.
             self._sensors[channel.index] = channel.sensor(self.acquisition.shape)
-        sensor = self._sensors[channel.index]
-        if not overrides(self.operator, "prepare"):
-            raw = self._read(channel, times, (self.planes, *window))
-            origin = (self.planes.start, window[0].start, window[1].start)
-            return sensor.measure(raw, origin, owned or EVERYWHERE, times)
-        # Preparing may move pixels, so it takes whole frames, and the first tile counts for all.
-        raw = self._read(channel, times, (self.planes,))
-        recorded, left_out = sensor.measure(raw, (self.planes.start, 0, 0), times=times)
-        prepared = self.operator.prepare(channel.psf, self.recorded, recorded)
-        parts = (_cut(part, window) for part in vars(prepared).values())
-        is_first = not tile or tile[0].start == tile[1].start == 0
-        return Measurement(*parts), left_out if is_first else LeftOut()
-
-    def _read(self, channel: ChannelSetup, times: range, region: tuple[slice, ...]) -> NDArray[Any]:
+        if not self.preprocessor.is_identity:
+            window, owned = (slice(0, None), slice(0, None)), EVERYWHERE
+        region = self.planes, *window
         frames = [self.recording.read(time, channel.index, region) for time in times]
-        return frames[0][None] if len(frames) == 1 else np.stack(frames)
+        raw = frames[0][None] if len(frames) == 1 else np.stack(frames)
+        del frames
+        z, y, x = (span.start for span in region)
+        return self._sensors[channel.index].measure(raw, (z, y, x), owned, times)
 
 
 def as_recorded_by(psf: PsfModel, recording: Recording) -> Recording:
-    """Only a focal stack has planes. For another microscope, they are time points."""
-    if not isinstance(psf, StackPsf):
+    """The recording with the axes that the microscope declares."""
+    if psf.frame_axes == "YX":
         return recording.as_series()
     if recording.question:
         raise RefocalError(f"{recording.path}: {recording.question}")
     return recording
 
 
-def overrides(operator: Operator[Any], method: str) -> bool:
-    """Whether an operator has its own version of a method that needs whole frames."""
-    return getattr(type(operator), method) is not getattr(Operator, method)
-
-
 def _cut(array: Any, window: Window) -> Any:
     if not np.ndim(array):
         return array
-    sizes = zip(window, array.shape[2:], strict=True)
+    sizes = zip(window, array.shape[-2:], strict=True)
     rows, columns = (span if size > 1 else slice(None) for span, size in sizes)
-    return np.ascontiguousarray(array[:, :, rows, columns])
+    return np.ascontiguousarray(array[..., rows, columns])

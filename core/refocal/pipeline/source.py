@@ -23,8 +23,6 @@ class Source:
     """The recipe's `input`, for the keys that say how the file is read."""
     position: int = 0
     image: NDArray[Any] | None = None
-    background: NDArray[Any] | None = None
-    """An array in place of the recipe's `input.background`."""
     facts: Mapping[str, MetadataValue] = field(default_factory=dict)
     """What is known besides the file's own metadata."""
     simulated: Simulated | None = None

@@ -1,16 +1,13 @@
 """Cutting a field into equal, overlapping tiles, and the weights that join them again."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.model.geometry import Tiling
-
-Window = tuple[slice, slice]
-"""Rows and columns."""
+from refocal.model.geometry import Tiling, Window
 
 LEAST_OVERLAPS = 3
 """The narrowest tile, in overlaps. In a narrower one, the fades at its two ends would meet."""
@@ -24,13 +21,13 @@ class Cuts:
     overlap: int = 0
     count: int = 1
     pixels: int = 1
-    """In one period of the data."""
+    """The data's pixels in one period."""
     voxels: int = 1
-    """In one period of the result."""
+    """The result's voxels in one period."""
 
     @property
     def size(self) -> int:
-        """Of each tile."""
+        """The length of each tile."""
         return math.ceil((self.length + 2 * self.overlap * (self.count - 1)) / self.count)
 
     @property
@@ -40,14 +37,14 @@ class Cuts:
     def start(self, index: int) -> int:
         return index * (self.length - self.size) // max(self.count - 1, 1)
 
-    def data(self, index: int) -> slice:
-        """The pixels that a tile is solved from."""
-        return slice(self.start(index) * self.pixels, (self.start(index) + self.size) * self.pixels)
-
-    def owned(self, index: int) -> slice:
-        """The pixels that lie nearer to this tile's middle than to another's, within the tile."""
-        ends = (self._seam(seam) - self.start(index) for seam in (index, index + 1))
-        return slice(*(math.floor(end * self.pixels) for end in ends))
+    def spans(self, index: int) -> tuple[slice, slice, slice]:
+        """A tile's `window`, `owned` and `voxels` along this axis."""
+        start, stop = self.start(index), self.start(index) + self.size
+        seams = (
+            math.floor((self._seam(seam) - start) * self.pixels) for seam in (index, index + 1)
+        )
+        pixels, voxels = (slice(start * each, stop * each) for each in (self.pixels, self.voxels))
+        return pixels, slice(*seams), voxels
 
     def share(self, index: int) -> NDArray[np.float32]:
         """A tile's weight at each of its voxels. Over all tiles, each voxel's weights sum to 1."""
@@ -55,7 +52,7 @@ class Cuts:
         return (self._past(index, at) - self._past(index + 1, at)).astype(np.float32)
 
     def finer(self) -> "Cuts | None":
-        """With the fewest more tiles that are narrower, if they would be wide enough."""
+        """The next way to cut the axis into narrower tiles, if they would be wide enough."""
         for count in range(self.count + 1, self.length + 1):
             cuts = Cuts(self.length, self.overlap, count, self.pixels, self.voxels)
             if cuts.size < LEAST_OVERLAPS * self.overlap:
@@ -75,6 +72,19 @@ class Cuts:
         if seam in (0, self.count):
             return np.full(len(at), float(seam == 0))
         return np.clip(0.5 + (at - self._seam(seam)) / max(self.overlap, 1e-6), 0, 1)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Where one tile lies."""
+
+    index: int
+    window: Window = field(compare=False)
+    """The pixels that it is solved from, within those that are restored."""
+    owned: Window = field(compare=False)
+    """The pixels that lie nearer to its middle than to another tile's, within `window`."""
+    voxels: Window = field(compare=False)
+    """The part of the result that it covers."""
 
 
 @dataclass(frozen=True)
@@ -105,21 +115,13 @@ class Tiles:
         """Each tile's pixels."""
         return self.y.tile_pixels, self.x.tile_pixels
 
-    def data(self, tile: int) -> Window:
-        row, column = divmod(tile, self.x.count)
-        return self.y.data(row), self.x.data(column)
+    def __iter__(self) -> Iterator[Tile]:
+        for index, (row, column) in enumerate(np.ndindex(self.y.count, self.x.count)):
+            window, owned, voxels = zip(self.y.spans(row), self.x.spans(column), strict=True)
+            yield Tile(index, window, owned, voxels)
 
-    def owned(self, tile: int) -> Window:
-        row, column = divmod(tile, self.x.count)
-        return self.y.owned(row), self.x.owned(column)
-
-    def corner(self, tile: int) -> tuple[int, int]:
-        """Where a tile's first voxel lies in the result."""
-        row, column = divmod(tile, self.x.count)
-        return self.y.start(row) * self.y.voxels, self.x.start(column) * self.x.voxels
-
-    def share(self, tile: int) -> NDArray[np.float32]:
-        row, column = divmod(tile, self.x.count)
+    def share(self, tile: Tile) -> NDArray[np.float32]:
+        row, column = divmod(tile.index, self.x.count)
         return np.outer(self.y.share(row), self.x.share(column))
 
     def cut(self, rows: int, columns: int) -> "Tiles | None":

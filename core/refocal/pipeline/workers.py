@@ -20,7 +20,7 @@ from refocal.arrays.memory import GB, PROCESS_BYTES, SAFE_SHARE
 from refocal.arrays.threads import thread_count, using_threads
 from refocal.components.registry import installed
 from refocal.errors import RefocalError
-from refocal.pipeline.job import release_operator
+from refocal.pipeline.job import release_operators
 from refocal.pipeline.plan import Plan, Resources
 from refocal.pipeline.process import WorkerDiedError, WorkerProcess
 from refocal.recipe.sections import Recipe
@@ -29,7 +29,7 @@ Value = TypeVar("Value")
 CONNECT_SECONDS = 15
 POLL_SECONDS = 1
 ATTEMPTS = 3
-"""At a job whose worker dies."""
+"""How often a job is tried whose worker dies."""
 DASK_BYTES = 25e6
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
@@ -56,13 +56,17 @@ class Workers:
         return future
 
     def done(self, futures: Collection[Future[Value]]) -> set[Future[Value]]:
-        """Those that are, after a wait that ends in time to give jobs to workers that join."""
+        """The finished futures, after a wait that is short, so that new workers get jobs."""
         return wait(futures, POLL_SECONDS, FIRST_COMPLETED).done
 
     def result(self, future: Future[Value]) -> Value:
         while not self.done([future]):
             pass
         return future.result()
+
+    def call(self, task: Callable[..., Value], *arguments: Any) -> Value:
+        """Runs one task where jobs run, which may have another device and other memory."""
+        return self.result(self.submit(task, *arguments))
 
 
 class LocalWorkers(Workers):
@@ -197,7 +201,7 @@ def _deadly_job(victims: str) -> RefocalError:
 
 def _with_planned_threads(task: Callable[..., Value], *arguments: Any) -> Value:
     """A job keeps to its plan's threads even where it asks for `cpu()` by itself."""
-    threads = next((each.threads for each in arguments if isinstance(each, Plan)), None)
+    threads = next((each.threads for each in arguments if isinstance(each, Plan | Resources)), None)
     with using_threads(threads):
         return task(*arguments)
 
@@ -230,7 +234,7 @@ def _itself(value: Value) -> Value:
 
 
 def local_resources(recipe: Recipe) -> Resources:
-    """For this machine, whether it works alone or starts workers."""
+    """This machine's resources, whether it works alone or starts workers."""
     cluster = recipe.cluster
     if not (cluster and cluster.workers):
         return Resources(recipe.memory_gb, threads=cluster.threads if cluster else None)
@@ -242,13 +246,13 @@ def local_resources(recipe: Recipe) -> Resources:
 def workers_for(recipe: Recipe) -> Iterator[Workers]:
     resources = local_resources(recipe)
     with ExitStack() as stack:
-        stack.callback(release_operator)
+        stack.callback(release_operators)
         if recipe.cluster is None:
             yield Workers(resources)
         elif recipe.cluster.scheduler:
             client = stack.enter_context(_connect(recipe.cluster.scheduler))
             yield DaskWorkers(_remote_resources(resources, client), client)
-            client.run(release_operator, on_error="ignore")
+            client.run(release_operators, on_error="ignore")
         else:
             yield stack.enter_context(closing(LocalWorkers(resources)))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from enum import Enum
 from os.path import relpath
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
@@ -25,6 +25,7 @@ def dump_recipe(recipe: Recipe, folder: Path | None = None) -> str:
     return format_yaml(keys)
 
 
+Leaf = TypeVar("Leaf")
 _EMPTY: tuple[object, ...] = (None, [], {})
 
 
@@ -61,18 +62,18 @@ def _portable(path: Path, folder: Path | None) -> str:
     return str(path)
 
 
-def paths_in(value: Any) -> Iterator[Path]:
-    """Every path that a recipe, a section or a component names."""
+def leaves(value: Any, kind: type[Leaf]) -> Iterator[Leaf]:
+    """Every value of a type, such as a path, in a recipe, a section or a component."""
     match value:
-        case Path():
+        case _ if isinstance(value, kind):
             yield value
         case BaseModel():
-            yield from paths_in(value.model_dump())
+            yield from leaves(value.model_dump(), kind)
         case Mapping():
-            yield from paths_in(list(value.values()))
+            yield from leaves(list(value.values()), kind)
         case list() | tuple():
             for item in value:
-                yield from paths_in(item)
+                yield from leaves(item, kind)
 
 
 def in_words(keys: dict[str, Any], sign: str, separator: str) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from refocal.components.component import Settings
+from refocal.errors import RefocalError
 
 Index = Annotated[int, Field(ge=0)]
 
@@ -25,6 +26,16 @@ class Crop(Settings):
     z: Span | None = Field(None, description="Planes, in the same form.")
     y: Span | None = Field(None, description="Rows; for a light field, of the rectified frame.")
     x: Span | None = Field(None, description="Columns, in the same form.")
+
+    def span(self, axis: str, size: int, period: int = 1) -> slice:
+        """The indices along an axis of this size, widened to whole periods."""
+        start, stop = getattr(self, axis) or (0, size)
+        if stop > size:
+            raise RefocalError(
+                f"input.crop.{axis}: [{start}, {stop}] reaches past the end of the input. "
+                f"Keep it within [0, {size}]."
+            )
+        return slice(start - start % period, min(stop + -stop % period, size))
 
 
 class Cluster(Settings):

@@ -1,1 +1,1 @@
-"""Running any solver on any problem."""
+"""Running any solver on any problem: the loop, stopping criteria, and the fitter."""

@@ -1,8 +1,8 @@
-"""The one loop: counting, stopping, timing, watching and the check for non-finite values."""
+"""The one loop: counting, stopping, timing, callbacks and the check for non-finite values."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,110 +10,86 @@ from numpy.typing import NDArray
 
 from refocal.arrays.device import Array
 from refocal.errors import RefocalError
+from refocal.model.imaging import Imaging
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver, Step
-from refocal.solving.plateau import Plateau
-from refocal.solving.sample import sample
-from refocal.solving.stopping import Count, Rest
+from refocal.solving.plateau import ValidationPlateau
+from refocal.solving.stopping import Converged, MaxIterations, Progress, StoppingCriterion
 from refocal.solving.validation import ValidationSplit
 
-DEEPEST_HOLE = 0.07
-"""Of `ValidationSplit.lost_sensitivity`. Pixels larger than the spot of light exceed it."""
-TRIAL_STRIDE = 20
-"""A trial is thrown away, so it can spare one pixel in so many."""
+MOST_ITERATIONS = 1000
+"""Where `iterations: auto` ends at the latest."""
 
-
-@dataclass(frozen=True)
-class Progress:
-    """What a watcher is told after each iteration, those past the one that `auto` keeps too.
-
-    If `auto` has to repeat the run, it is told of that one as well, from iteration 1.
-    """
-
-    iteration: int
-    total: int
-    """The iterations expected in all; under `auto`, a guess that may change."""
-    seconds: float
-    """Spent solving so far, without the time that the watcher took."""
-    step: Step
-
-
-Watcher = Callable[[Progress], None]
+Callback = Callable[[Progress], object]
+"""Called after each iteration. Returning True stops the run there."""
 
 
 @dataclass(frozen=True)
 class Solution:
     volumes: NDArray[np.float32]
     """The written part of the grid, with axes (frames, z, y, x)."""
+    estimate: Array
+    """The whole grid, on the device."""
+    imaging: Imaging
     solver: Solver
-    """With every `auto` settled, so that solving with it gives these volumes again."""
+    """The solver with the count that it reached, so that it gives these volumes again."""
     iterations: int
     """The iteration that the volumes come from."""
     seconds: float
 
 
-def solve(problem: Problem, solver: Solver, watch: Watcher | None = None) -> Solution:
-    """Settles a solver's automatic keys, and runs it for its count or until it is done.
-
-    With `iterations: auto` a few pixels are held out, and the iteration that predicts them best
-    is kept; a solver that `converges` runs until it is at rest. All frames get the same count.
-    """
-    started = time.perf_counter()
-    solver, stop = _stopping(problem, solver.settle(problem))
-    solution = _run(solver, stop, watch, started)
-    if not (count := stop.better_count):
-        return solution
-    started, solver = time.perf_counter() - solution.seconds, _told(solution.solver, count)
-    del solution, stop
-    return _run(solver, Count(problem, count), watch, started)
-
-
-def _stopping(problem: Problem, solver: Solver) -> tuple[Solver, Count]:
-    count, seed, usual = solver.iterations, solver.held_out_seed, solver.usual_iterations
-    if count != "auto" or solver.converges:
-        fitted = problem if seed is None else ValidationSplit(problem, seed).rest
-        return solver, Rest(fitted, usual) if count == "auto" else Count(fitted, count)
-    held_out = ValidationSplit(problem, seed or 0)
-    if held_out and held_out.lost_sensitivity() < DEEPEST_HOLE:
-        return solver.but(held_out_seed=seed or 0), Plateau(held_out, usual)
-    # The missing pixels would show in the result, so a trial finds the count for a run with all.
-    held_out = ValidationSplit(sample(problem), seed or 0, TRIAL_STRIDE)
-    trial = Plateau(held_out, usual)
-    count = usual
-    if held_out:
-        found = _run(solver, trial)
-        solver, count = found.solver, trial.better_count or found.iterations
-    return _told(solver, count), Count(problem, count)
-
-
-def _told(solver: Solver, count: int) -> Solver:
-    return solver.but(iterations=count, held_out_seed=None)
-
-
-def _run(solver: Solver, stop: Count, watch: Watcher | None = None, started: float = 0) -> Solution:
-    problem, watched = stop.problem, 0.0
-    iteration, step = 0, None
-    for iteration, step in enumerate(solver.steps(stop.problem), 1):
+def iterate(
+    problem: Problem,
+    solver: Solver,
+    callback: Callback | None = None,
+    stop: StoppingCriterion | None = None,
+) -> Solution:
+    """Runs a solver whose keys all have values, until `stop` or else its own criterion is met."""
+    started, seed = time.perf_counter(), solver.held_out_seed
+    split = None if seed is None else ValidationSplit(problem, seed)
+    is_counted = stop is None and solver.iterations != "auto"
+    stop = stop or _criterion(solver, split)
+    progress, is_cancelled = None, False
+    for iteration, step in enumerate(solver.steps(split.training if split else problem), 1):
         if iteration.bit_count() == 1:
             _require_sound(step, problem, solver, iteration)
-        is_done = stop.is_done(iteration, step)
-        if step.cut_short and stop.has_warmed_up(iteration):
-            solver = solver.but(**step.cut_short())
-        if watch:
+        if callback:
             problem.device.wait()
-            paused = time.perf_counter()
-            watch(Progress(iteration, stop.total, paused - started - watched, step))
-            watched += time.perf_counter() - paused
-        if is_done:
+        progress = Progress(iteration, 0, time.perf_counter() - started, step, problem)
+        is_met = stop.is_met(progress)
+        if step.cut_short and stop.ends_warm_up(iteration):
+            solver = solver.but(**step.cut_short())
+        if callback:
+            paused, total = time.perf_counter(), max(stop.expected * (not is_met), iteration)
+            is_cancelled = is_true(callback(replace(progress, total=total)))
+            started += time.perf_counter() - paused
+        if is_met or is_cancelled:
             break
-    if step is None:
+    if progress is None:
         raise RefocalError(f"The solver {solver.name} made no step. Choose another solver.")
-    iteration, chosen = stop.choice(iteration, step)
-    volumes = np.array(problem.device.host(chosen), dtype=np.float32)
+    best = None if is_cancelled else stop.best(progress)
+    iteration, estimate = best or (progress.iteration, progress.step.estimate)
+    del stop, best
+    volumes = np.array(problem.device.host(problem.written(estimate)), dtype=np.float32)
     _require_finite(volumes, solver, iteration)
-    if solver.iterations == "auto":
+    if is_cancelled or not is_counted:
         solver = solver.but(iterations=iteration)
-    return Solution(volumes, solver, iteration, time.perf_counter() - started - watched)
+    seconds = time.perf_counter() - started
+    return Solution(volumes, estimate, problem.imaging, solver, iteration, seconds)
+
+
+def is_true(answer: object) -> bool:
+    """Whether a callback cancels. One that only logs may return anything else."""
+    return answer is True or answer is np.True_
+
+
+def _criterion(solver: Solver, split: ValidationSplit | None) -> StoppingCriterion:
+    """What the solver's `iterations` stands for."""
+    if solver.iterations != "auto":
+        return MaxIterations(solver.iterations)
+    if solver.converges or not split:
+        return Converged(expected=solver.usual_iterations) | MaxIterations(MOST_ITERATIONS)
+    return ValidationPlateau(split, solver.usual_iterations) | MaxIterations(MOST_ITERATIONS)
 
 
 def _require_sound(step: object, problem: Problem, solver: Solver, iteration: int) -> None:

@@ -3,88 +3,95 @@
 import math
 
 from refocal.arrays.device import Array
-from refocal.model.solver import Step
-from refocal.solving.stopping import MOST_ITERATIONS, Count
+from refocal.solving.stopping import Progress, StoppingCriterion
 from refocal.solving.validation import ValidationSplit
 
 SPACING = 1.05
-"""From one judged iteration to the next."""
+"""The ratio of one judged iteration to the one before."""
 PATIENCE = 1.36
-"""A gain is measured over this many times the iterations."""
+"""A gain is measured between two iterations with this ratio."""
 TIE = 0.001
 """A later iteration is preferred to the best unless its loss is higher by this share."""
 LEAST_GAIN = 0.0005
-"""As a share of the loss. It grows with the square of the count, as late gains are dear."""
+"""The share of the loss that is worth going on for. It grows with the square of the count."""
 LATE = 2
-"""Times the usual count. A run goes on from there only while the detail gains too."""
+"""Past this many times the usual count, a run goes on only while the detail gains too."""
 BRIGHT = 40
-"""Data are bright if the loss has fallen so many times over. Their noise does little harm."""
+"""Data are bright if the loss has fallen by this factor. Their noise does little harm."""
 BRIGHT_TIE = 0.01
 SWING = 0.05
 """Until it is late, a smaller rise in bright data's loss is put down to the momentum."""
 SYSTEMATIC_GAIN = 0.3
-"""The least gain too, times the square of the misfit's share that is no noise. What shrinks more
-slowly than that is the model's own fault, and fitting it would spoil the specimen."""
+"""Another least gain, times the square of the misfit's systematic share. A misfit that shrinks
+more slowly is the model's own fault, and fitting it would spoil the specimen."""
 MISMATCH = 0.3
-"""With so much of the misfit systematic, the loss may fall while noise is being fitted."""
-GRAIN = 0.01
-"""If the detail's loss then rises by this share, the run goes back to where it was as low."""
+"""With this share of the misfit systematic, the loss may fall while noise is being fitted."""
+NOISE_AMPLIFICATION = 0.01
+"""If the detail's loss then rises by this share, the result is the estimate from before."""
 WARM_UP_GAIN = 0.003
-"""A warm-up that gains less detail in an iteration is mostly lifting noise."""
+"""A warm-up that gains less detail in an iteration is mostly amplifying noise."""
 EARLY_ITERATIONS = 15
 STEEP = 0.03
-"""In those, nothing before a step that lowers the fitted pixels' deviance by this share is kept:
-a few bright points may have no held-out pixel near them."""
+"""In the early iterations, nothing is kept from before a step that lowers the training deviance by
+this share: a few bright points may have no held-out pixel near them."""
+KEPT_VOLUMES = 2
+"""The estimates that it holds: the best by the loss, and the best by the detail's loss."""
 
 
-class Plateau(Count):
+class ValidationPlateau(StoppingCriterion):
     """Stops once the held-out loss has levelled off or risen, and chooses where it was least."""
 
-    def __init__(self, held_out: ValidationSplit, usual: int) -> None:
-        super().__init__(held_out.rest, usual)
-        self._held_out, self._usual = held_out, usual
+    def __init__(self, split: ValidationSplit, usual_iterations: int) -> None:
+        self._split, self._usual, self.expected = split, usual_iterations, usual_iterations
         self._losses: dict[int, float] = {}
         self._details: dict[int, float] = {}
-        self._due = self._best = self._chosen = 0
+        self._due = self._best = 0
         self._deviance, self._first_loss = math.inf, 0.0
+        self._kept: dict[str, tuple[int, Array]] = {}
+        self._has_amplified_noise = False
 
-    def is_done(self, iteration: int, step: Step) -> bool:
-        self.total = max(self.total, math.ceil(PATIENCE * self._best), iteration + 1)
+    def is_met(self, progress: Progress) -> bool:
+        iteration = progress.iteration
+        self.expected = max(self.expected, math.ceil(PATIENCE * self._best), iteration + 1)
         if iteration < self._due:
-            return iteration >= MOST_ITERATIONS
+            return False
         self._due = math.ceil(SPACING * iteration)
-        prediction = self._prediction(step)
-        self._details[iteration] = self._held_out.detail_loss(prediction)
-        self._first_loss = self._first_loss or self._held_out.loss(prediction)
-        if step.provisional:
-            return iteration >= MOST_ITERATIONS
+        prediction = progress.prediction
+        detail = self._details[iteration] = self._split.detail_loss(prediction)
+        self._first_loss = self._first_loss or self._split.loss(prediction)
+        kept_detail = self._details[self._kept["detail"][0]] if self._kept else math.inf
+        if not (1 + NOISE_AMPLIFICATION) * detail >= kept_detail:
+            self._keep("detail", progress)
+        if progress.step.provisional:
+            return False
         self._judge(iteration, prediction)
-        systematic = self._held_out.systematic_share(prediction)
+        systematic = self._split.systematic_share(prediction)
         has_levelled = self._has_levelled(iteration, systematic)
         is_due = has_levelled or PATIENCE * iteration >= self._usual
-        if is_due and systematic > MISMATCH and (count := self._before_the_grain(iteration)):
+        if is_due and systematic > MISMATCH and self._is_amplifying_noise(iteration):
             # While the rise is too small to tell, the run goes on.
-            has_levelled = self._details[iteration] > (1 + GRAIN) * min(self._details.values())
-            self.better_count = count if has_levelled else None
-        if has_levelled or iteration >= MOST_ITERATIONS:
-            self.total = iteration
-            return True
-        if not self._has_risen(iteration):
-            self._keep(step)
-            self._chosen = iteration
-        return False
+            has_levelled = detail > (1 + NOISE_AMPLIFICATION) * min(self._details.values())
+            self._has_amplified_noise = has_levelled
+        if not (has_levelled or self._has_risen(iteration)):
+            self._keep("loss", progress)
+        return has_levelled
 
-    def has_warmed_up(self, iteration: int) -> bool:
+    def ends_warm_up(self, iteration: int) -> bool:
         now, before = (self._details.get(k) for k in (iteration, iteration - 1))
         return bool(now and before and now > (1 - WARM_UP_GAIN) * before)
 
-    def choice(self, iteration: int, step: Step) -> tuple[int, Array]:
-        if iteration not in self._losses:
-            self._judge(iteration, self._prediction(step))
-        if self._has_risen(iteration):
-            return self._chosen, self._kept
-        self._kept = None
-        return super().choice(iteration, step)
+    def best(self, last: Progress) -> tuple[int, Array] | None:
+        if self._has_amplified_noise:
+            return self._kept["detail"]
+        if last.iteration not in self._losses:
+            self._judge(last.iteration, last.prediction)
+        return self._kept["loss"] if self._has_risen(last.iteration) else None
+
+    def _keep(self, measure: str, progress: Progress) -> None:
+        estimate = progress.step.estimate
+        _, kept = self._kept.get(measure) or (0, progress.problem.device.empty(estimate.shape))
+        kept[...] = estimate
+        self._kept[measure] = progress.iteration, kept
 
     def _has_levelled(self, iteration: int, systematic: float) -> bool:
         gain, lateness = _gain(self._losses, iteration), iteration / self._usual
@@ -109,26 +116,23 @@ class Plateau(Count):
     def _rise(self, iteration: int) -> float:
         return self._losses[iteration] / self._losses[self._best] - 1
 
-    def _before_the_grain(self, iteration: int) -> int | None:
-        """Where the detail's loss levelled off, if that is long ago and it is still rising."""
+    def _is_amplifying_noise(self, iteration: int) -> bool:
+        """Whether the detail's loss levelled off long ago, and is still rising."""
         details = self._details
         least = min(details, key=details.__getitem__)
-        first = next(k for k, loss in details.items() if loss <= (1 + GRAIN) * details[least])
+        level = (1 + NOISE_AMPLIFICATION) * details[least]
+        first = next(k for k, loss in details.items() if loss <= level)
         since = [loss for k, loss in details.items() if least <= k < iteration]
-        is_rising = details[iteration] > max(since, default=math.inf)
-        return first if is_rising and 2 * first <= iteration else None
-
-    def _prediction(self, step: Step) -> Array:
-        given = step.prediction
-        return self.problem.imaging.project(step.estimate) if given is None else given
+        return details[iteration] > max(since, default=math.inf) and 2 * first <= iteration
 
     def _judge(self, iteration: int, prediction: Array) -> None:
         if iteration <= EARLY_ITERATIONS:
-            deviance = float(self.problem.device.xp.sum(self.problem.deviance(prediction)))
+            training = self._split.training
+            deviance = float(training.device.xp.sum(training.deviance(prediction)))
             if deviance < (1 - STEEP) * self._deviance:
                 self._losses, self._best = {}, 0
             self._deviance = deviance
-        loss = self._losses[iteration] = self._held_out.loss(prediction)
+        loss = self._losses[iteration] = self._split.loss(prediction)
         if not self._best or loss < self._losses[self._best]:
             self._best = iteration
 

@@ -1,5 +1,8 @@
-"""When to stop: at a given count, or at rest."""
+"""Stopping criteria. They combine with `|` and `&`, and each serves one run."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,63 +12,116 @@ from refocal.model.geometry import Floats
 from refocal.model.problem import Problem
 from refocal.model.solver import Step
 
-MOST_ITERATIONS = 1000
-REST_ITERATIONS = 15
-REST_CHANGE = (0.01, 0.05)
-"""An estimate is at rest once it changes by less than a share in this range in those."""
-REST_SLOWING = 0.3
-"""That share, relative to its largest change. A bright one moves slowly, but has far to go."""
+CONVERGENCE_ITERATIONS = 15
+"""The change of an estimate is measured over this many iterations."""
+SLOWING = 0.3
+"""It has to fall to this share of its largest: a bright estimate is slow, but has far to go."""
 
 
-class Count:
-    """Stops where it was told to, and chooses the last estimate."""
+@dataclass(frozen=True)
+class Progress:
+    """The state of a run after one iteration."""
 
-    def __init__(self, problem: Problem, total: int) -> None:
-        self.problem = problem
-        self.total = total
-        self.better_count: int | None = None
-        """An earlier iteration than any that was kept, if the run proves to have gone too far."""
-        self._kept: Array = None
+    iteration: int
+    """Counted from 1."""
+    total: int
+    """The iterations expected in all; under `auto`, a guess that may change."""
+    seconds: float
+    """The time spent solving so far, without that of callbacks."""
+    step: Step
+    problem: Problem
 
-    def is_done(self, iteration: int, step: Step) -> bool:
-        return iteration >= self.total
+    @property
+    def volumes(self) -> Floats:
+        """A copy of the estimate as a result would hold it, with axes (frames, z, y, x)."""
+        return np.array(self.problem.device.host(self.problem.written(self.step.estimate)))
 
-    def has_warmed_up(self, iteration: int) -> bool:
-        """Asked after `is_done`, of a warm-up that can be cut short."""
+    @property
+    def prediction(self) -> Array:
+        """The step's image without background, computed here only if the solver gave none."""
+        given = self.step.prediction
+        return self.problem.imaging.project(self.step.estimate) if given is None else given
+
+
+class StoppingCriterion(ABC):
+    expected: int = 0
+    """A guess at the iteration at which it will be met, for showing progress."""
+
+    @abstractmethod
+    def is_met(self, progress: Progress) -> bool:
+        """Asked once after each iteration."""
+
+    def ends_warm_up(self, iteration: int) -> bool:
+        """Asked after `is_met`, if the solver's warm-up can be cut short."""
         return False
 
-    def choice(self, iteration: int, step: Step) -> tuple[int, Array]:
-        """Given the last step, the iteration to keep and the written part of its specimen."""
-        return iteration, self.problem.written(step.estimate)
+    def best(self, last: Progress) -> tuple[int, Array] | None:
+        """An earlier iteration and its estimate, if that is better than the last."""
+        return None
 
-    def _keep(self, step: Step) -> None:
-        written = self.problem.written(step.estimate)
-        if self._kept is None:
-            self._kept = self.problem.device.empty(written.shape)
-        self._kept[...] = written
+    def __or__(self, other: "StoppingCriterion") -> "StoppingCriterion":
+        return _Combined((self, other), any)
+
+    def __and__(self, other: "StoppingCriterion") -> "StoppingCriterion":
+        return _Combined((self, other), all)
 
 
-class Rest(Count):
-    """Stops once the estimate hardly changes."""
+class _Combined(StoppingCriterion):
+    def __init__(
+        self, parts: tuple[StoppingCriterion, ...], rule: Callable[[Iterable[bool]], bool]
+    ) -> None:
+        self._parts, self._rule = parts, rule
 
-    _largest: Floats | float = 0.0
+    def is_met(self, progress: Progress) -> bool:
+        verdicts = [part.is_met(progress) for part in self._parts]  # Each sees every iteration.
+        self.expected = (min if self._rule is any else max)(part.expected for part in self._parts)
+        return self._rule(verdicts)
 
-    def is_done(self, iteration: int, step: Step) -> bool:
-        if iteration % REST_ITERATIONS == 0 and not step.provisional:
-            if self._kept is not None and self._is_at_rest(step):
-                self.total, self._kept = iteration, None
-                return True
-            self._keep(step)
-            self.total = max(self.total, iteration + REST_ITERATIONS)
-        return iteration >= MOST_ITERATIONS
+    def ends_warm_up(self, iteration: int) -> bool:
+        return any(part.ends_warm_up(iteration) for part in self._parts)
 
-    def _is_at_rest(self, step: Step) -> bool:
-        problem = self.problem
-        arrays = problem.written(step.estimate), self._kept, 1 / problem.mean_count
-        moved, size = map(problem.device.host, problem.device.sums(_squares, *arrays))
+    def best(self, last: Progress) -> tuple[int, Array] | None:
+        return next(filter(None, (part.best(last) for part in self._parts)), None)
+
+
+class MaxIterations(StoppingCriterion):
+    """Stops after a given number of iterations."""
+
+    def __init__(self, count: int) -> None:
+        self.expected = count
+
+    def is_met(self, progress: Progress) -> bool:
+        return progress.iteration >= self.expected
+
+
+class Converged(StoppingCriterion):
+    """Stops once the result's relative change in 15 iterations has slowed to within `tolerance`."""
+
+    def __init__(self, tolerance: tuple[float, float] = (0.01, 0.05), expected: int = 120) -> None:
+        self._tolerance, self.expected = tolerance, expected
+        self._earlier: Array = None
+        self._largest: Floats | float = 0.0
+
+    def is_met(self, progress: Progress) -> bool:
+        if progress.iteration % CONVERGENCE_ITERATIONS or progress.step.provisional:
+            return False
+        problem = progress.problem
+        written = problem.written(progress.step.estimate)
+        if self._earlier is None:
+            self._earlier = problem.device.empty(written.shape)
+        elif self._has_slowed(problem, written):
+            self._earlier = None
+            return True
+        self._earlier[...] = written
+        self.expected = max(self.expected, progress.iteration + CONVERGENCE_ITERATIONS)
+        return False
+
+    def _has_slowed(self, problem: Problem, written: Array) -> bool:
+        sums = problem.device.sums(_squares, written, self._earlier, 1 / problem.mean_count)
+        moved, size = map(problem.device.host, sums)
         change = np.sqrt(moved / np.where(size > 0, size, np.inf))
         self._largest = np.maximum(self._largest, change)
-        return bool((change <= np.clip(REST_SLOWING * self._largest, *REST_CHANGE)).all())
+        return bool((change <= np.clip(SLOWING * self._largest, *self._tolerance)).all())
 
 
 def _squares(xp: Any, now: Array, before: Array, scale: Array) -> tuple[Array, Array]:

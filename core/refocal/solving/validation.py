@@ -1,25 +1,27 @@
-"""Pixels that are kept out of a fit, so that they can judge it."""
+"""The validation split: pixels that are held out of a fit, so that they can judge it."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refocal.arrays.device import Array
-from refocal.model.problem import Problem
+from refocal.model.problem import Problem, poisson_deviance
 
 STRIDE = 50
-"""One pixel in so many is held out, unless another number is given."""
+"""One pixel in this many is held out, unless another number is given."""
 MOST_PIXELS = 1 << 17
-"""Of a frame. More would tell little more, and be missed in the fit."""
+"""The most that are held out of a frame. More would tell little more, and be missed in the fit."""
 LEAST_PIXELS = 8
 """With fewer to judge by, none is held out."""
 PEDESTAL = 0.5
 """Added to all counts, relative to their mean: dark pixels have noise that is not Poisson's."""
 LEAST_LOSS = 1e-4
-"""For each pixel, relative to the pedestal: as good as a camera gets. It ends noise-free runs."""
+"""A pixel's least loss, relative to the pedestal. It ends runs on noise-free data."""
 NEIGHBOUR = 2
 """Pixels this far apart share the model's errors, but no noise, even in a resampled image."""
 RING = np.rint([(3 * math.sin(k * math.pi / 4), 3 * math.cos(k * math.pi / 4)) for k in range(8)])
@@ -29,7 +31,7 @@ Values = NDArray[np.float64]
 
 
 class ValidationSplit:
-    """One pixel from each run of pixels, the same in every frame. `rest` is the problem without.
+    """One pixel from each run of pixels, the same in every frame. `training` lacks them.
 
     It is false if no pixel with any weight could be spared.
     """
@@ -43,14 +45,21 @@ class ValidationSplit:
         self._whole = problem
         kept = np.ones((1, *shape), np.float32)
         kept.flat[chosen] = 0
-        self.rest = problem.weighted(problem.device.array(kept) * problem.weights)
+        self.training = problem.weighted(problem.device.array(kept) * problem.weights)
 
-        z, y, x = np.unravel_index(chosen, shape)
-        self._pixels = _Pixels(problem, (z, y, x))
-        alike = (chosen + max(NEIGHBOUR, problem.imaging.period)) % size
-        self._neighbours = _Pixels(problem, np.unravel_index(alike, shape))
+        self._chosen, self._shape = chosen, shape
+        self._pixels = _Pixels(problem, np.unravel_index(chosen, shape))
+
+    @cached_property
+    def _neighbours(self) -> "_Pixels":
+        alike = self._chosen + max(NEIGHBOUR, self._whole.imaging.period)
+        return _Pixels(self._whole, np.unravel_index(alike % math.prod(self._shape), self._shape))
+
+    @cached_property
+    def _ring(self) -> "_Pixels":
+        z, y, x = np.unravel_index(self._chosen, self._shape)
         down, across = RING.astype(int).T[..., None]
-        self._ring = _Pixels(self.rest, (z, y + down, x + across))
+        return _Pixels(self.training, (z, y + down, x + across))
 
     def __bool__(self) -> bool:
         return bool(self._pixels.weights.any())
@@ -69,7 +78,7 @@ class ValidationSplit:
         return self._pixels.loss(self._pixels.expected(prediction) * counted / expected)
 
     def systematic_share(self, prediction: Array) -> float:
-        """Of the misfit, the share that nearby pixels have in common, so that it is no noise."""
+        """The share of the misfit that nearby pixels have in common, and that is not noise."""
         own, near = (each.residuals(prediction) for each in (self._pixels, self._neighbours))
         shared, whole = (own * near).sum(), (own**2 + near**2).sum() / 2
         if shared <= 0:
@@ -80,8 +89,8 @@ class ValidationSplit:
     def lost_sensitivity(self) -> float:
         """The share of its light that a voxel near a held-out pixel loses, on average."""
         device = self._whole.device
-        whole = self.rest.weighted(self._whole.weights).sensitivity  # Of a copy, so it is not kept.
-        sums = device.sums(_lost, whole, self.rest.sensitivity)
+        whole = replace(self._whole).sensitivity  # A copy, so that this is not kept.
+        sums = device.sums(_lost, whole, self.training.sensitivity)
         deep, lost = (float(device.host(each).sum()) for each in sums)
         return deep / lost if lost > 0 else 0.0
 
@@ -102,7 +111,7 @@ class _Pixels:
         return np.asarray(np.maximum(self._gather(prediction), 0) + self._level)
 
     def loss(self, expected: Values) -> float:
-        deviance = self.counts * np.log(self.counts / expected) + expected - self.counts
+        deviance = poisson_deviance(np, self.counts, expected, 0) / 2
         return float((self.weights * (deviance + LEAST_LOSS * self.pedestal)).sum())
 
     def residuals(self, prediction: Array) -> Values:
@@ -118,6 +127,6 @@ class _Pixels:
         return device.host(taken).astype(float).reshape(array.shape[0], *self._places[0].shape)
 
 
-def _lost(xp: Any, whole: Array, rest: Array) -> tuple[Array, Array]:
-    lost = whole - rest
+def _lost(xp: Any, whole: Array, training: Array) -> tuple[Array, Array]:
+    lost = whole - training
     return lost * lost / whole, lost

@@ -12,7 +12,8 @@ from refocal.arrays.cpu import cpu
 from refocal.arrays.device import Array, Device
 from refocal.model.geometry import Acquisition, Floats, Grid, Shape
 from refocal.model.imaging import Imaging
-from refocal.model.operator import Measurement, Operator
+from refocal.model.measurement import Measurement
+from refocal.model.operator import Operator
 from refocal.model.psf import PsfModel
 from refocal.testing.common import DeviceConformance, assert_close, through_pickle
 
@@ -52,7 +53,7 @@ class OperatorConformance(DeviceConformance):
 
     @pytest.fixture
     def frame(self, acquisition: Acquisition) -> Floats:
-        """The recorded frame that `settle` is shown."""
+        """The recorded frame that a preprocessor is calibrated on."""
         return np.full(acquisition.shape, 100, np.float32)
 
     @pytest.fixture
@@ -60,13 +61,13 @@ class OperatorConformance(DeviceConformance):
         self, operator: Operator[Any], psf: PsfModel, acquisition: Acquisition, frame: Floats
     ) -> Operator[Any]:
         assert isinstance(psf, operator.accepts), "`accepts` leaves out this kind of PSF"
-        return operator.settle(psf, acquisition, frame)
+        return operator.but(**operator.preprocessor(psf, acquisition).calibrate(frame))
 
     @pytest.fixture
     def job(
         self, component: Operator[Any], psf: PsfModel, acquisition: Acquisition
     ) -> tuple[PsfModel, Acquisition, Grid]:
-        prepared = component.prepared(psf, acquisition)
+        prepared = component.preprocessor(psf, acquisition).prepared
         return psf, prepared, component.grid(psf, prepared)
 
     @pytest.fixture
@@ -90,8 +91,9 @@ class OperatorConformance(DeviceConformance):
     ) -> None:
         one = np.ones((1, 1, 1, 1), np.float32)
         recorded = Measurement(np.stack([frame, frame]).astype(np.float32), 0 * one, one)
-        prepared = component.prepare(psf, acquisition, recorded)
-        assert prepared.data.shape == (2, *component.prepared(psf, acquisition).shape)
+        prepared = (preprocessor := component.preprocessor(psf, acquisition)).apply(recorded)
+        assert prepared.data.shape == (2, *preprocessor.prepared.shape)
+        assert preprocessor.invert(prepared.data).shape == recorded.data.shape
         for part in (prepared.data, prepared.background, prepared.weights):
             assert part.ndim == 4
             assert np.isfinite(np.broadcast_to(part, prepared.data.shape)).all()

@@ -10,10 +10,11 @@ from refocal.arrays.cpu import cpu
 from refocal.arrays.device import Array, Device
 from refocal.model.geometry import Floats, Grid, Shape
 from refocal.model.imaging import Imaging
-from refocal.model.operator import Measurement
+from refocal.model.measurement import Measurement
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver
-from refocal.solving.loop import solve
+from refocal.solving.automatic import solve
+from refocal.solving.fitter import fit_solver
 from refocal.testing.common import DeviceConformance, assert_close, through_pickle
 
 ROUNDING = 5e-3
@@ -76,7 +77,7 @@ class SolverConformance(DeviceConformance):
     @pytest.fixture
     def component(self, solver: Solver) -> Solver:
         counted = solver.but(iterations=15) if solver.iterations == "auto" else solver
-        return counted.settle(Problem.of(_Blur(cpu()), _spots()))
+        return fit_solver(Problem.of(_Blur(cpu()), _spots()), counted)
 
     def test_finds_the_specimen(self, component: Solver, device: Device) -> None:
         volumes = _restore(component, _spots(), device)

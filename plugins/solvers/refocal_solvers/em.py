@@ -12,36 +12,35 @@ from pydantic import Field
 
 from refocal import LARGEST_RATIO, Array, Problem, Solver, Step
 
-SHARP_ITERATIONS = 15
-"""How many iterations use the operator's sharp adjoint before the true one takes over."""
-FEWEST_SHARP = 9
-"""`auto` leaves so many. Before that, a few faint points may have yet to show."""
-SHARP_GAIN = 2.0
-SHARP_GAIN_DECAY = 0.78
-"""The most that a voxel gains in one of them shrinks, or a lone emitter would swing ever wider."""
-SETTLING_ITERATIONS = 2
-"""Plain ones after those, lest momentum carry on what is only a correction of the haze."""
-SHARP_WORTH = 50
-"""How many iterations' momentum the true adjoint is then credited with."""
+HEAD_START = 15
+"""How many iterations use the preconditioned back-projector before the true adjoint takes over."""
+SHORTEST_HEAD_START = 9
+"""The fewest that `auto` leaves. Before that, a few faint points may have yet to show."""
+LARGEST_GAIN, GAIN_DECAY = 2.0, 0.78
+"""A voxel's largest relative gain in one of them. It decays, or a lone emitter would oscillate."""
+PLAIN_ITERATIONS = 2
+"""Iterations without momentum that follow, lest it carry on a mere correction of the haze."""
+HEAD_START_WORTH = 50
+"""Momentum then resumes as if it had built up over this many iterations."""
 LEAST_KEPT = 0.1
 """The share of a voxel that momentum has to leave."""
 LATER_KEPT = 0.92
 """The same after the head start, whose noise would otherwise sweep a dim specimen away with it."""
 EDGE_SHARE = 0.7
-"""Least sensitivity in sharp steps, of the plane's. An edge loses haze but keeps its detail."""
+"""The least sensitivity in the head start, relative to the plane's largest."""
 
 
-class Drag(NamedTuple):
-    """What holds momentum back."""
+class Momentum(NamedTuple):
+    """Nesterov's momentum k / (k + friction), with an adaptive restart."""
 
     friction: float
-    brake: float
-    """Share of its age that it keeps at each fall. Starting anew throws away too much."""
+    restart: float
+    """The factor on k after a step that went downhill. A full restart would lose too much."""
 
 
-USUAL_DRAG = Drag(friction=3, brake=0.7)
-LIGHT_DRAG = Drag(friction=2, brake=0.95)
-"""After the head start only slow modes are left, and one swing is many falls in a row."""
+USUAL_MOMENTUM = Momentum(friction=3, restart=0.7)
+STRONG_MOMENTUM = Momentum(friction=2, restart=0.95)
+"""For after the head start, when only slow modes are left."""
 
 
 class DepthVariantEm(Solver):
@@ -53,9 +52,9 @@ class DepthVariantEm(Solver):
 
     accelerate: bool = Field(True, description="False gives the papers' plain update.")
     head_start: int = Field(
-        SHARP_ITERATIONS,
+        HEAD_START,
         ge=0,
-        le=SHARP_ITERATIONS,
+        le=HEAD_START,
         description="How many early iterations take long steps, where the operator allows them. "
         "Fewer leave less noise in a dim stack. iterations: auto may lower it.",
     )
@@ -66,8 +65,8 @@ class DepthVariantEm(Solver):
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         state = EmState(problem)
-        if self.accelerate and self.head_start:
-            yield from state.sharp_steps(self.head_start)
+        if self.accelerate and problem.initial is None:
+            yield from state.head_start(self.head_start)
         while True:
             yield state.step(self.accelerate)
 
@@ -90,8 +89,8 @@ class EmState:
         self.slope = device.empty(self.point.shape)
         self.prediction = device.empty(problem.data.shape)
         self.residual = device.empty(problem.data.shape)
-        self.age = device.zeros((problem.frames, 1, 1, 1))
-        self.drag = USUAL_DRAG
+        self.run_length = device.zeros((problem.frames, 1, 1, 1))
+        self.momentum = USUAL_MOMENTUM
         self.kept = device.array([[[[LEAST_KEPT]]]])
         # Keeps voxels alive, and away from subnormal numbers, which are slow.
         self.least = 1e-12 * device.xp.max(self.point, axis=(1, 2, 3), keepdims=True)
@@ -109,7 +108,7 @@ class EmState:
     def climb(self, accelerate: bool, damping: float = 0) -> Step:
         """A step, shorter by `damping`. A frame that was carried downhill loses momentum."""
         device = self.device
-        momentum = self.age / (self.age + self.drag.friction)  # Nesterov's
+        momentum = self.run_length / (self.run_length + self.momentum.friction)
         arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
         (rise,) = device.map(
             _update,
@@ -120,13 +119,17 @@ class EmState:
             out=[self.point, self.estimate],
         )
         if accelerate:
-            self.age = device.xp.where(rise < 0, self.drag.brake * self.age, self.age) + 1
+            self.run_length = (
+                device.xp.where(rise < 0, self.momentum.restart * self.run_length, self.run_length)
+                + 1
+            )
         return Step(self.estimate, self.prediction)
 
-    def sharp_steps(self, count: int = SHARP_ITERATIONS) -> Iterator[Step]:
+    def head_start(self, count: int) -> Iterator[Step]:
         """A head start, if the operator offers one. It leads near the maximum, but not to it."""
-        preconditioned_adjoint = self.problem.imaging.preconditioned_adjoint()
-        if preconditioned_adjoint is None:
+        if not (
+            count and (preconditioned_adjoint := self.problem.imaging.preconditioned_adjoint())
+        ):
             return
         device, xp, sensitivity = self.device, self.device.xp, self.problem.sensitivity
         edge = EDGE_SHARE * xp.max(sensitivity, axis=(2, 3), keepdims=True)
@@ -145,17 +148,22 @@ class EmState:
             preconditioned_adjoint(self.residual, self.slope)
             # The last one stops dead: the true adjoint is too weak to steer at this speed.
             momentum = (done + 1) / (done + 3) * (done < count)
-            most = SHARP_GAIN * SHARP_GAIN_DECAY ** max(done - 2, 0)
+            most = LARGEST_GAIN * GAIN_DECAY ** max(done - 2, 0)
             pace = (device.array([[[[number]]]]) for number in (momentum, most))
-            (held,) = device.map(_sharp_update, *arrays, *pace, out=[self.point, self.estimate])
+            (held,) = device.map(
+                _preconditioned_update, *arrays, *pace, out=[self.point, self.estimate]
+            )
             # These steps do not conserve light as EM does, so the estimate is shown scaled.
             scale = explained / xp.where(held > 0, held, 1.0)
             device.map(_scaled, self.estimate, scale, out=[self.slope])
-            can_end = done + 1 >= FEWEST_SHARP
+            can_end = done + 1 >= SHORTEST_HEAD_START
             yield Step(self.slope, self.prediction, True, cut_short if can_end else None)
-        for _ in range(SETTLING_ITERATIONS):
+        for _ in range(PLAIN_ITERATIONS):
             yield replace(self.step(accelerate=False), provisional=True)
-        self.age, self.drag = self.age + SHARP_WORTH, LIGHT_DRAG
+        self.end_head_start()
+
+    def end_head_start(self) -> None:
+        self.run_length, self.momentum = self.run_length + HEAD_START_WORTH, STRONG_MOMENTUM
         self.kept[...] = LATER_KEPT
 
     def _compare(self, kernel: Any) -> list[Array]:
@@ -198,7 +206,7 @@ def _update(
     return _carried(xp, estimate, momentum * change, kept), estimate, slope * change
 
 
-def _sharp_update(
+def _preconditioned_update(
     xp: Any,
     point: Array,
     previous: Array,

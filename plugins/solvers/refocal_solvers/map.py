@@ -1,4 +1,8 @@
-"""Maximum a posteriori: the Poisson likelihood, less a weighted penalty."""
+"""Maximum a posteriori: the Poisson likelihood, less a weighted penalty.
+
+Each voxel is multiplied by 1 + (likelihood's slope - weight * prior's gradient) / (A'w + weight *
+stiffness), so the estimate converges exactly to where the penalised likelihood is greatest.
+"""
 
 import math
 from collections.abc import Iterator
@@ -6,10 +10,18 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from refocal import Auto, Prior, Problem, Solver, Step, sample
-from refocal_solvers.em import SETTLING_ITERATIONS, SHARP_ITERATIONS
-from refocal_solvers.map_state import MapState
-from refocal_solvers.weight import best_weight
+from refocal import Auto, Parameter, Prior, Problem, Solver, Space, Step
+from refocal_solvers.em import HEAD_START, PLAIN_ITERATIONS, USUAL_MOMENTUM, EmState
+from refocal_solvers.penalty import PenaltyGradient
+
+FIRST_WEIGHT = 0.046
+"""Where the search starts, relative to the root of the sensitivity over the prior's stiffness."""
+WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 7
+"""The ratio of neighbouring candidates, and how many lie on either side of the first."""
+TIE = 5e-4
+"""A heavier weight that loses by less than this share is still preferred."""
+CAUTION = 1.25
+"""The best weight is raised by this factor, since the blur hides some noise from a prediction."""
 
 
 class MaximumAPosteriori(Solver):
@@ -32,9 +44,9 @@ class MaximumAPosteriori(Solver):
     head_start: int | None = Field(
         None,
         ge=0,
-        le=SHARP_ITERATIONS,
+        le=HEAD_START,
         description="How many early iterations take long steps without the prior. By default "
-        f"{SHARP_ITERATIONS}, or fewer, so that the prior acts in half of all iterations.",
+        f"{HEAD_START}, or fewer, so that the prior acts in half of all iterations.",
     )
 
     @property
@@ -42,20 +54,44 @@ class MaximumAPosteriori(Solver):
         return 120
 
     def settle(self, problem: Problem) -> Self:
+        return self.but(prior=self.prior.settle(problem))
+
+    def parameters(self, problem: Problem) -> list[Parameter]:
         if self.weight != "auto":
-            return self.but(prior=self.prior.settle(problem))
-        window = sample(problem)  # Once for both, as it builds an operator.
-        prior = self.prior.settle(window)
-        return self.but(prior=prior, weight=best_weight(window, prior))
+            return []
+        stiffness = self.prior.stiffness(Space(problem.grid, problem.device))
+        sensitivity = float(problem.device.xp.max(problem.sensitivity))
+        first = FIRST_WEIGHT * math.sqrt(sensitivity) / max(stiffness, 1)
+        weight = Parameter(
+            tuple(first * WEIGHT_RATIO**step for step in range(-WEIGHT_STEPS, WEIGHT_STEPS + 1)),
+            start=WEIGHT_STEPS,
+            key="weight",
+            is_logarithmic=True,
+            refinements=1,
+            iterations=(60, 60),  # With fewer, a heavy weight wins by clearing the noise sooner.
+            least_gains=(TIE, -TIE),
+            handicap=10,
+            rounded=lambda best: float(f"{CAUTION * best:.2g}"),
+        )
+        return [weight]
 
     def steps(self, problem: Problem) -> Iterator[Step]:
-        settled = self.settle(problem)
-        state = MapState(problem, settled.prior)
-        count = self.head_start
-        if count is None:
-            half = math.inf if self.iterations == "auto" else self.iterations // 2
-            count = int(min(SHARP_ITERATIONS, half - 1 - SETTLING_ITERATIONS))
-        if count > 0:
-            yield from state.sharp_steps(count)
+        state, weight = EmState(problem), float(self.weight)
+        penalty = PenaltyGradient(problem, self.prior)
+        if problem.initial is None:
+            yield from state.head_start(self._head_start)
+        else:
+            state.end_head_start()
+        state.momentum = (
+            USUAL_MOMENTUM  # A prior pulls back, so with more the estimate would swing.
+        )
         while True:
-            yield state.penalised_step(float(settled.weight))
+            state.find_slope()
+            penalty.subtract(weight, state.point, state.slope)
+            yield state.climb(accelerate=True, damping=weight * penalty.stiffness)
+
+    @property
+    def _head_start(self) -> int:
+        if self.head_start is not None or self.iterations == "auto":
+            return HEAD_START if self.head_start is None else self.head_start
+        return max(min(HEAD_START, self.iterations // 2 - 1 - PLAIN_ITERATIONS), 0)

@@ -7,13 +7,13 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from refocal import Array, Auto, Prior, Problem, Space, sample
+from refocal import Array, Auto, Prior, Problem, Space
 
 KNEE = 0.3
 """The slope of the density's root at which adaptive roughness starts to give way."""
 FIRM, YIELDING = 2.0, 38.0
-"""Its two parts. Without the first, a bright bead would shrink to one voxel. Their sum is such that
-it wants about the same weight as Good's roughness."""
+"""The weights of its quadratic and its saturating part. Without the first, a bright bead would
+shrink to one voxel. Their sum makes it want about the same weight as Good's roughness."""
 
 
 class AdaptiveRoughness(Prior):
@@ -35,8 +35,7 @@ class AdaptiveRoughness(Prior):
     def settle(self, problem: Problem) -> Self:
         if self.level_counts != "auto":
             return self
-        start = (window := sample(problem)).start()
-        level = float(problem.device.xp.mean(start[:, *window.grid.crop]))
+        level = float(problem.device.xp.mean(problem.uniform_estimate()[:, *problem.grid.crop]))
         return self.but(level_counts=float(f"{level:.4g}") or 1.0)
 
     def penalty(self, density: Array, space: Space) -> Array:

@@ -186,7 +186,7 @@ def test_a_run_that_auto_repeats_is_reported_as_it_was_repeated(monkeypatch):
         return iteration == 6
 
     monkeypatch.setattr("refocal.solving.plateau.Plateau.is_done", goes_too_far)
-    monkeypatch.setattr("refocal.solving.loop.DEEPEST_HOLE", 1)
+    monkeypatch.setattr("refocal.solving.automatic.MOST_LOST_SENSITIVITY", 1)
     comparison = compared([{"solver": {"iterations": "auto"}}])
     (outcome,) = comparison.outcomes
     assert list(outcome.history["iteration"]) == [1, 2, 3]

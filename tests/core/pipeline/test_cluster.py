@@ -18,6 +18,7 @@ import refocal
 from refocal.cli import main
 from refocal.pipeline import workers
 from refocal.pipeline.plan import make_plan
+from refocal.pipeline.resolve import resolve
 from refocal.pipeline.source import Source
 from runs import GEOMETRY, KEYS, OPTICS, assert_same, names, recipe, record, result, save, spots
 
@@ -99,7 +100,7 @@ def test_a_job_has_the_clusters_threads_wherever_it_asks_for_the_cpu(request, is
         {"input": GEOMETRY, "microscope": OPTICS, "cluster": where | {"threads": 3}}
     )
     with workers.workers_for(loaded) as pool:
-        plan = make_plan(loaded, Source(Path("image"), image=spots()), pool.resources)
+        plan = make_plan(resolve(loaded, Source(Path("image"), image=spots())), pool.resources)
         assert pool.result(pool.submit(lambda _: refocal.cpu().threads, pool.share(plan))) == 3
 
 

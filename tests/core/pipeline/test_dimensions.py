@@ -122,9 +122,10 @@ def test_a_record_repeats_a_run_in_which_everything_was_automatic(tmp_path, came
     assert_same(result(tmp_path), first)
 
 
-def test_without_a_focal_stack_the_leading_axis_is_time():
+def test_the_leading_axis_is_time_for_a_microscope_that_records_single_frames():
     class Snapshot(refocal.PsfModel):
         name = "snapshot"
+        frame_axes = "YX"
 
     restored = refocal.restore(spots((3, 8, 8)), **ECHO | {"microscope": Snapshot()})
     assert restored.axes == "TYX"

@@ -4,13 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import refocal
-from refocal import container
-from refocal.estimation.model import settle
+from refocal.arrays import container
+from refocal.estimation.samples import brightest_window
+from refocal.estimation.stage import estimate_model
 from refocal.pipeline import memory
 from refocal.pipeline.plan import Resources, make_plan
+from refocal.pipeline.resolve import resolve
 from refocal.pipeline.source import sources
 from refocal.pipeline.tiles import Cuts, Tiles
-from refocal.solving.sample import brightest_window
 from runs import GEOMETRY, KEYS, OPTICS, Echo, Identity, save, spots
 
 ECHO = KEYS | {"operator": Identity(), "solver": Echo()}
@@ -80,7 +81,7 @@ def test_a_given_layout_is_used_if_it_is_possible_and_fits(tmp_path, memory_gb, 
     path = save(tmp_path / "cell.tif", spots((3, 1, 2, 50, 64)))
     keys = {"operator": Identity(), "solver": Echo(), "microscope": OPTICS}
     recipe = refocal.load_recipe(keys | {"input": {"path": path, **GEOMETRY}})
-    plan = make_plan(recipe, sources(recipe)[0][0], Resources(memory_gb, layout=asked))
+    plan = make_plan(resolve(recipe, sources(recipe)[0][0]), Resources(memory_gb, layout=asked))
     assert (plan.tiles.y.count, plan.tiles.x.count, plan.frames) == planned
 
 
@@ -133,11 +134,11 @@ def test_a_frame_too_large_to_hold_is_surveyed_with_its_brightest_planes(tmp_pat
     image[7, 8:12, 8:12] = 4095
     keys = {"input": {"path": save(tmp_path / "cell.tif", image), "crop": {"z": [1, 9]}}}
     keys["input"] |= {key: KEYS[key] for key in ("voxel_um", "first_focus_um", "z_direction")}
-    monkeypatch.setattr(settle, "SURVEY_PIXELS", image.size // 4)
+    monkeypatch.setattr(memory, "SURVEY_PIXELS", image.size // 4)
     recipe = refocal.load_recipe(keys | {"microscope": OPTICS})
-    (channel,) = make_plan(recipe, sources(recipe)[0][0], Resources()).setup.channels
+    (channel,) = estimate_model(resolve(recipe, sources(recipe)[0][0]), Resources()).channels
     assert channel.camera.saturation == 4095
-    np.testing.assert_array_equal(channel.before.xz, image[1:9].max(axis=1))
+    np.testing.assert_array_equal(channel.first_frame.xz, image[1:9].max(axis=1))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from refocal import RefocalError, dump_recipe, load_recipe
 from refocal.components.locations import Location
-from refocal.recipe.dump import paths_in, plain
+from refocal.recipe.dump import leaves, plain
 from refocal.recipe.load import load_with_file
 from refocal.recipe.yaml_text import format_yaml, parse_yaml
 from refocal_psf import Widefield
@@ -164,7 +164,7 @@ def test_what_is_not_a_recipe_is_refused(text, cause):
 def test_paths_start_where_they_were_written():
     recipe = load(STACK, "truth=known.tif", "channels.0.background=dark.tif")
     here = Path.cwd()
-    assert set(paths_in(recipe)) == {
+    assert set(leaves(recipe, Path)) == {
         here / "project/cell.tif",
         here / "project/out/cell.ome.tif",
         here / "known.tif",

@@ -7,8 +7,8 @@ import pytest
 import tifffile
 
 import refocal
-from problems import CONFOCAL, ONE, WIDEFIELD, cell, dense, least_error
-from refocal.solving.stopping import MOST_ITERATIONS
+from problems import CONFOCAL, WIDEFIELD, cell, dense, least_error
+from refocal.solving.loop import MOST_ITERATIONS
 from refocal_solvers import DepthVariantEm
 
 
@@ -38,7 +38,7 @@ def plain(device):
 @pytest.fixture(autouse=True)
 def any_hole_will_do(request, monkeypatch):
     if "plain" in request.fixturenames:
-        monkeypatch.setattr("refocal.solving.loop.DEEPEST_HOLE", 1)
+        monkeypatch.setattr("refocal.solving.automatic.MOST_LOST_SENSITIVITY", 1)
 
 
 def test_goes_back_to_the_best_iteration(plain):
@@ -165,6 +165,7 @@ def test_ends_on_data_without_noise():
 
 
 def test_stops_before_the_grain_where_the_model_misfits_real_haze(data):
+    seen = []
     optics = {"na": 1.45, "immersion_index": 1.512, "sample_index": 1.45, "emission_nm": 461}
     restored = refocal.restore(
         tifffile.imread(data / "stacks/nucleus-widefield.tif"),
@@ -173,10 +174,11 @@ def test_stops_before_the_grain_where_the_model_misfits_real_haze(data):
         first_focus_um=7.5,
         z_direction="toward-coverslip",
         background=620,
+        callback=lambda progress: seen.append(progress.iteration),
     )
     (solver,) = restored.solvers
     assert 8 <= solver.iterations <= 16
-    assert solver.held_out_seed is None
+    assert seen == list(range(1, len(seen) + 1))  # It is solved once.
 
 
 def test_goes_on_where_a_bright_stack_from_another_simulator_still_gains(data):
@@ -188,17 +190,3 @@ def test_goes_on_where_a_bright_stack_from_another_simulator_still_gains(data):
     truth = canvas.add_points(emitters[:, :3], emitters[:, 3]).volume
     error = refocal.smoothed_error(restored.volume, truth, restored.voxel_um, (0.2, 0.08, 0.08))
     assert error < 1.15 * 0.077  # The least in 300 iterations.
-
-
-def test_a_sample_is_the_brightest_window(device):
-    recipe = refocal.load_recipe({"microscope": CONFOCAL})
-    psf = recipe.channel(0).microscope.build()
-    operator = recipe.build_operator(psf)
-    acquisition = refocal.Acquisition((16, 200, 150), (0.5, 0.2, 0.2), 0, "into-sample")
-    imaging = operator.imaging(psf, acquisition, operator.grid(psf, acquisition), device)
-    data, weights = np.ones((2, *acquisition.shape)), np.ones((1, 1, 200, 150))
-    data[1, 3, 190, 20], data[0, 3, 10, 140], weights[..., 10, 140] = 50, 999, 0
-    small = refocal.sample(refocal.Problem.of(imaging, refocal.Measurement(data, ONE, weights)))
-    assert small.data.shape == (1, *small.imaging.image_shape)
-    assert small.data.size < data.size / 4
-    assert device.host(small.data).max() == 50

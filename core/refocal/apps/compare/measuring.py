@@ -13,8 +13,9 @@ from refocal.model.problem import Problem
 from refocal.model.solver import Solver
 from refocal.outputs.resampling import resampled
 from refocal.recipe.figure import Figure
-from refocal.solving.loop import Progress, solve
+from refocal.solving.automatic import solve
 from refocal.solving.metrics import i_divergence, relative_error, smoothed_error
+from refocal.solving.stopping import Progress
 
 
 @dataclass(frozen=True)

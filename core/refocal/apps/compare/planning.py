@@ -9,7 +9,8 @@ from refocal.arrays.device import Device
 from refocal.arrays.memory import GB, budget_bytes
 from refocal.arrays.select import select_device
 from refocal.errors import RefocalError, naming_failure
-from refocal.estimation.model import settle
+from refocal.estimation.stage import estimate_model
+from refocal.estimation.survey import calibrate
 from refocal.io import output_stem
 from refocal.model.geometry import Floats
 from refocal.model.operator import Operator
@@ -18,7 +19,8 @@ from refocal.outputs.batch import Batch
 from refocal.outputs.names import NAME, output_pattern
 from refocal.outputs.truth import read_truth
 from refocal.pipeline.memory import job_bytes
-from refocal.pipeline.resolve import outline
+from refocal.pipeline.plan import Resources
+from refocal.pipeline.resolve import resolve
 from refocal.pipeline.setup import Setup
 from refocal.pipeline.source import Source, sources
 from refocal.recipe.dump import in_words, plain
@@ -93,8 +95,8 @@ def _settled(setups: list[Setup], device: Device) -> list[Setup]:
         setups, key=lambda each: -len(each.operator.unknowns(each.leading_psf, each.acquisition))
     )
     with naming_failure("Finding the background and the geometry", device.name):
-        found = settle(neediest, device)
-    alike = [replace(found, operator=each.operator, window=each.window) for each in others]
+        found = estimate_model(neediest, Resources())
+    alike = [replace(found, operator=each.operator) for each in others]
     return sorted([found, *alike], key=lambda each: -math.prod(each.grid.crop_shape))
 
 
@@ -114,6 +116,11 @@ def _described(entry: Entry) -> str:
     return " ".join(filter(None, parts))[:MAX_DEFAULT_LABEL] or "recipe"
 
 
+def _resolved(recipe: Recipe, source: Source) -> Setup:
+    setup = calibrate(resolve(recipe, source))
+    return estimate_model(setup, Resources()) if "auto" in dict(setup.operator).values() else setup
+
+
 def _contenders(
     recipe: Recipe, source: Source, labels: list[str]
 ) -> tuple[list[Setup], tuple[Contender, ...]]:
@@ -121,13 +128,13 @@ def _contenders(
     setups: list[Setup] = []
     contenders = []
     for entry, label in zip(recipe.compare, labels, strict=True):
-        setup = outline(recipe.with_entry(entry), source)
+        setup = _resolved(recipe.with_entry(entry), source)
         if all(setup.operator != other.operator for other in setups):
             setups.append(setup)
         # An entry overrules a channel's solver, which overrules the recipe's.
         own = recipe.but(solver=recipe.channel(setup.channels[0].index).solver)
         contenders.append(Contender(label, setup.operator, own.with_entry(entry).build_solver()))
-    return setups or [outline(recipe, source)], tuple(contenders)
+    return setups or [_resolved(recipe, source)], tuple(contenders)
 
 
 def _refuse_too_large(

@@ -15,7 +15,7 @@ from refocal.outputs.record import complete_recipe
 from refocal.outputs.resampling import have_same_voxels
 from refocal.pipeline.setup import Setup
 from refocal.recipe.sections import Entry
-from refocal.solving.loop import Progress
+from refocal.solving.stopping import Progress
 
 OTHER_UNITS = 10
 """No restoration gains or loses light by this factor, short of stopping at once."""

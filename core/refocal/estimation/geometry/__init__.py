@@ -6,7 +6,3 @@ one gathers their light into the highest peaks. Unlike a trial restoration, this
 iterations, and it needs neither the background nor the gain. Only for a specimen with no spots, or
 a PSF that hardly skews, as in a confocal, do a few trial restorations of one small column follow.
 """
-
-from refocal.estimation.geometry.search import Placement, find_geometry
-
-__all__ = ["Placement", "find_geometry"]

@@ -7,7 +7,7 @@ import numpy as np
 from refocal.camera.noise import Raw, evenly
 from refocal.camera.sensor import Sensor
 from refocal.model.geometry import Floats, Shape
-from refocal.model.operator import Measurement
+from refocal.model.measurement import Measurement
 
 CELLS = 4
 """Patches are placed in steps of their size over this."""

@@ -1,6 +1,6 @@
 """Finds what an operator does not know of a stack's place, goes on without it, or asks for it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -33,13 +33,6 @@ ADVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Placement:
-    acquisition: Acquisition
-    note: str = ""
-    """What the user should know about how it was chosen."""
-
-
 def find_geometry(
     operator: Operator[Any],
     psf: PsfModel,
@@ -48,23 +41,26 @@ def find_geometry(
     sensor: Sensor,
     device: Device,
     origin: Shape = (0, 0, 0),
-) -> Placement:
-    """Fills in the operator's unknowns, from a raw frame (z, y, x) or a column of one."""
+) -> tuple[Acquisition, str]:
+    """Fills in the operator's unknowns, from a raw frame (z, y, x) or a column of one.
+
+    The text is what the user should know about how they were chosen, if anything.
+    """
     keys = operator.unknowns(psf, acquisition)
     if not keys:
-        return Placement(acquisition)
+        return acquisition, ""
     if not isinstance(psf, RadialPsf | SampledPsf):
         _ask(keys, f"the microscope {psf.name} gives no PSF to search with")
     search_range = SearchRange(psf, acquisition)
     names = " and ".join(f"input.{key}" for key in keys)
     assumed = _filled(acquisition, keys, 0.0, 1)
     if search_range.is_moot():
-        return Placement(assumed, f"With these optics, {names} hardly change the result.")
+        return assumed, f"With these optics, {names} hardly change the result."
 
     field = Field(frame, sensor, origin, search_range.grain)
     patches = search_range.patches(field)
     if not np.ptp(patches, axis=(2, 3)).any():
-        return Placement(assumed, f"The stack is featureless, so {names} change nothing.")
+        return assumed, f"The stack is featureless, so {names} change nothing."
     if not search_range.can_read(patches):
         _ask(keys, "the stack is too small to show where it lies")
     peaks = search_range.peaks(patches)
@@ -95,10 +91,10 @@ def find_geometry(
         best, is_tied = refined(operator, psf, seen, ranking.lit_um, column, may_turn, device)
         if is_tied and "z_direction" in open_keys:
             _ask(open_keys, TIE)
-        return Placement(replace(best, shape=found.shape, voxel_um=found.voxel_um))
+        return replace(best, shape=found.shape, voxel_um=found.voxel_um), ""
     if np.delete(tied, own, 0).any():
-        return Placement(found, "Either z direction fits, and gives much the same result.")
-    return Placement(found)
+        return found, "Either z direction fits, and gives much the same result."
+    return found, ""
 
 
 def _filled(

@@ -4,25 +4,23 @@ A filter cannot tell a wide PSF from a smooth specimen. But no specimen has nega
 PSF that is too wide fails to fit the sharpest features, while one that is too narrow still does.
 """
 
-from collections import deque
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from refocal.arrays.device import Device
+from refocal.estimation.samples import trial_problem, trial_solver
 from refocal.model.geometry import Acquisition
-from refocal.model.operator import Measurement, Operator
+from refocal.model.measurement import Measurement
+from refocal.model.operator import Operator
+from refocal.model.parameter import Parameter
 from refocal.model.problem import Problem
 from refocal.model.psf import PsfModel
-from refocal.recipe.sections import Recipe
+from refocal.model.solver import Solver
+from refocal.solving.fitter import fit
 
-ITERATIONS, WITHOUT_HEAD_START = 28, 70
-HELD_OUT = 0.15
-"""Share of the pixels that judge a trial and take no part in it: a narrow PSF fits noise too."""
-SLIGHTLY, CLEARLY = 0.997, 0.99
-"""What a move has to lower their deviance by. A wide PSF gains a little just by smoothing."""
+SLIGHTLY, CLEARLY = 0.003, 0.01
+"""The share of the loss that a shallower, and a deeper, move has to gain. A wide PSF gains a little
+just by smoothing."""
 KNEE = 0.2
 """Once a move gains under this share of the best one's gain, it only speeds up convergence."""
 SHALLOWER = 0.15, 0.3, 0.5, 0.75, 1.0
@@ -42,32 +40,21 @@ def refined(
     device: Device,
 ) -> tuple[Acquisition, bool]:
     """A first guess, moved to fit a column of the stack, and whether it fits as well turned."""
-    solver = Recipe().build_solver()
-    top, middle = lit_um
-    held = np.random.default_rng(0).random(column.data.shape) < HELD_OUT
-
-    def misfit(acquisition: Acquisition) -> float:
-        imaging = operator.imaging(psf, acquisition, operator.grid(psf, acquisition), device)
-        problem = Problem.of(imaging, replace(column, weights=column.weights * ~held))
-        unseen = problem.weighted(device.array(column.weights * held))
-        steps = solver.steps(problem)
-        count = ITERATIONS if next(steps).provisional else WITHOUT_HEAD_START
-        (last,) = deque(islice(steps, count - 1), maxlen=1)
-        return float(device.host(unseen.deviance(imaging.project(last.estimate))).item())
+    solver, (top, middle) = trial_solver(), lit_um
 
     def descent(start: Acquisition, gap_um: float, middle_um: float) -> tuple[float, float]:
-        """How far to move a specimen with this gap above it, and the misfit there."""
-        distance, least, steepest = 0.0, misfit(start), 0.0
+        """How far to move a specimen with this gap above it, and the loss there."""
+
+        def model(distance_um: float) -> tuple[Problem, Solver]:
+            return trial_problem(operator, psf, _moved(start, distance_um), column, device), solver
+
         shallower = [-share * gap_um for share in SHALLOWER if share * gap_um > LEAST_MOVE_UM]
-        deeper = [share * middle_um for share in DEEPER]
-        for way, gain in (shallower, SLIGHTLY), (deeper, CLEARLY):
-            for further in way if distance == 0 else ():
-                value = misfit(_moved(start, further))
-                steepest = max(steepest, least - value)
-                if value > gain * least or least - value < KNEE * steepest:
-                    break
-                distance, least = further, value
-        return distance, least
+        moves = *reversed(shallower), 0.0, *(share * middle_um for share in DEEPER)
+        gains = SLIGHTLY, CLEARLY
+        offset = Parameter(
+            moves, len(shallower), refinements=0, least_gains=gains, knee=KNEE, rounded=float
+        )
+        return fit(offset, model)
 
     distance, least = descent(found, top, middle)
     best = _moved(found, distance)
@@ -79,9 +66,9 @@ def refined(
         z_direction="toward-coverslip" if best.z_sign > 0 else "into-sample",
     )
     further, value = descent(turned, middle + distance, middle + distance)
-    if value < CLEARLY * least:
+    if value < (1 - CLEARLY) * least:
         return _moved(turned, further), False
-    return best, least > CLEARLY * value
+    return best, least > (1 - CLEARLY) * value
 
 
 def _moved(acquisition: Acquisition, distance_um: float) -> Acquisition:

@@ -12,7 +12,7 @@ import typer
 import refocal
 from refocal import Floats, LightFieldPsf, OverwriteOption, RefocalError, SetOption
 from refocal_operators.light_field.calibration import Fit, find_grid
-from refocal_operators.light_field.frames import LensletFrames, read_plane
+from refocal_operators.light_field.frames import LensletKeys, read_plane
 from refocal_operators.light_field.rectify import Rectifier
 
 PATCH_LENSLETS, PATCH_PIXELS, GAP_PIXELS = 5, 300, 8
@@ -96,10 +96,10 @@ def _named_by(recipe: "refocal.Recipe") -> tuple[Path, bool, float]:
     """The frame, whether it is a white one, and the diameter of the discs."""
     psf = recipe.channel(0).microscope.build()
     operator = recipe.build_operator(psf)
-    if not (isinstance(psf, LightFieldPsf) and isinstance(operator, LensletFrames)):
+    if not (isinstance(psf, LightFieldPsf) and isinstance(operator, LensletKeys)):
         raise RefocalError("microscope: only a light-field one has lenslets to calibrate.")
     path = operator.white or recipe.input.path
-    if path is None:
+    if not isinstance(path, Path):
         raise RefocalError("input.path: missing. Give it, or operator.white.")
     return path, operator.white is not None, psf.pupil_lenslets
 

@@ -1,13 +1,9 @@
-"""The depth of a flat specimen: roughly by its views' parallax, then by the best fit."""
-
-from collections.abc import Callable
-from itertools import islice
+"""The depth of a flat specimen: roughly, by its views' parallax. The fitter refines it."""
 
 import numpy as np
 import scipy
 
-import refocal
-from refocal import Floats, LightFieldPsf, Problem, RefocalError
+from refocal import Floats, LightFieldPsf, Parameter, RefocalError
 from refocal_operators.light_field.calibration import by_lenslet
 from refocal_operators.light_field.refocus import pupil_pixels
 
@@ -15,29 +11,15 @@ SHARP_VIEWS = 0.75
 """Of the pupil's radius. Further out, diffraction mixes in views with less parallax."""
 UNALIASED = 0.3
 """Cycles per lenslet, up to which a view shows the specimen rather than its aliases."""
-TRIAL_ITERATIONS = 25
-TRIAL_PARALLAX = (0.1, 0.04)
-"""In lenslets: how far apart the three trial planes lie, in each round."""
+TRIAL_PARALLAX = 0.1
+"""The spacing of the candidate planes, as their parallax in lenslets."""
 
 
-def flat_depth_um(
-    psf: LightFieldPsf, rectified: Floats, pixels: int, problem_at: Callable[[float], Problem]
-) -> float:
-    """`problem_at` gives the frame's problem with the one plane at a depth."""
-    solver = refocal.load_recipe({"solver": "rl"}).build_solver()
-
-    def misfit(z_um: float) -> float:
-        problem = problem_at(z_um)
-        *_, last = islice(solver.steps(problem), TRIAL_ITERATIONS)
-        return float(problem.deviance(problem.imaging.project(last.estimate)).item())
-
-    best = _by_parallax(psf, rectified, pixels)
-    for step in np.multiply(TRIAL_PARALLAX, _um_per_parallax(psf)).tolist():
-        before, here, after = (misfit(best + side * step) for side in (-1, 0, 1))
-        # To the parabola's lowest point, but no farther than the trials went.
-        bend = max(before - 2 * here + after, abs(before - after) / 2)
-        best += step * (before - after) / (2 * bend) if bend else 0
-    return round(best, 2)
+def flat_depth(psf: LightFieldPsf, rectified: Floats, pixels: int) -> Parameter:
+    """Candidates for `z_um`, around the depth at which the views agree."""
+    step, middle = TRIAL_PARALLAX * abs(_um_per_parallax(psf)), _by_parallax(psf, rectified, pixels)
+    depths = tuple(middle + step * steps for steps in range(-2, 3))
+    return Parameter(depths, 2, "z_um", iterations=(25, 25), rounded=lambda best: round(best, 2))
 
 
 def _um_per_parallax(psf: LightFieldPsf) -> float:

@@ -30,7 +30,8 @@ def flattened(measurement: Measurement, gains: Floats) -> Measurement:
     gains = np.where(is_lit, gains, np.float32(1))
     weights = measurement.weights * gains * is_lit
     data, background = measurement.data / gains, measurement.background / gains
-    return replace(measurement, data=data, background=background, weights=weights)
+    gains = gains * measurement.gains
+    return replace(measurement, data=data, background=background, weights=weights, gains=gains)
 
 
 def white_gains(white: Floats, background: Floats, sheet: Floats) -> Floats:
@@ -69,7 +70,7 @@ def without_offset(measurement: Measurement) -> Measurement:
     dips = np.where(weights[some] > 0, background[some] - data[some], 0)
     pedestal = 2 * np.maximum(np.quantile(dips, 0.999, axis=(1, 2, 3), keepdims=True), 0)
     offset = np.maximum(background - pedestal, 0, dtype=np.float32)
-    return replace(measurement, data=data - offset, background=background - offset)
+    return replace(measurement, data=data - offset, background=background - offset, offset=offset)
 
 
 def offset_level(frame: Floats, sheet: Floats) -> float:

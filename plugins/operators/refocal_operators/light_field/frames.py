@@ -1,6 +1,7 @@
 """The camera's side of the operator: the lenslet grid, rectification and the flat field."""
 
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,11 +12,12 @@ import refocal
 from refocal import (
     Acquisition,
     Floats,
+    ImageSource,
     LightFieldPsf,
     Measurement,
-    Operator,
-    RecipePath,
+    Preprocessor,
     RefocalError,
+    Settings,
 )
 from refocal_operators.light_field.calibration import (
     LEAST_LIKENESS,
@@ -40,12 +42,10 @@ PLAIN_SCATTER = 0.03
 """In lenslets. A grid that scatters more may be the specimen's own, and overrules no recipe."""
 
 
-class LensletFrames(Operator[LightFieldPsf]):
-    """An operator whose data are rectified frames."""
+class LensletKeys(Settings):
+    """The operator's keys that say how its frames are rectified."""
 
-    accepts = (LightFieldPsf,)
-
-    white: RecipePath | None = Field(
+    white: ImageSource | None = Field(
         None, description="An evenly lit frame, for the lenslet grid and the flat field."
     )
     pixels_per_lenslet: int | None = Field(
@@ -73,76 +73,6 @@ class LensletFrames(Operator[LightFieldPsf]):
             )
         return self
 
-    def settle(self, psf: LightFieldPsf, acquisition: Acquisition, frame: Floats) -> Self:
-        white = read_plane(self.white) if self.white else None
-        if white is not None and white.shape != frame.shape[1:]:
-            raise RefocalError(
-                "operator.white: it has {} x {} pixels, but the frame has {} x {}. Record both "
-                "with the same region of the camera.".format(*white.shape, *frame.shape[1:])
-            )
-        image, source = (frame[0], "input") if white is None else (white, "operator.white")
-        if self.pixels_per_lenslet:
-            self.prepared(psf, acquisition)
-            _check_rectified(psf, image, self.pixels_per_lenslet, source, white is not None)
-        elif not self.lenslets:
-            fit = find_grid(image, source, is_white=white is not None, disc=psf.pupil_lenslets)
-            return self.but(lenslets=fit.lenslets)
-        return self
-
-    def prepared(self, psf: LightFieldPsf, acquisition: Acquisition) -> Acquisition:
-        planes, rows, columns = acquisition.shape
-        if planes > 1:
-            raise RefocalError(
-                f"input: a light field is one plane, but this has {planes}. "
-                "If they are time points, say so with input.axes: TYX."
-            )
-        if self.lenslets:
-            rows, columns = Rectifier(self.lenslets, (rows, columns)).shape
-        elif rows % self.pixels or columns % self.pixels:
-            raise RefocalError(
-                f"operator.pixels_per_lenslet: a frame of {rows} x {columns} pixels is not a whole "
-                f"number of lenslets of {self.pixels}. Correct it, or leave it out for a raw frame."
-            )
-        pixel_um = psf.lenslet_um / self.pixels
-        return Acquisition((1, rows, columns), (None, pixel_um, pixel_um))
-
-    def prepare(
-        self, psf: LightFieldPsf, acquisition: Acquisition, recorded: Measurement
-    ) -> Measurement:
-        shape = acquisition.shape[1:]
-        rectifier = Rectifier(self.lenslets, shape) if self.lenslets else None
-        data, background = (
-            _counts(rectifier, part) for part in (recorded.data, recorded.background)
-        )
-        sheet = sheet_pixels(psf, self.pixels)
-        is_lit = across(sheet > LEAST_LIT * sheet.max(), data)
-        weights = _weights(rectifier, recorded.weights) * is_lit
-        gaps = recorded.gaps
-        if gaps is not None and rectifier:
-            gaps = _counts(rectifier, gaps.astype(np.float32)) > rectifier.pixel_area / 2
-        measurement = without_offset(Measurement(data, background, weights, gaps=gaps))
-        if self.white:
-            white = _rectified_white(self.white, self.white.stat().st_mtime_ns, rectifier)
-            dark = _counts(rectifier, recorded.background[:1] + recorded.offset)
-            measurement = flattened(measurement, white_gains(white, dark, sheet))
-        if self.antialias and (gains := haze_gains(measurement, sheet)) is not None:
-            measurement = flattened(measurement, gains)
-        return measurement
-
-    def background(self, psf: LightFieldPsf, acquisition: Acquisition, frame: Floats) -> float:
-        """What the darkest lenslets hold besides their discs: even haze belongs to the specimen."""
-        sheet = sheet_pixels(psf, self.pixels)
-        if not self.lenslets:
-            return offset_level(frame[0], sheet)
-        rectifier, is_missing = Rectifier(self.lenslets, frame.shape[1:]), ~np.isfinite(frame[0])
-        rectified = self.rectified(frame[0])
-        if is_missing.any():
-            rectified[rectifier(is_missing.astype(np.float32)) > 0] = np.nan
-        return offset_level(rectified, sheet) / rectifier.pixel_area
-
-    def record(self) -> dict[str, Any]:
-        return {"lenslet_grid": self.lenslets.model_dump(mode="json")} if self.lenslets else {}
-
     @property
     def pixels(self) -> int:
         """Across one lenslet of the rectified frame."""
@@ -155,13 +85,98 @@ class LensletFrames(Operator[LightFieldPsf]):
             )
         return self.pixels_per_lenslet
 
-    def rectified(self, frame: Floats) -> Floats:
-        """One recorded frame (y, x), with 0 for what is not a number."""
-        counts = np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0)
-        return Rectifier(self.lenslets, frame.shape)(counts) if self.lenslets else counts
+
+@dataclass(frozen=True)
+class Rectification(Preprocessor):
+    """Gives each lenslet a square of pixels of its own, and evens out their gains."""
+
+    keys: LensletKeys
+    psf: LightFieldPsf
+
+    @property
+    def prepared(self) -> Acquisition:
+        (planes, rows, columns), pixels = self.recorded.shape, self.keys.pixels
+        if planes > 1:
+            raise RefocalError(
+                f"input: a light field is one plane, but this has {planes}. "
+                "If they are time points, say so with input.axes: TYX."
+            )
+        if self._rectifier:
+            rows, columns = self._rectifier.shape
+        elif rows % pixels or columns % pixels:
+            raise RefocalError(
+                f"operator.pixels_per_lenslet: a frame of {rows} x {columns} pixels is not a whole "
+                f"number of lenslets of {pixels}. Correct it, or leave it out for a raw frame."
+            )
+        pixel_um = self.psf.lenslet_um / pixels
+        return Acquisition((1, rows, columns), (None, pixel_um, pixel_um))
+
+    def calibrate(self, frame: Floats) -> dict[str, Any]:
+        keys, disc = self.keys, self.psf.pupil_lenslets
+        white = read_plane(keys.white) if keys.white else None
+        if white is not None and white.shape != frame.shape[1:]:
+            raise RefocalError(
+                "operator.white: it has {} x {} pixels, but the frame has {} x {}. Record both "
+                "with the same region of the camera.".format(*white.shape, *frame.shape[1:])
+            )
+        image, source = (frame[0], "input") if white is None else (white, "operator.white")
+        if keys.pixels_per_lenslet:
+            _ = self.prepared  # Refuses a frame of another size first.
+            _check_rectified(self.psf, image, keys.pixels, source, white is not None)
+        elif not keys.lenslets:
+            fit = find_grid(image, source, is_white=white is not None, disc=disc)
+            return {"lenslets": fit.lenslets}
+        return {}
+
+    def background(self, frame: Floats) -> float:
+        """What the darkest lenslets hold besides their discs: even haze belongs to the specimen."""
+        if not (rectifier := self._rectifier):
+            return offset_level(frame[0], self._sheet)
+        is_missing = ~np.isfinite(frame[0])
+        rectified = rectifier(np.where(is_missing, 0, frame[0]))
+        if is_missing.any():
+            rectified[rectifier(is_missing.astype(np.float32)) > 0] = np.nan
+        return offset_level(rectified, self._sheet) / rectifier.pixel_area
+
+    def apply(self, recorded: Measurement) -> Measurement:
+        rectifier, sheet, gaps = self._rectifier, self._sheet, recorded.gaps
+        data, background = (
+            _counts(rectifier, part) for part in (recorded.data, recorded.background)
+        )
+        is_lit = across(sheet > LEAST_LIT * sheet.max(), data)
+        weights = _weights(rectifier, recorded.weights) * is_lit
+        if gaps is not None and rectifier:
+            gaps = _counts(rectifier, gaps.astype(np.float32)) > rectifier.pixel_area / 2
+        measurement = without_offset(Measurement(data, background, weights, gaps=gaps))
+        if source := self.keys.white:
+            changed_ns = source.stat().st_mtime_ns if isinstance(source, Path) else 0
+            white = _rectified_white(source, changed_ns, rectifier)
+            dark = _counts(rectifier, recorded.background[:1] + recorded.offset)
+            measurement = flattened(measurement, white_gains(white, dark, sheet))
+        if self.keys.antialias and (gains := haze_gains(measurement, sheet)) is not None:
+            measurement = flattened(measurement, gains)
+        return measurement
+
+    def invert(self, light: Floats) -> Floats:
+        if not (rectifier := self._rectifier):
+            return light
+        return np.stack([rectifier.invert(frame[0])[None] for frame in light])
+
+    def record(self) -> dict[str, Any]:
+        grid = self.keys.lenslets
+        return {"lenslet_grid": grid.model_dump(mode="json")} if grid else {}
+
+    @cached_property
+    def _rectifier(self) -> Rectifier | None:
+        grid = self.keys.lenslets
+        return Rectifier(grid, self.recorded.shape[1:]) if grid else None
+
+    @cached_property
+    def _sheet(self) -> Floats:
+        return sheet_pixels(self.psf, self.keys.pixels)
 
 
-def read_plane(path: Path, first_only: bool = False) -> Floats:
+def read_plane(path: ImageSource, first_only: bool = False) -> Floats:
     """The frame in a file. Of several, the mean or the first."""
     frames = (
         refocal.open_positions(path)[0].as_series().read()
@@ -217,5 +232,5 @@ def _weights(rectifier: Rectifier | None, weights: Floats) -> Floats:
 
 
 @lru_cache(maxsize=2)
-def _rectified_white(path: Path, changed_ns: int, rectifier: Rectifier | None) -> Floats:
+def _rectified_white(path: ImageSource, changed_ns: int, rectifier: Rectifier | None) -> Floats:
     return _counts(rectifier, read_plane(path)[None, None])

@@ -2,7 +2,6 @@
 
 import math
 from functools import lru_cache
-from typing import Self
 
 import numpy as np
 import scipy
@@ -13,18 +12,18 @@ from refocal import (
     Acquisition,
     Auto,
     Device,
-    Floats,
     Grid,
     LightFieldPsf,
     Measurement,
-    Problem,
+    Operator,
+    Parameter,
     PsfView,
     RefocalError,
     Tiling,
 )
 from refocal_operators.light_field.aliases import Lattice
-from refocal_operators.light_field.flat_depth import flat_depth_um
-from refocal_operators.light_field.frames import LensletFrames
+from refocal_operators.light_field.flat_depth import flat_depth
+from refocal_operators.light_field.frames import LensletKeys, Rectification
 from refocal_operators.light_field.imaging import LightFieldImaging
 from refocal_operators.light_field.kernel import plane_kernel, scratch_bytes
 from refocal_operators.light_field.matrices import Plane
@@ -45,10 +44,11 @@ PLANES_PROBED = 16
 """For predicting memory, which must not wait for every plane's PSF."""
 
 
-class LightField(LensletFrames):
+class LightField(LensletKeys, Operator[LightFieldPsf]):
     """A volume from one light-field frame, by wave optics."""
 
     name = "light-field"
+    accepts = (LightFieldPsf,)
 
     z_um: DepthRange | DepthList | Auto = Field(
         description="The planes, from the native object plane; positive is farther from the "
@@ -71,23 +71,11 @@ class LightField(LensletFrames):
         "plane's highest frequencies, which saves time and memory.",
     )
 
-    def settle(self, psf: LightFieldPsf, acquisition: Acquisition, frame: Floats) -> Self:
-        settled = super().settle(psf, acquisition, frame)
-        if self.z_um != "auto":
-            return settled
-        rectified, one = settled.rectified(frame[0]), np.ones((1, 1, 1, 1), np.float32)
-        counts = np.nan_to_num(frame[None].astype(np.float32), posinf=0, neginf=0)
-        level = max(settled.background(psf, acquisition, frame), min(float(counts.min()), 0))
-        recorded = Measurement(counts - min(level, 0), max(level, 0) * one, one, min(level, 0))
-        measurement = settled.prepare(psf, acquisition, recorded)
-        prepared = settled.prepared(psf, acquisition)
+    def preprocessor(self, psf: LightFieldPsf, acquisition: Acquisition) -> Rectification:
+        return Rectification(acquisition, self, psf)
 
-        def problem_at(z_um: float) -> Problem:
-            plane = settled.but(z_um=z_um)
-            imaging = plane.build(psf, prepared, plane.grid(psf, prepared), refocal.cpu())
-            return Problem.of(imaging, measurement)
-
-        return settled.but(z_um=flat_depth_um(psf, rectified, settled.pixels, problem_at))
+    def parameters(self, psf: LightFieldPsf, measurement: Measurement) -> list[Parameter]:
+        return [flat_depth(psf, measurement.data[0, 0], self.pixels)] if self.z_um == "auto" else []
 
     def grid(self, psf: LightFieldPsf, acquisition: Acquisition) -> Grid:
         depths, voxels, reach = self._depths_um, self.supersample, self._reach(psf)

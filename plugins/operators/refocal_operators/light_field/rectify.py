@@ -57,6 +57,15 @@ class Rectifier:
         starts, _ = self.raw_position(np.zeros(1), np.arange(self.shape[1], dtype=float))
         return np.ascontiguousarray(_rebin(sheared.T, a / self.pixels * row_edges, starts).T)
 
+    def invert(self, rectified: Floats) -> Floats:
+        """A rectified frame on the raw frame's pixels, and 0 where there is no whole lenslet."""
+        from scipy.ndimage import affine_transform
+
+        matrix = np.linalg.inv(self.lenslets.basis / self.pixels)
+        offset = -matrix @ np.ravel(self.raw_position(np.zeros(1), np.zeros(1)))
+        raw = affine_transform(rectified, matrix, offset, self.raw_shape, mode="grid-constant")
+        return np.asarray(np.maximum(raw, 0) / self.pixel_area)
+
     @cached_property
     def _extent(self) -> tuple[Floats, Floats]:
         """The first lenslet and the count, of those that fit along the frame's middle lines."""

@@ -8,18 +8,20 @@ from refocal import Array, Device, Prior, Problem, Space
 LEAST_DENSITY = 1e-12
 """Keeps a dark frame from dividing by 0, and squares from becoming subnormal."""
 BLOCK_SHARE = 0.8
-"""Of the device's piece: a prior holds more temporaries than a kernel does."""
+"""A block's size relative to the device's piece. A prior holds more temporaries than a kernel."""
 BLOCK_SIDES = (0.4, 9.0)
-"""Planes against a cube's, columns against a square's: little surface, yet rows that copy fast."""
+"""A block's planes relative to a cube's, and its columns relative to a square's."""
 
 
-class Penalising:
-    def __init__(self, problem: Problem, prior: Prior, level: Array) -> None:
-        """`level` is each frame's usual voxel."""
+class PenaltyGradient:
+    def __init__(self, problem: Problem, prior: Prior) -> None:
         self._prior, self._device = prior, problem.device
         device, (planes, rows, columns) = problem.device, problem.grid.shape
         self.stiffness = prior.stiffness(Space(problem.grid, device))
-        self._per_level = [1 / (float(each) or 1) for each in device.host(level).ravel()]
+        levels = [prior.unit_counts] * problem.frames
+        if not prior.unit_counts:
+            levels = device.host(device.xp.max(problem.uniform_estimate(), axis=(1, 2, 3))).tolist()
+        self._per_level = [1 / (level or 1) for level in levels]
 
         def stencil(tracer: Device, *given: Array) -> Array:
             return self._gradient(Space(problem.grid, tracer), *given)

@@ -1,0 +1,79 @@
+"""The one way to pick a sample of the data: the brightest window of the reference frame."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from refocal.arrays.device import Device
+from refocal.model.geometry import Acquisition, Floats, Window
+from refocal.model.measurement import Measurement
+from refocal.model.operator import Operator
+from refocal.model.problem import Problem
+from refocal.model.psf import PsfModel
+from refocal.model.solver import Solver
+from refocal.pipeline.setup import ChannelSetup, Setup
+from refocal.pipeline.tiles import within
+from refocal.recipe.sections import Recipe
+
+SAMPLE_PIXELS = 1 << 17
+"""Enough for the fitter to tell values apart."""
+
+
+def sample(setup: Setup, channel: ChannelSetup, shape: tuple[int, int] | None = None) -> Setup:
+    """The setup of a channel's brightest window: of this shape, or else of the fitter's."""
+    period = setup.tiling.period if setup.tiling else (1, 1)
+    window = brightest_window(brightness(channel), shape or fitting_shape(setup), period)
+    y, x = ((span.start, span.stop) for span in within(setup.window, window))
+    crop = setup.crop.but(t=(channel.reference_time, channel.reference_time + 1), y=y, x=x)
+    return replace(setup, channels=(channel,), copied=(), crop=crop)
+
+
+def fitting_shape(setup: Setup) -> tuple[int, int]:
+    """The whole field, unless the operator can be cut and a window is at most half of it."""
+    planes, height, width = setup.prepared.shape
+    if (tiling := setup.tiling) is None:
+        return height, width
+    side = max(math.sqrt(SAMPLE_PIXELS / planes), SAMPLE_PIXELS / planes / min(height, width))
+    rows, columns = (
+        min(period * math.ceil(max(side, overlap) / period), size)
+        for size, overlap, period in zip(
+            (height, width), tiling.overlap, tiling.period, strict=True
+        )
+    )
+    return (rows, columns) if 2 * rows * columns <= height * width else (height, width)
+
+
+def trial_problem(
+    operator: Operator[Any],
+    psf: PsfModel,
+    acquisition: Acquisition,
+    measurement: Measurement,
+    device: Device,
+) -> Problem:
+    """A sample's problem under one candidate model."""
+    grid = operator.grid(psf, acquisition)
+    return Problem.of(operator.imaging(psf, acquisition, grid, device), measurement)
+
+
+def trial_solver() -> Solver:
+    """The solver by which models are compared, whichever one restores."""
+    return Recipe().build_solver()
+
+
+def brightness(channel: ChannelSetup) -> Floats:
+    """The highest count along z at each restored pixel of the reference frame."""
+    assert channel.reference
+    return np.nan_to_num(channel.reference.xy, posinf=0, neginf=0)
+
+
+def brightest_window(
+    light: Floats, shape: tuple[int, int], period: tuple[int, int] = (1, 1)
+) -> Window:
+    """The window of this shape that starts at a whole period and holds the most light."""
+    for size, step in zip(shape, period, strict=True):
+        total = np.cumsum(np.pad(light, ((1, 0), (0, 0))), axis=0, dtype=np.float64)
+        light = (total[size::step] - total[:-size:step]).T
+    top, left = np.multiply(np.unravel_index(light.argmax(), light.shape), period).tolist()
+    return slice(top, top + shape[0]), slice(left, left + shape[1])

@@ -1,0 +1,51 @@
+"""The order in which a setup's open values are estimated."""
+
+from dataclasses import replace
+
+from refocal.arrays.select import select_device
+from refocal.arrays.threads import using_threads
+from refocal.errors import naming_failure
+from refocal.estimation.model import with_fitted_operator, with_fitted_psf, with_geometry
+from refocal.estimation.plane_gains import with_plane_gains
+from refocal.estimation.solver import estimate_solver
+from refocal.estimation.survey import calibrate, with_camera
+from refocal.pipeline.plan import Resources, make_plan
+from refocal.pipeline.setup import Setup
+from refocal.pipeline.workers import Workers
+
+
+def estimate(setup: Setup, workers: Workers) -> Setup:
+    """A setup with no `auto` left but for stopping criteria, so that nothing later chooses."""
+    return estimate_solvers(workers.call(estimate_model, setup, workers.resources), workers)
+
+
+def estimate_model(setup: Setup, resources: Resources) -> Setup:
+    """All that describes the instrument: preprocessing, camera, geometry and optics."""
+    setup, threads = calibrate(setup), resources.threads
+    is_operator_open = "auto" in dict(setup.operator).values()
+    if not is_operator_open:  # What cannot fit is refused before any time goes on its pixels.
+        threads = make_plan(setup, resources).threads
+    device = select_device(setup.recipe.device, threads)
+    with (
+        using_threads(threads),
+        naming_failure("Finding the background and the geometry", device.name),
+    ):
+        setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
+        if is_operator_open:
+            setup = with_fitted_operator(setup, device)
+        setup = with_geometry(setup, device)
+        for step in with_fitted_psf, with_plane_gains:
+            channels = tuple(step(setup, each, device) for each in setup.channels)
+            setup = replace(setup, channels=channels)
+    return setup
+
+
+def estimate_solvers(setup: Setup, workers: Workers) -> Setup:
+    """Each channel's automatic weights and stopping criterion, side by side on a cluster."""
+    futures = [
+        workers.submit(estimate_solver, setup, number, workers.resources)
+        for number in reversed(
+            range(len(setup.channels))
+        )  # The first job finds its operator built.
+    ]
+    return replace(setup, channels=tuple(map(workers.result, reversed(futures))))

@@ -1,0 +1,130 @@
+"""The one fitter: trial restorations of a sample, judged by pixels that are held out of them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from refocal.arrays.device import Array
+from refocal.model.parameter import Parameter
+from refocal.model.problem import Problem
+from refocal.model.solver import Solver
+from refocal.solving.validation import ValidationSplit
+
+TRIAL_STRIDE = 6
+"""Trials are thrown away, so they can hold out one pixel in this many."""
+REFINEMENT = 0.4
+"""The spacing of closer candidates, relative to that of the last ones."""
+
+Model = Callable[[float], tuple[Problem, Solver]]
+"""The sample's problem and the solver, with one value of a parameter."""
+
+
+def fit(parameter: Parameter, model: Model) -> tuple[float, float]:
+    """The best value, and the validation loss of the nearest candidate."""
+    values, last = parameter.values, len(parameter.values) - 1
+
+    @cache
+    def losses(index: int) -> tuple[float, float]:
+        return _validation_losses(*model(values[index]), parameter)
+
+    def rise(index: int) -> float:
+        """The logarithm of the loss's ratio, from this candidate to the next."""
+        return math.log(losses(index + 1)[0] / max(losses(index)))
+
+    best = parameter.start
+    if best is None:
+        best = min(range(len(values)), key=losses)
+    elif math.isfinite(losses(best)[0]):
+        best = _downhill(parameter, best, rise)
+    value, (loss, _) = values[best], losses(best)
+    if not math.isfinite(loss):  # No pixel could be spared.
+        return parameter.rounded(parameter.first_guess), loss
+    if parameter.refinements and 0 < best < last:
+        # The slope is linear between its values on either side, as for a parabola.
+        before, after = (rise(index) - parameter.least_gains[0] for index in (best - 1, best))
+        shift = before / (before - after) - 0.5 if before < after else 0.0
+        offsets = REFINEMENT * np.arange(-2, 3)
+        closer = _interpolated(parameter, best + np.clip(shift, -1, 1) + offsets)
+        value = closer[2]
+        if parameter.refinements > 1 and all(a < b for a, b in pairwise(closer)):
+            again = replace(
+                parameter, values=closer, start=2, refinements=parameter.refinements - 1
+            )
+            return fit(again, model)
+    return parameter.rounded(value), loss
+
+
+def fit_solver(sample: Problem, solver: Solver) -> Solver:
+    """The solver with a value for each of its automatic keys but `iterations`."""
+    solver = solver.settle(sample)
+    parameters = solver.parameters(sample)
+    solver = solver.but(**{each.key: each.first_guess for each in parameters})
+    for parameter in parameters:
+        solver = _with_fitted(solver, parameter, sample)
+    return solver
+
+
+def trial_estimate(problem: Problem, solver: Solver, iterations: int) -> Array:
+    """The estimate after a short restoration."""
+    *_, (_, step) = zip(range(iterations), solver.steps(problem), strict=False)
+    return step.estimate
+
+
+def _with_fitted(solver: Solver, parameter: Parameter, sample: Problem) -> Solver:
+    """The trials share the solver's warm-up, which its parameters take no part in."""
+    warm, count = None, 0
+    if split := ValidationSplit(sample, 0, TRIAL_STRIDE):
+        for step in solver.but(iterations="auto").steps(split.training):
+            if not step.provisional or count + 1 >= parameter.iterations[0] / 2:
+                break
+            warm, count = sample.device.xp.asarray(step.estimate, copy=True), count + 1
+    if count:
+        left = parameter.iterations[0] - count
+        sample, parameter = (
+            replace(sample, initial=warm),
+            replace(parameter, iterations=(left, left)),
+        )
+    value, _ = fit(parameter, lambda value: (sample, solver.but(**{parameter.key: value})))
+    return solver.but(**{parameter.key: value})
+
+
+def _validation_losses(
+    problem: Problem, solver: Solver, parameter: Parameter
+) -> tuple[float, float]:
+    """The loss at the end of a trial, and that at `parameter.handicap` iterations before it."""
+    if not (split := ValidationSplit(problem, 0, TRIAL_STRIDE)):
+        return math.inf, math.inf
+    earlier, count = 0.0, 0
+    for iteration, step in enumerate(solver.steps(split.training), 1):
+        count = count or parameter.iterations[not step.provisional]
+        if iteration == count:
+            break
+        if iteration == count - parameter.handicap:
+            earlier = split.loss(problem.imaging.project(step.estimate))
+    loss = split.loss(problem.imaging.project(step.estimate))
+    return loss, earlier or loss
+
+
+def _downhill(parameter: Parameter, start: int, rise: Callable[[int], float]) -> int:
+    """The index at which steps stop paying. The way that has to gain less is tried first."""
+    at, steepest = start, 0.0
+    for least_gain, way in sorted(zip(parameter.least_gains, (-1, 1), strict=True)):
+        while 0 <= at + way < len(parameter.values):
+            gain = -way * rise(min(at, at + way))
+            steepest = max(steepest, gain)
+            if gain <= least_gain or (parameter.knee and gain < parameter.knee * steepest):
+                break
+            at += way
+        if at != start:
+            break
+    return at
+
+
+def _interpolated(parameter: Parameter, indices: Array) -> tuple[float, ...]:
+    values = np.log(parameter.values) if parameter.is_logarithmic else np.array(parameter.values)
+    found = np.interp(indices, np.arange(len(values)), values)
+    return tuple(np.ravel(np.exp(found) if parameter.is_logarithmic else found).tolist())
