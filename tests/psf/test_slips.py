@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import refocal
+from refocal.cli import main
 from refocal_psf import Confocal, TwoPhoton, Widefield
-from runs import KEYS, save, spots
+from runs import KEYS, recipe, save, spots
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,13 @@ def test_a_slip_is_named_before_any_psf_is_computed(monkeypatch, keys, slip):
     monkeypatch.delattr(refocal.Pupil, "intensity")
     with pytest.raises(refocal.RefocalError, match=slip):
         refocal.restore(spots((20, 24, 28)), **KEYS | keys)
+
+
+def test_a_psf_is_not_drawn_beyond_the_reach_of_its_lens(tmp_path, monkeypatch, capsys):
+    save(tmp_path / "cell.tif", spots())
+    monkeypatch.delattr(refocal.Pupil, "intensity")
+    assert main(["psf", recipe(tmp_path), "--depth-um", "3000"]) == 2
+    assert "--depth-um: 3000 um is beyond the reach" in capsys.readouterr().err
 
 
 def test_a_measured_psf_tells_an_odd_pixel_too(tmp_path):

@@ -162,15 +162,23 @@ def sampling(
             values["input.travel_um"] = MetadataValue(travel, source)
     elif travel:
         mean = travel[-1] / (len(travel) - 1)
-        # Positions that contradict the stated step belong to another drive, or another unit.
-        is_placeholder = step == 1 and _within(mean, _USUAL_STEP_UM)
-        if not step or is_placeholder or np.isclose([mean, *np.diff(travel)], step, 0.25).any():
-            if np.abs(travel - mean * np.arange(len(travel))).max() > _EVEN_WITHIN * mean:
+        is_uneven = np.abs(travel - mean * np.arange(len(travel))).max() > _EVEN_WITHIN * mean
+        # Otherwise the positions are in another unit, or belong to a drive that stood still.
+        may_be_focus = _within(mean, _USUAL_STEP_UM) and (step == 1 or travel[-1] > (step or 0) / 2)
+        if (
+            not step
+            or np.isclose([mean, *np.diff(travel)], step, 0.25).any()
+            or (may_be_focus and (step == 1 or (is_uneven and mean > step)))
+        ):
+            if is_uneven:
                 values["input.travel_um"] = MetadataValue(travel, source)
                 step = None
             if not step or not math.isclose(mean, step, rel_tol=_EVEN_WITHIN):
                 step = _within(mean, _STEP_UM)
-    if step or height or width:
+        elif may_be_focus:
+            why = f"The focus step is given as {step:g} um, but {source} are {mean:.3g} um apart."
+            values, step = undetermined("input.step_um", why), None
+    if step or height or width or values:
         values["input.voxel_um"] = MetadataValue((step, height, width), origin)
     return values
 

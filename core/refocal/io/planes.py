@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refocal.io import metadata
-from refocal.io.metadata import Metadata
+from refocal.io.metadata import Metadata, MetadataValue
 from refocal.io.recording import Pixels, Region
 from refocal.io.stored import StoredImage, shape_of
 
@@ -47,10 +47,14 @@ def frames_or_planes(
             note = f"The file's {count} time points step through focus, and are taken as a stack."
             return replace(image, axes=image.axes.replace("T", "Z"), notes=[*image.notes, note])
         sign = "their focus changes"
-    elif step:
-        sign = f"it has a focus step of {step:g} um"
-    else:
+    elif step or (voxel and voxel.value[0] and not is_timed):  # In a timed movie, 1 is "unknown".
+        sign = f"it has a focus step of {step or 1:g} um"
+    elif is_timed or count < 3:
         return image
+    else:  # A movie, unless the recipe gives a focus step.
+        return replace(
+            image, facts=image.facts | {"input.untimed_frames": MetadataValue(count, origin)}
+        )
     movie = "".join(a for a, n in zip(image.axes, image.shape, strict=True) if n > 1 or a in "YX")
     question = (
         f"The file calls its {count} planes time points, but {sign}. Set input.axes to "

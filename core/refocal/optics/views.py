@@ -30,6 +30,13 @@ def stack_views(
         stacks = list(np.tensordot(psf.shares(depths_um).T.astype(np.float32), known, 1))
         widths = [widths_um(stack, voxel) for stack in stacks]
     elif isinstance(psf, RadialPsf):
+        for depth in depths_um:  # The model refuses a focus that its lens cannot reach.
+            try:
+                psf.settle(Acquisition((1, 1, 1), voxel, depth))
+            except RefocalError as error:
+                raise RefocalError(
+                    str(error).replace("input.first_focus_um", "--depth-um")
+                ) from None
         depths_um = depths_um or (0.0,)
         stacks = [_radial_stack(psf, depth, voxel)[::sign] for depth in depths_um]
         widths = [_radial_widths_um(psf, depth) for depth in depths_um]

@@ -13,7 +13,7 @@ from refocal.io import MetadataValue, Recording
 from refocal.io.metadata import is_ordered
 from refocal.model.geometry import Acquisition
 from refocal.model.parameter import declared_parameters, with_first_guesses
-from refocal.model.psf import PsfModel
+from refocal.model.psf import PsfModel, StackPsf
 from refocal.pipeline.setup import ChannelSetup, Setup, as_recorded_by
 from refocal.pipeline.source import Source
 from refocal.recipe.job_keys import Crop
@@ -33,6 +33,8 @@ def resolve(recipe: Recipe, source: Source) -> Setup:
     channels = [_channel(recipe, source, c) for c, act in enumerate(actions) if act == "restore"]
     _refuse_idle_overrides(recipe, [channel.index for channel in channels])
     recording = as_recorded_by(channels[0].psf, source.recording)
+    if isinstance(channels[0].psf, StackPsf):
+        _ask_if_frames_are_planes(recipe.input, recording)
     acquisition, origins = _acquisition(recipe.input, recording)
     channels = [_with_sampling(channel, acquisition) for channel in channels]
     operator = recipe.build_operator(channels[0].psf)
@@ -169,10 +171,23 @@ def _agree(one: Any, other: Any) -> bool:
     return bool(one == other)
 
 
+def _ask_if_frames_are_planes(given: Input, recording: Recording) -> None:
+    """A focus step in the recipe suggests that untimed frames of one plane are a stack."""
+    frames = recording.facts.get("input.untimed_frames")
+    if frames and not given.axes and given.voxel_um and given.voxel_um[0]:
+        raise RefocalError(
+            f"{recording.path}: has {frames.value} time points of one plane, but input.voxel_um "
+            "gives a focus step. If they are a stack, name the file's axes in input.axes, such as "
+            "ZYX. If they are a movie, give null for the step."
+        )
+
+
 def _acquisition(given: Input, recording: Recording) -> tuple[Acquisition, dict[str, str]]:
     facts = _section(recording.facts, "input")
     sizes = zip(given.voxel_um or (None,) * 3, recording.voxel_um, strict=True)
     step, height, width = (own or stated for own, stated in sizes)
+    if not step and recording.shape[2] > 1 and (doubt := facts.get("step_um")):
+        raise RefocalError(f"input.voxel_um: give the true step. {recording.path}: {doubt.origin}")
     acquisition = Acquisition(recording.shape[2:], (step, height, width))
     origins = {
         "input.voxel_um": _origin(bool(given.voxel_um), acquisition.voxel_um, facts.get("voxel_um"))

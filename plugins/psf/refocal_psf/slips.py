@@ -54,5 +54,5 @@ def refuse_odd_focus(acquisition: Acquisition, lens: Objective) -> None:
     if abs(first) > reach and lens.sample_index != lens.immersion_index:
         raise RefocalError(
             f"input.first_focus_um: {first:g} um is {beyond} Is it the stage's own position, or in "
-            f"nanometres? Give micrometres from the coverslip, or auto. {otherwise}"
+            f"nanometres? Give micrometres from the coverslip. {otherwise}"
         )

@@ -38,7 +38,9 @@ def path(tmp_path):
     [
         ({}, "movie"),
         (TIMED, "movie"),
-        ({"PhysicalSizeZ": 1.0}, "movie"),
+        ({"PhysicalSizeZ": 1.0} | TIMED, "movie"),
+        ({"PhysicalSizeZ": 1.0} | at(5, 5, 5, 5, 5, 5), "movie"),
+        ({"PhysicalSizeZ": 1.0}, "question"),
         (STEP | at(5, 5, 5, 5, 5, 5), "movie"),
         (at(5, 5.2, 4.9, 5, 5.05, 4.7), "movie"),
         (at(5, 5.01, 5.02, 5.03, 5.04, 5.05), "movie"),
@@ -72,6 +74,15 @@ def test_the_question_stops_a_run_until_it_is_answered(path, tmp_path, capsys):
     assert "input.axes" in capsys.readouterr().err
     assert main(["run", str(runs.recipe(tmp_path, path.name, {"axes": "ZYX"}))]) == 0
     assert open_positions(tmp_path / "out/cell.ome.tif")[0].shape[:3] == (1, 1, 6)
+
+
+@pytest.mark.parametrize("kind", ["imagej", "ome"])
+def test_a_step_in_the_recipe_puts_untimed_frames_in_doubt(path, tmp_path, capsys, kind):
+    tifffile.imwrite(path, runs.spots(), metadata={"axes": "TYX"}, **{kind: True})
+    assert main(["check", str(runs.recipe(tmp_path, path.name))]) == 2
+    assert "input.axes" in capsys.readouterr().err
+    for answer in ({"axes": "ZYX"}, {"axes": "TYX"}, {"voxel_um": [None, 0.1, 0.1]}):
+        assert main(["check", str(runs.recipe(tmp_path, path.name, answer))]) == 0
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.ome.tif", "a.zarr"])
@@ -277,9 +288,9 @@ def test_the_fluorescence_beside_one_bright_field_plane_is_restored(path, tmp_pa
 
 
 @pytest.mark.parametrize("z_um", [(0, 0.6, 0.3, 0.9), (0, 0.3, 0.3, 0.6)])
-@pytest.mark.parametrize("has_unit", [False, True])
-def test_planes_out_of_order_stop_a_run(path, tmp_path, capsys, z_um, has_unit):
-    planes = at(*z_um) if has_unit else {"Plane": {"PositionZ": z_um}}
+@pytest.mark.parametrize("unit", [None, "µm", "reference frame"])
+def test_planes_out_of_order_stop_a_run(path, tmp_path, capsys, z_um, unit):
+    planes = {"Plane": {"PositionZ": z_um} | ({"PositionZUnit": [unit] * 4} if unit else {})}
     runs.save(path, runs.spots((4, 24, 28)), **planes)
     assert main(["run", str(runs.recipe(tmp_path, path.name))]) == 2
     assert "out of order" in capsys.readouterr().err

@@ -42,6 +42,18 @@ def test_a_drive_that_stood_still_is_not_the_focus(tmp_path, z_um):
     assert "input.travel_um" not in stack.facts
 
 
+@pytest.mark.parametrize("apart", [0.15, 0.6])
+def test_a_step_that_contradicts_the_positions_is_asked_for(tmp_path, capsys, apart):
+    save(
+        tmp_path / "cell.tif", spots(), Plane={"PositionZ": [apart * z for z in range(6)]}, **SIZES
+    )
+    assert main(["check", recipe(tmp_path, input={"voxel_um": None})]) == 2
+    message = capsys.readouterr().err
+    assert "input.voxel_um" in message
+    assert f"{apart} um apart" in message
+    assert main(["check", recipe(tmp_path, input={"voxel_um": [apart, None, None]})]) == 0
+
+
 def with_objective(path, model, immersion, index=None):
     comment = tifffile.tiffcomment(save(path, spots()))
     lens = f'<Objective ID="Objective:0" Model="{model}" Immersion="{immersion}"/>'

@@ -27,6 +27,11 @@ def contents(recording):
         [f"ZStep_{z}/cell.tif" for z in range(12)],
         [f"cell-{z}.TIF" for z in (1, 2, 10)],
         [f"cell3_z_{z}um.tif" for z in (-1.0, -0.5, 0.0, 0.5)],
+        [f"pl_z{z}.tif" for z in range(-2, 3)],
+        [f"pl_z-{z}.tif" for z in range(3)],
+        [f"cell_{z}um.tif" for z in range(3)],
+        [f"cell_{z}.tif" for z in range(400, 404)],
+        [f"cell_P{z}.tif" for z in range(97, 101)],
         [f"scan_{90 - 7 * z * z}_z{z}.tif" for z in range(4)],
     ],
 )
@@ -55,6 +60,10 @@ def test_natural_order(tmp_path, names):
         "{well}-Site_0/img_00000000{t}_{protein}_00{z}.tif",
         "{well}03_{dye}_t{t}_z{z}.tif",
         "C{c}-{word}_s{p}_t{t}_z{z}.tif",
+        "W000{p}F0001T000{t}Z00{z}C{c}.tif",
+        "imgt{t}xy{p}z{z}c{c}.tif",
+        "pl_s{p}_t{t}_w4{c}5_z{z}.tif",
+        "pl_s{p}_t{t}_C0{c}_z{z}.tif",
         "{dye}/WellC0{p}_t{t}_z{z}.tif",
     ],
 )
@@ -74,6 +83,8 @@ def test_names_give_the_axes(tmp_path, pattern):
 def test_numbered_stacks_are_positions_and_timed_ones_a_series(tmp_path):
     fill(tmp_path / "a", ["cell1.tif", "cell2.tif"], (7, 5, 6))
     fill(tmp_path / "b", ["cell_t1.tif", "cell_t2.tif"], (7, 5, 6))
+    fill(tmp_path / "c", ["plate_B01.tif", "plate_B02.tif"], (7, 5, 6))
+    assert len(open_positions(tmp_path / "c")) == 2
     assert [contents(one) for one in open_positions(tmp_path / "a")] == [[0] * 7, [1] * 7]
     assert open_positions(tmp_path / "b")[0].shape[:3] == (2, 1, 7)
 
@@ -134,6 +145,12 @@ def test_a_stray_file_is_left_out_aloud(tmp_path):
         (["actin_z1", "actin_z2", "lamin_z1", "lamin_z2"], "input.axes"),
         (["f1_c1", "f1_c2", "f2_c1", "f2_c2"], "input.axes"),
         (["cell1_z1", "cell1_z2", "cell2_z1", "cell2_z2"], "input.axes"),
+        (["w1_c1", "w1_c2", "w2_c1", "w2_c2"], "input.axes"),
+        (["plate_C01_z1", "plate_C01_z2", "plate_C02_z1", "plate_C02_z2"], "input.axes"),
+        (["plate_B01", "plate_B02", "plate_B03"], "input.axes"),
+        (["cell_405nm", "cell_488nm", "cell_561nm"], "input.axes"),
+        (["cell_405", "cell_488", "cell_561"], "input.axes"),
+        (["cell_0min", "cell_5min", "cell_10min"], "input.axes"),
         (["a1", "a2", "a3", "beads1", "beads2"], "more than one series"),
         (["c1_z1", "c1_z2", "c1_z3", "c2_z1"], "do not make up 2 C x 3 Z"),
     ],

@@ -195,8 +195,9 @@ def test_metric_resolution_tags(path, unit, per_unit):
         (1, [7, 6.7, 6.4, 6.1, 5.8], 0.3, False),
         (1, [0, 1e3, 2e3, 3e3, 4e3], 1, False),
         (0.3, [0, 0.01, 0.02, 0.04, 0.05], 0.3, False),
+        (0.3, [0, 0.5, 1, 2, 4], 1, True),
     ],
-    ids=["two steps", "true step", "placeholder", "another unit", "another drive"],
+    ids=["two steps", "true step", "placeholder", "another unit", "another drive", "long steps"],
 )
 def test_the_planes_positions_win_if_they_can_be_the_focus(path, stated, z_um, step, is_uneven):
     sizes = {"PhysicalSizeZ": stated, "PhysicalSizeY": 0.1, "PhysicalSizeX": 0.1}

@@ -128,7 +128,7 @@ def _depth(image: StoredImage) -> int:
 
 def _outer_axes(folder: Path, axes: str, first: StoredImage) -> str:
     if _depth(first) > 1:
-        axes = axes.replace("Q", "P")
+        axes = re.sub("[QW]", "P", axes)
     if any(first.size(axis) > 1 for axis in axes):
         raise RefocalError(
             f"{folder}: the file names count along an axis that each file already has. "

@@ -21,7 +21,12 @@ _WORDS = {
 _AXIS = {word: axis for axis, words in _WORDS.items() for word in words.split()}
 _TICK = re.compile(r"(<[^>]*>|(?:(?<=[_=])-)?\d+(?:\.\d+)?)")  # Names are put within < and >.
 _GUID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}", re.IGNORECASE)
-_WAVE = re.compile(r"(?<=_w\d)[^_/]*")  # MetaMorph puts a name or a GUID after the digit.
+# MetaMorph puts a name or a GUID after the digit, but w405 is one number.
+_WAVE = re.compile(r"(?<=_w\d)(?!\d\d?(?:nm)?(?![^_/]))[^_/]*")
+_JOINED = re.compile(r"(?<=[A-Za-z])(?=t\d+xy\d|xy\d+[zct]\d)")  # NIS-Elements: imgt1xy1z1c1
+_SIGNED_Z = re.compile(r"(?<![a-z])z\+?(-?)(?=\d)", re.IGNORECASE)
+_UNIT = re.compile(r"[ _]?(nm|m?s|m?secs?|mins?|h|hrs?|hours?|hpf|days?|mw|deg)(?![a-z\d])")
+_LASERS_NM = (350, 800)
 _WELL = re.compile(r"(?<![^\W_])([A-P])\d\d?(?![^\W_])")
 _SURE_WELL = re.compile(
     r"(?i:well)[ _-]?([A-P]\d\d?)|(?<![^\W_])([A-P]\d\d)(?=_(?:[swf]|(?i:site|field|fld))\d)"
@@ -33,12 +38,14 @@ _DYE = re.compile(
     r"(?![a-z])(?![^<]*>)",
     re.IGNORECASE,
 )
-# Instruments' own schemes, each put into the words above. The first three name a plate's files.
+# Instruments' own schemes, each put into the words above. The first four name a plate's files.
 _SCHEMES: dict[str, str] = {
     # Harmony. Here c is the column of a well, and p a plane.
     r"(.*?)(r\d+c\d+)f(\d+)p(\d+)-ch(\d+)(?:sk|t)(\d+)(.*)": (r"<\1>well<\2>field\3z\4ch\5t\6_\7"),
     # Yokogawa. L and A number the time lines and actions of the protocol.
     r"(.*)_([A-Z]+\d+)_T(\d+)F(\d+)L(\d+)A(\d+)Z(\d+)C(\d+)": r"<\1>well<\2>t\3field\4l\5a\6z\7c\8",
+    # Yokogawa CQ1. Here W is a well.
+    r"(.*?)W(\d+)F(\d+)T(\d+)Z(\d+)C(\d+)": r"<\1>well\2field\3t\4z\5c\6",
     # ScanR. W numbers the wells again.
     r"(.*?)--W(\d+)--P(\d+)--Z(\d+)--T(\d+)--(.*)": r"well\2well<\1>field\3z\4t\5c<\6>",
     # Micro-Manager 1.4, which has a folder for each position.
@@ -49,7 +56,7 @@ _SCHEMES: dict[str, str] = {
 @dataclass(frozen=True)
 class Arrangement:
     axes: str
-    """Q is a number that counts planes, or stacks. E is one that may count anything."""
+    """Q counts planes or stacks, W has names like those of wells, and E may count anything."""
     shape: tuple[int, ...]
     files: list[Path | None]
     """The files in row-major order, with None for a missing one."""
@@ -95,7 +102,7 @@ def arrange(folder: Path, files: Sequence[Path]) -> Arrangement:
 def incomplete(folder: Path, count: int, axes: str, shape: Sequence[int]) -> RefocalError:
     sizes = " x ".join(f"{size} {axis}" for axis, size in zip(axes, shape, strict=True))
     return RefocalError(
-        f"{folder}: its {count} files do not make up {re.sub(' [QE]', '', sizes)}, as their names "
+        f"{folder}: its {count} files do not make up {re.sub(' [QWE]', '', sizes)}, as their names "
         "suggest. Add those that are missing, or move the extra ones away."
     )
 
@@ -118,13 +125,25 @@ def _texts(names: dict[Path, Path]) -> dict[Path, str]:
             }
     texts = {}
     for file, name in names.items():
-        text = _WAVE.sub("", _GUID.sub("", name.as_posix()))
+        text = _JOINED.sub("_", _WAVE.sub("", _GUID.sub("", name.as_posix())))
         text = _STEP_WELL.sub(r"\1well<\2>", text)
         texts[file] = _SURE_WELL.sub(lambda well: f"well<{well[1] or well[2]}>", text)
+    # The hyphen of z-2 is a sign if another name has none.
+    if {sign for text in texts.values() for sign in _SIGNED_Z.findall(text)} == {"", "-"}:
+        texts = {file: _SIGNED_Z.sub(r"z_\1", text) for file, text in texts.items()}
     # C01 may be a channel, but not if B01 stands in its place in another name.
     wells = [_WELL.search(re.sub("<.*?>", "", text)) for text in texts.values()]
     if all(wells) and len({well[1] for well in wells if well}) > 1:
         texts = {file: _WELL.sub(r"well<\g<0>>", text, count=1) for file, text in texts.items()}
+    elif not any(
+        re.fullmatch(r"C\d|.0+", well[0]) if well else re.search(r"[A-P]\d{3}", text)
+        for well, text in zip(wells, texts.values(), strict=True)
+    ):  # No plate has a column 0 or 100, and C1 is a channel.
+        # One row of wells cannot be told from channels or planes, so these stay mere names.
+        texts = {
+            file: text if "well<" in text else _WELL.sub(r"<\g<0>>", text, count=1)
+            for file, text in texts.items()
+        }
     return {file: _DYE.sub(r" c<\1>", text) for file, text in texts.items()}
 
 
@@ -165,7 +184,12 @@ def _series(folder: Path, texts: dict[Path, str]) -> tuple[list[str], dict[Path,
 
 
 def _last_words(texts: Sequence[str]) -> list[str]:
-    return [re.findall(r"([a-z]*)[ _=-]?$", text)[0] for text in texts[:-1]]
+    """The word before each tick, or "?" where it names no axis and a unit follows the tick."""
+    words = [re.findall(r"([a-z]*)[ _=-]?$", text)[0] for text in texts[:-1]]
+    return [
+        "?" if word not in _AXIS and _UNIT.match(after) else word
+        for word, after in zip(words, texts[1:], strict=True)
+    ]
 
 
 def _fields_by_axis(
@@ -178,6 +202,9 @@ def _fields_by_axis(
     for i, word in enumerate(before):
         if distinct([i]) > 1:
             fields[_AXIS.get(word, "Q")].append(i)
+    for axis in "TCZ":  # Two counters that run independently cannot both be this axis.
+        if axis in fields and distinct(fields[axis]) > max(distinct([i]) for i in fields[axis]):
+            fields["Q"] += fields.pop(axis)
     unnamed = sorted(fields.pop("Q", []), key=lambda i: distinct([i]))
     named = [i for indices in fields.values() for i in indices]
     # The fewest unnamed ticks that tell the files apart. The rest are serial numbers or clocks.
@@ -192,9 +219,18 @@ def _fields_by_axis(
     if len(counters) == 1 and not fields.keys() & {"T", "Z"}:
         (i,) = counters
         # A letter or two before a number name an axis, though not one that is known here.
-        if isinstance(rows[0][i], float) and not (fields and 0 < len(before[i]) < 3):
-            return [*found, ("Q", [i])]
+        if before[i] != "?" and not (fields and 0 < len(before[i]) < 3):
+            return [*found, (_unnamed_axis({row[i] for row in rows}), [i])]
     return [*found, *(("E", [i]) for i in sorted(counters))]
+
+
+def _unnamed_axis(ticks: set[Tick]) -> str:
+    numbers = sorted(tick for tick in ticks if isinstance(tick, float))
+    if not numbers:
+        return "W" if all(re.fullmatch(r"[ABD-P]\d+", str(tick)) for tick in ticks) else "E"
+    low, high = _LASERS_NM
+    are_lasers = all(low <= a < b - 9 and b <= high for a, b in itertools.pairwise(numbers))
+    return "E" if are_lasers else "Q"
 
 
 def _natural(ticks: Sequence[Tick]) -> list[tuple[str, float]]:

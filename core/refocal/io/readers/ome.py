@@ -28,6 +28,7 @@ from refocal.io.recording import Pixels
 from refocal.io.stored import StoredImage, by_plane, check_size, without_thumbnails
 
 ORIGIN = "the OME metadata"
+_STAGE_UNIT = "reference frame"  # OME's default for a position
 _TRANSMITTED = {"BrightField", "Brightfield", "Transmitted", "DIC", "Phase", "Darkfield"}
 _Locate = Callable[[str | None, str | None], Path]
 """Finds a member file by its UUID and its name, of which either may be missing."""
@@ -181,8 +182,9 @@ def _image(
     found = lone_planes(found, written)
     if root.get("Creator") == "refocal":  # Its axes were settled before it was restored.
         return found
-    settled = frames_or_planes(found, ORIGIN, _focus(pixels, "T") if sizes["Z"] == 1 else ())
-    return settled if _has_unit(pixels) else replace(settled, facts=found.facts)
+    z_um = _focus(pixels, "T") if sizes["Z"] == 1 else []
+    settled = frames_or_planes(found, ORIGIN, z_um)
+    return settled if _has_unit(pixels) or not z_um else replace(settled, facts=found.facts)
 
 
 def _runs(pixels: Element, sizes: dict[str, int], locate: _Locate) -> list[_Run]:
@@ -200,7 +202,8 @@ def _runs(pixels: Element, sizes: dict[str, int], locate: _Locate) -> list[_Run]
 
 
 def _length(values: Mapping[str, str], key: str, unit: str = "µm") -> float | None:
-    return metadata.micrometres(values.get(key), values.get(f"{key}Unit", unit))
+    stated = values.get(f"{key}Unit", unit)
+    return metadata.micrometres(values.get(key), unit if stated == _STAGE_UNIT else stated)
 
 
 def _sampling(pixels: Element) -> Metadata:
@@ -217,8 +220,8 @@ def _sampling(pixels: Element) -> Metadata:
 
 def _has_unit(pixels: Element) -> bool:
     """Whether a position has a unit. One without is trusted only if it fits a stated step."""
-    plane = xml.attributes(pixels, "Plane[@PositionZ]")
-    return bool(_length(pixels.attrib, "PhysicalSizeZ")) or "PositionZUnit" in plane
+    unit = xml.attributes(pixels, "Plane[@PositionZ]").get("PositionZUnit", _STAGE_UNIT)
+    return bool(_length(pixels.attrib, "PhysicalSizeZ")) or unit != _STAGE_UNIT
 
 
 def _focus(pixels: Element, axis: str) -> list[float | None]:
