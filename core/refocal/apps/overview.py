@@ -46,7 +46,7 @@ def _input(plan: Plan) -> Iterator[Row]:
         return
     yield "voxel_um", lengths(acquisition.voxel_um), f"from {setup.origins['input.voxel_um']}"
     if acquisition.travel_um:
-        yield "focus steps", "uneven", f"from {recording.facts['input.travel_um'].origin}"
+        yield "focus steps", "uneven", f"from {recording.metadata['input.travel_um'].origin}"
     for key in ("first_focus_um", "z_direction"):
         origin = setup.origins.get(f"input.{key}")
         why = f"from {origin}" if origin else "it does not change the result"

@@ -42,7 +42,7 @@ PICTURE_WIDTHS = 10
 
 @dataclass(frozen=True)
 class Export:
-    facts: dict[str, dict[str, str]]
+    metadata: dict[str, dict[str, str]]
     """What each channel's microscope says of itself."""
     views: dict[Path, PsfView]
     picture: Path
@@ -81,13 +81,13 @@ def export_psf(
         if acquisition and all(acquisition.voxel_um):
             psfs = {index: psf.settle(acquisition) for index, psf in psfs.items()}
 
-    facts, views = {}, []
+    metadata, views = {}, []
     for index, psf in psfs.items():
         own = _views(psf, operator, acquisition, depths_um, recipe)
-        facts[f"Channel {index}: {psf.name}" if len(psfs) > 1 else psf.name] = psf.describe()
+        metadata[f"Channel {index}: {psf.name}" if len(psfs) > 1 else psf.name] = psf.describe()
         views += [_of_channel(view, index) for view in own] if len(psfs) > 1 else own
     files = {extended(output, view.name) if len(views) > 1 else output: view for view in views}
-    export = Export(facts, files, output.with_name(f"{output_stem(output)}.png"))
+    export = Export(metadata, files, output.with_name(f"{output_stem(output)}.png"))
     # The mark tells this source's files from those of another with the same stem.
     mark = f"{PSF} {zlib.crc32(os.fsencode(plain(file.absolute(), output.parent))):08x}"
     _check(export, Inputs(inputs), mark, overwrite)

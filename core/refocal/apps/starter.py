@@ -77,7 +77,7 @@ def _heading(positions: Sequence[Recording]) -> Iterator[_Line]:
 
 
 def _geometry(positions: Sequence[Recording]) -> Iterator[_Line]:
-    facts = [position.facts.get("input.voxel_um") for position in positions]
+    metadata = [position.metadata.get("input.voxel_um") for position in positions]
     voxels = {position.voxel_um for position in positions}
     # A single plane or row needs no size along its missing axis.
     lacking = any(
@@ -86,15 +86,15 @@ def _geometry(positions: Sequence[Recording]) -> Iterator[_Line]:
         for size, count in zip(position.voxel_um, position.shape[2:], strict=True)
     )
     text = "  voxel_um:"
-    if len(voxels) == 1 and facts[0]:
-        text += f" {json.dumps(facts[0].value)}"
+    if len(voxels) == 1 and metadata[0]:
+        text += f" {json.dumps(metadata[0].value)}"
     if lacking:
         yield _Line(text, "[focus step, y, x] in the specimen.", "input.voxel_um")
-    elif len(voxels) == 1 and facts[0]:
-        yield _Line(text, f"Focus step, y, x. From {facts[0].origin}.")
+    elif len(voxels) == 1 and metadata[0]:
+        yield _Line(text, f"Focus step, y, x. From {metadata[0].origin}.")
     else:
         yield _Line("  # voxel_um", _VARIES)
-    travels = [fact.value for one in positions if (fact := one.facts.get("input.travel_um"))]
+    travels = [entry.value for one in positions if (entry := one.metadata.get("input.travel_um"))]
     if not all(map(is_ordered, travels)):
         yield _Line(
             "  even_steps: false",
@@ -129,16 +129,16 @@ def _microscope(
     """The lines that all channels share, and those of each."""
     given = {"microscope.name": MetadataValue(chosen, "the command line")} if chosen else {}
     counts = {len(position.channels) for position in positions}
-    # For each channel, its facts wherever it is restored. Positions with unlike numbers of
+    # For each channel, its metadata wherever it is restored. Positions with unlike numbers of
     # channels cannot share a list of them, so theirs all count as one.
-    facts: list[list[dict[str, MetadataValue]]] = [
+    metadata: list[list[dict[str, MetadataValue]]] = [
         [] for _ in range(max(counts) if len(counts) == 1 else 1)
     ]
     for position in positions:
         for c, channel in enumerate(position.channels):
             if not channel.transmitted:
-                facts[c % len(facts)].append(position.metadata_for(c) | given)
-    each = [dict(_optics(found)) if found else {} for found in facts]
+                metadata[c % len(metadata)].append(position.metadata_for(c) | given)
+    each = [dict(_optics(found)) if found else {} for found in metadata]
     restored = [lines for lines in each if lines] or [dict(_optics([given]))]
     shared = {
         key: line
@@ -150,10 +150,10 @@ def _microscope(
     return [_indented(line, 2) for line in shared.values()], own
 
 
-def _optics(facts: Sequence[dict[str, MetadataValue]]) -> Iterator[tuple[str, _Line]]:
+def _optics(metadata: Sequence[dict[str, MetadataValue]]) -> Iterator[tuple[str, _Line]]:
     """A line for the name and for each key that the named microscope cannot do without."""
     models = registry.installed().components(PsfModel).usable
-    names = {fact.value for found in facts if (fact := found.get("microscope.name"))}
+    names = {entry.value for found in metadata if (entry := found.get("microscope.name"))}
     named = [models[name] for name in sorted(names & models.keys())]
     choices = f"One of {', '.join(models)}."
     if named:
@@ -164,14 +164,14 @@ def _optics(facts: Sequence[dict[str, MetadataValue]]) -> Iterator[tuple[str, _L
         keys = min((keys for keys in usual if "emission_nm" in keys), key=len, default={})
         choices += " Some need more keys, which refocal init --microscope NAME lists."
     for key, description in {"name": choices, **keys}.items():
-        found = [each.get(f"microscope.{key}") for each in facts]
+        found = [each.get(f"microscope.{key}") for each in metadata]
         if key == "sample_index":
             description = f"The mounting medium: its refractive index, or {', '.join(MEDIA)}."
-        if key == "pinhole_au" and (size := facts[0].get("microscope.physical_pinhole_um")):
+        if key == "pinhole_au" and (size := metadata[0].get("microscope.physical_pinhole_um")):
             description += f" The file's {size.value:.3g} um at the pinhole itself does not fix it."
-        if not all(fact and fact.value is not None for fact in found) or not found[0]:
+        if not all(entry and entry.value is not None for entry in found) or not found[0]:
             yield key, _Line(f"{key}:", description, f"microscope.{key}")
-        elif len({fact.value for fact in found if fact}) > 1:
+        elif len({entry.value for entry in found if entry}) > 1:
             yield key, _Line(f"# {key}", _VARIES)
         else:
             value = found[0].value

@@ -26,8 +26,8 @@ def psf(
     from refocal.cli.output import say, table
 
     export = export_psf(source, overrides or (), depth_um or (), overwrite)
-    for title, facts in export.facts.items():
-        table(title, facts.items())
+    for title, metadata in export.metadata.items():
+        table(title, metadata.items())
     widths = [
         [view.title, *("too wide" if math.isnan(um) else f"{um:.3f}" for um in view.widths_um)]
         for view in export.views.values()

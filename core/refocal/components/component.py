@@ -23,7 +23,7 @@ def _beside_recipe(written: Any, to_path: ValidatorFunctionWrapHandler) -> Path:
     if written == "":
         raise ValueError("the path is empty. Give one, or leave the key out.")
     path: Path = to_path(written)
-    folder = written.place.folder if isinstance(written, Text) else None
+    folder = written.location.folder if isinstance(written, Text) else None
     at_home = os.path.expanduser(path)  # noqa: PTH111 (pathlib raises for a file named ~old.tif)
     return ((folder or Path()) / at_home).absolute()
 

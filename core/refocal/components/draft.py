@@ -44,43 +44,45 @@ class Draft(Generic[Kind]):
         return isinstance(other, Draft) and self.as_keys() == other.as_keys()
 
     @classmethod
-    def of(cls, base: type[Kind], value: Any, place: Location) -> "Draft[Kind]":
+    def of(cls, base: type[Kind], value: Any, location: Location) -> "Draft[Kind]":
         """A draft from a name, a mapping, a component or None."""
         if isinstance(value, Draft):
             return value
         if isinstance(value, base):
             given = {key: getattr(value, key) for key in value.model_fields_set}
-            return cls(base, type(value), located(given, place), value)
-        place = getattr(value, "place", place)
+            return cls(base, type(value), located(given, location), value)
+        location = getattr(value, "location", location)
         if isinstance(value, str):
-            return cls(base, _look_up(base, value, place), Keys(place))
+            return cls(base, _look_up(base, value, location), Keys(location))
         if not isinstance(value, Mapping | None):
             raise ValueError("should be a name, or a mapping with `name` and its keys.")
-        written, keys = located({} if value is None else value, place), Keys(place)
+        written, keys = located({} if value is None else value, location), Keys(location)
         keys.take(written, written.keys() - {"name"})
         if written.get("name") is None:
             return cls(base, None, keys)._checked()
-        return cls(base, _look_up(base, written["name"], written.places["name"]), keys)._checked()
+        return cls(
+            base, _look_up(base, written["name"], written.locations["name"]), keys
+        )._checked()
 
     @property
     def name(self) -> str | None:
         return getattr(self.component, "name", None)
 
     @property
-    def place(self) -> Location:
-        return self.keys.place
+    def location(self) -> Location:
+        return self.keys.location
 
     def named(self, name: str) -> "Draft[Kind]":
         """The same draft, under this name if it has none."""
         if self.component:
             return self
-        return Draft(self.base, _look_up(self.base, name, self.place), self.keys)._checked()
+        return Draft(self.base, _look_up(self.base, name, self.location), self.keys)._checked()
 
     def over(self, other: "Draft[Kind]") -> "Draft[Kind]":
         """This draft merged over another, which supplies the name and keys that this one lacks."""
-        if self.instance or not (self.component or self.keys.places):
+        if self.instance or not (self.component or self.keys.locations):
             return self if self.instance else other
-        keys = Keys(self.place)
+        keys = Keys(self.location)
         changed = self.component if self.component is not other.component else None
         keys.take(other.keys, changed.model_fields if changed else None)
         # A null is a blank, except where it is the key's default and so has a meaning.
@@ -102,9 +104,9 @@ class Draft(Generic[Kind]):
         component = (self.named(known["name"]) if "name" in known else self).component
         if component is None:
             names = suggest("", registry.installed().components(self.base).usable)
-            raise self.place.child("name").error(f"missing. {names}")
-        keys = Keys(self.place)
-        keys.take(located(known, Location(source, key=self.place.key)), component.model_fields)
+            raise self.location.child("name").error(f"missing. {names}")
+        keys = Keys(self.location)
+        keys.take(located(known, Location(source, key=self.location.key)), component.model_fields)
         keys.take(self.keys, [k for k, v in self.keys.items() if v is not None or k not in known])
         return validate(component, keys)
 
@@ -123,7 +125,7 @@ class Draft(Generic[Kind]):
     def _checked(self) -> "Draft[Kind]":
         known = {"name"}.union(*(candidate.model_fields for candidate in self._candidates()))
         if unknown := [key for key in self.keys if key not in known]:
-            raise joined(self.keys.places[key].error(unknown_key(key, known)) for key in unknown)
+            raise joined(self.keys.locations[key].error(unknown_key(key, known)) for key in unknown)
         return self
 
     def _anchored(self, key: str) -> Any:
@@ -156,7 +158,7 @@ def nested_schema(base: type[BaseModel]) -> CoreSchema:
 
 def _schema(base: type[BaseModel], finish: Any, dump: Any) -> CoreSchema:
     def read(value: Any, info: ValidationInfo) -> Any:
-        parent = (info.context or {}).get("place", Location())
+        parent = (info.context or {}).get("location", Location())
         return finish(Draft.of(base, value, parent.child(info.field_name)))
 
     return core_schema.with_info_plain_validator_function(
@@ -167,11 +169,11 @@ def _schema(base: type[BaseModel], finish: Any, dump: Any) -> CoreSchema:
     )
 
 
-def _look_up(base: type[Kind], name: object, place: Location) -> type[Kind]:
+def _look_up(base: type[Kind], name: object, location: Location) -> type[Kind]:
     try:
         component = registry.installed().components(base)[str(name)]
     except RefocalError as error:
-        raise place.error(str(error)) from None
+        raise location.error(str(error)) from None
     if not issubclass(component, base):
-        raise place.error(f"{name!r} is not a {base.__name__}, which is needed here.")
+        raise location.error(f"{name!r} is not a {base.__name__}, which is needed here.")
     return component

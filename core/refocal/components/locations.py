@@ -31,49 +31,49 @@ class Location:
 class Text(str):
     """A string with its source location, from which `RecipePath` resolves relative paths."""
 
-    place: Location
+    location: Location
 
     @classmethod
-    def at(cls, place: Location, value: str) -> "Text":
+    def at(cls, location: Location, value: str) -> "Text":
         text = cls(value)
-        text.place = place
+        text.location = location
         return text
 
 
 class Keys(dict[str, Any]):
     """A mapping with its source location and that of each key, even of a blank one."""
 
-    def __init__(self, place: Location) -> None:
+    def __init__(self, location: Location) -> None:
         super().__init__()
-        self.place = place
-        self.places: dict[str, Location] = {}
+        self.location = location
+        self.locations: dict[str, Location] = {}
 
     @classmethod
-    def of(cls, mapping: Mapping[Any, Any], place: Location) -> "Keys":
-        keys = cls(place)
+    def of(cls, mapping: Mapping[Any, Any], location: Location) -> "Keys":
+        keys = cls(location)
         for key, item in mapping.items():
-            keys.put(str(key), located(item, place.child(key)), place.child(key))
+            keys.put(str(key), located(item, location.child(key)), location.child(key))
         return keys
 
-    def put(self, key: str, value: Any, place: Location) -> None:
+    def put(self, key: str, value: Any, location: Location) -> None:
         self[key] = value
-        self.places[key] = place
+        self.locations[key] = location
 
     def take(self, other: "Keys", keys: Container[str] | None = None) -> None:
         """Copies another's entries over these: all of them, or those among `keys`."""
         for key in other:
             if keys is None or key in keys:
-                self.put(key, other[key], other.places[key])
-        for blank in other.places.keys() - other.keys() - self.keys():
-            self.places[blank] = other.places[blank]
+                self.put(key, other[key], other.locations[key])
+        for blank in other.locations.keys() - other.keys() - self.keys():
+            self.locations[blank] = other.locations[blank]
 
 
-def located(value: Any, place: Location) -> Any:
+def located(value: Any, location: Location) -> Any:
     """Python data tagged with a source location. Data that already has one keeps it."""
     if isinstance(value, Keys | Text):
         return value
     if isinstance(value, Mapping):
-        return Keys.of(value, place)
+        return Keys.of(value, location)
     if isinstance(value, list | tuple):
-        return [located(item, place.child(index)) for index, item in enumerate(value)]
-    return Text.at(place, value) if type(value) is str else value
+        return [located(item, location.child(index)) for index, item in enumerate(value)]
+    return Text.at(location, value) if type(value) is str else value

@@ -33,10 +33,10 @@ _EXPECTED = {
 def validate(model: type[Model], keys: Keys) -> Model:
     """The settings, or a `RecipeError` with a line for each mistake."""
     try:
-        settings = model.model_validate(keys, context={"place": keys.place})
+        settings = model.model_validate(keys, context={"location": keys.location})
     except ValidationError as error:
         raise joined(_explain(error, model, keys)) from None
-    _refuse_booleans(keys, settings, keys.place)
+    _refuse_booleans(keys, settings, keys.location)
     return settings
 
 
@@ -82,7 +82,7 @@ def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 
 @dataclass(frozen=True)
 class _Mistake:
-    place: Location
+    location: Location
     details: ErrorDetails
     siblings: list[type[BaseModel]]
     """The classes that the mapping around it may stand for."""
@@ -93,7 +93,7 @@ class _Mistake:
 
     @property
     def key(self) -> str:
-        return self.place.key.rpartition(".")[2]
+        return self.location.key.rpartition(".")[2]
 
     @property
     def about(self) -> str:
@@ -106,7 +106,7 @@ def _explain(error: ValidationError, model: type[BaseModel], keys: Keys) -> Iter
     by_key: dict[str, list[_Mistake]] = {}
     for details in error.errors():
         mistake = _locate(details, model, keys)
-        by_key.setdefault(mistake.place.key, []).append(mistake)
+        by_key.setdefault(mistake.location.key, []).append(mistake)
     parents = {key[:end] for key in by_key for end, char in enumerate(key) if char == "."}
     for key, mistakes in by_key.items():
         # Each member of a union complains. The one that got furthest is the one that was meant.
@@ -114,27 +114,27 @@ def _explain(error: ValidationError, model: type[BaseModel], keys: Keys) -> Iter
         if specific:
             yield _specific(specific[0])
         elif key not in parents:
-            yield mistakes[0].place.error(_mismatch(mistakes))
+            yield mistakes[0].location.error(_mismatch(mistakes))
 
 
 def _locate(details: ErrorDetails, model: type[BaseModel], keys: Keys) -> _Mistake:
     value: Any = keys
-    place, siblings, models = keys.place, [model], [model]
+    location, siblings, models = keys.location, [model], [model]
     for position, part in enumerate(details["loc"], 1):
         absent = details["type"] == "missing" and position == len(details["loc"])
         if isinstance(value, Keys) and (part in value or absent):
             key = str(part)
-            value, place = value.get(key), value.places.get(key) or place.child(key)
+            value, location = value.get(key), value.locations.get(key) or location.child(key)
             fields = [each.model_fields[key] for each in models if key in each.model_fields]
             siblings, models = models, [m for field in fields for m in models_in(field.annotation)]
         elif isinstance(value, list) and isinstance(part, int) and part < len(value):
             value = value[part]
-            place = value.place if isinstance(value, Keys | Text) else place.child(part)
+            location = value.location if isinstance(value, Keys | Text) else location.child(part)
     if isinstance(value, Keys) and details["type"] == "value_error":
         # A rule on several keys points at the first one that its message names.
         named = [word for word in re.findall(r"\w+", details["msg"]) if word in value]
-        place = value.places[named[0]] if named else place
-    return _Mistake(place, details, siblings)
+        location = value.locations[named[0]] if named else location
+    return _Mistake(location, details, siblings)
 
 
 def _expected(details: ErrorDetails) -> str | None:
@@ -163,21 +163,23 @@ def _mismatch(mistakes: list[_Mistake]) -> str:
 
 
 def _specific(mistake: _Mistake) -> Exception:
-    details, place = mistake.details, mistake.place
+    details, location = mistake.details, mistake.location
     fields, key, about = mistake.fields, mistake.key, mistake.about
     cause = details.get("ctx", {}).get("error")
     if isinstance(cause, RecipeError):
         return cause
     if isinstance(cause, Exception):
-        return place.error(re.sub(rf"^([\w.]+\.)?{re.escape(key)}: ", "", str(cause)))
+        return location.error(re.sub(rf"^([\w.]+\.)?{re.escape(key)}: ", "", str(cause)))
     if details["type"] == "extra_forbidden":
         sections = {name: _section_keys(field.annotation) for name, field in fields.items()}
-        return place.error(unknown_key(str(details["loc"][-1]), fields, sections))
+        return location.error(unknown_key(str(details["loc"][-1]), fields, sections))
     if details["type"] == "missing":
         missing_item = isinstance(details["loc"][-1], int)
-        return place.error(("has too few values." if missing_item else "missing. Add it.") + about)
+        return location.error(
+            ("has too few values." if missing_item else "missing. Add it.") + about
+        )
     rule = re.sub(r"^\w+ (?=should)| after validation.*", "", details["msg"])
-    return place.error(f"{rule}, not {_shown(details['input'])}.{about}")
+    return location.error(f"{rule}, not {_shown(details['input'])}.{about}")
 
 
 def _shown(value: Any) -> str:
@@ -188,13 +190,13 @@ def _shown(value: Any) -> str:
     return reprlib.repr(value)
 
 
-def _refuse_booleans(given: Any, result: Any, place: Location) -> None:
+def _refuse_booleans(given: Any, result: Any, location: Location) -> None:
     """Refuses true or false for a number, which pydantic would take as 1 or 0."""
     if isinstance(given, bool) and type(result) in (int, float):
-        raise place.error(f"should be a number, not {_shown(given)}.")
+        raise location.error(f"should be a number, not {_shown(given)}.")
     if isinstance(given, Keys) and isinstance(result, BaseModel):
         for key, value in given.items():
-            _refuse_booleans(value, getattr(result, key, None), given.places[key])
+            _refuse_booleans(value, getattr(result, key, None), given.locations[key])
     if isinstance(given, list) and isinstance(result, list | tuple):
         for index, pair in enumerate(zip(given, result, strict=False)):
-            _refuse_booleans(*pair, place.child(index))
+            _refuse_booleans(*pair, location.child(index))

@@ -47,7 +47,7 @@ def recordings(path: Path, image: StoredImage, axes: str | None) -> Iterator[Rec
             channels,
             name=name if len(names) > 1 else image.name,
             files=files,
-            facts=values,
+            metadata=values,
             notes=tuple(dict.fromkeys(notes)),
             question="" if axes else image.question,
         )
@@ -56,9 +56,9 @@ def recordings(path: Path, image: StoredImage, axes: str | None) -> Iterator[Rec
 def _doubts(path: Path, image: StoredImage) -> Iterator[str]:
     for channel in image.channels or [ChannelMetadata()]:
         if not channel.transmitted:
-            known = {**image.facts, **channel.facts}.values()
+            known = {**image.metadata, **channel.metadata}.values()
             yield from (entry.origin for entry in known if entry.value is None)
-    voxel = image.facts.get("input.voxel_um")
+    voxel = image.metadata.get("input.voxel_um")
     if voxel and voxel.value[0] == 1 and image.size("Z") > 1:
         yield "The focus step is exactly 1 um, which some software writes for unknown. Check it."
     if DECONVOLVED not in image.notes and _DECONVOLVED_NAME.search(f"{path.name} {image.name}"):
@@ -88,7 +88,7 @@ def _renamed(path: Path, image: StoredImage, axes: str) -> StoredImage:
 def _doubting_channels(image: StoredImage) -> StoredImage:
     """Relabels or warns about channels that look like planes, as in a stack saved without axes."""
     count, is_flat = image.size("C"), math.prod(map(image.size, "TZQ")) == 1
-    if count < 3 or any(channel.name or channel.facts for channel in image.channels):
+    if count < 3 or any(channel.name or channel.metadata for channel in image.channels):
         return image
     if is_flat and count > _USUAL_CHANNELS:
         note = (
@@ -96,7 +96,7 @@ def _doubting_channels(image: StoredImage) -> StoredImage:
             "taken for one. If they are channels, set input.axes to CYX."
         )
         return _relabelled(image, {image.axes.index("C"): "Q"}, note)
-    voxel = image.facts.get("input.voxel_um")
+    voxel = image.metadata.get("input.voxel_um")
     if count > _USUAL_CHANNELS or (is_flat and voxel and voxel.value[0] not in (None, 1)):
         note = f"The file says that it has {count} channels. If those are planes, set input.axes."
         return _relabelled(image, {}, note)
@@ -167,12 +167,14 @@ def _with_named_axes(path: Path, image: StoredImage) -> StoredImage:
 def _shared_and_own(image: StoredImage) -> tuple[Metadata, tuple[ChannelMetadata, ...]]:
     """The metadata that all channels share, and each channel with the rest of its own."""
     channels = image.all_channels
-    each = [{**image.facts, **channel.facts} for channel in channels]
+    each = [{**image.metadata, **channel.metadata} for channel in channels]
     shared = {
         key: entry for key, entry in each[0].items() if all(f.get(key) == entry for f in each)
     }
     return shared, tuple(
-        replace(channel, facts={key: entry for key, entry in values.items() if key not in shared})
+        replace(
+            channel, metadata={key: entry for key, entry in values.items() if key not in shared}
+        )
         for channel, values in zip(channels, each, strict=True)
     )
 

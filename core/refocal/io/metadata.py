@@ -25,7 +25,7 @@ Metadata = dict[str, MetadataValue]
 @dataclass(frozen=True)
 class ChannelMetadata:
     name: str = ""
-    facts: Mapping[str, MetadataValue] = field(default_factory=dict)
+    metadata: Mapping[str, MetadataValue] = field(default_factory=dict)
     transmitted: bool = False
     """Bright field, DIC or phase contrast, to which no fluorescence model applies."""
 

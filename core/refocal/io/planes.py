@@ -18,8 +18,8 @@ _LEAST_STEP_UM = 0.04  # Less from one frame to the next is drift.
 
 def refocused(image: StoredImage, origin: str, z_um: Sequence[float | None]) -> Metadata:
     """An image's metadata, updated with the focus position of each plane."""
-    voxel = image.facts.get("input.voxel_um")
-    return image.facts | metadata.sampling(origin, voxel.value if voxel else (None,) * 3, z_um)
+    voxel = image.metadata.get("input.voxel_um")
+    return image.metadata | metadata.sampling(origin, voxel.value if voxel else (None,) * 3, z_um)
 
 
 def frames_or_planes(
@@ -29,9 +29,9 @@ def frames_or_planes(
     count = image.size("T")
     if count == 1 or image.size("Z") * image.size("Q") > 1:
         return image
-    voxel = image.facts.get("input.voxel_um")
+    voxel = image.metadata.get("input.voxel_um")
     step = voxel.value[0] if voxel and voxel.value[0] != 1 else None
-    is_timed = "input.time_step_s" in image.facts
+    is_timed = "input.time_step_s" in image.metadata
     steps = np.diff(np.array(z_um, float))
     if len(z_um) == count and np.isfinite(steps).all():
         usual = np.median(steps)
@@ -42,7 +42,7 @@ def frames_or_planes(
         # Otherwise the focus stands still, or an autofocus follows the specimen.
         if not (is_stated or is_moving):
             return image
-        image = replace(image, facts=refocused(image, origin, z_um))
+        image = replace(image, metadata=refocused(image, origin, z_um))
         if is_one_way and (is_stated or (is_steady and not is_timed and not step)):
             note = f"The file's {count} time points step through focus, and are taken as a stack."
             return replace(image, axes=image.axes.replace("T", "Z"), notes=[*image.notes, note])
@@ -53,7 +53,7 @@ def frames_or_planes(
         return image
     else:  # A movie, unless the recipe gives a focus step.
         return replace(
-            image, facts=image.facts | {"input.untimed_frames": MetadataValue(count, origin)}
+            image, metadata=image.metadata | {"input.untimed_frames": MetadataValue(count, origin)}
         )
     movie = "".join(a for a, n in zip(image.axes, image.shape, strict=True) if n > 1 or a in "YX")
     question = (

@@ -30,7 +30,7 @@ class Recording:
     name: str = ""
     files: tuple[Path, ...] = ()
     """Every file that it is made of. A Zarr store counts as one."""
-    facts: Mapping[str, MetadataValue] = field(default_factory=dict)
+    metadata: Mapping[str, MetadataValue] = field(default_factory=dict)
     """The metadata that holds for all channels, by recipe key."""
     notes: tuple[str, ...] = ()
     question: str = ""
@@ -46,12 +46,12 @@ class Recording:
 
     @property
     def voxel_um(self) -> Voxel:
-        entry = self.facts.get("input.voxel_um")
+        entry = self.metadata.get("input.voxel_um")
         return entry.value if entry else (None, None, None)
 
     def metadata_for(self, c: int) -> Metadata:
         """The metadata of one channel, by recipe key."""
-        return {**self.facts, **self.channels[c].facts}
+        return {**self.metadata, **self.channels[c].metadata}
 
     facts_for = metadata_for  # Its released name.
 
@@ -67,7 +67,7 @@ class Recording:
 
     def with_stored_rows(self) -> "Recording":
         """A DeltaVision recording from the bottom row up. Any other stays as it is."""
-        if "input.deltavision_rows" not in self.facts:
+        if "input.deltavision_rows" not in self.metadata:
             return self
         height = self.shape[3]
 
@@ -93,11 +93,11 @@ class Recording:
             t, c, z, y, x = region
             return self.fetch((z, c, t, y, x)).swapaxes(0, 2)
 
-        values = {key: entry for key, entry in self.facts.items() if key != "input.travel_um"}
+        values = {key: entry for key, entry in self.metadata.items() if key != "input.travel_um"}
         if voxel := values.get("input.voxel_um"):
             values["input.voxel_um"] = replace(voxel, value=(None, *voxel.value[1:]))
         shape = (planes, channels, 1, height, width)
-        return replace(self, shape=shape, fetch=fetch, facts=values)
+        return replace(self, shape=shape, fetch=fetch, metadata=values)
 
 
 def in_axis_order(array: ArrayLike) -> tuple[Pixels, str]:

@@ -38,7 +38,7 @@ class StoredImage:
     name: str = ""
     files: Sequence[Path] = ()
     """The image's files besides the one that was opened."""
-    facts: Metadata = field(default_factory=dict)
+    metadata: Metadata = field(default_factory=dict)
     channels: Sequence[ChannelMetadata] = ()
     notes: Sequence[str] = ()
     position_names: Sequence[str] = ()
@@ -81,7 +81,7 @@ class StoredImage:
             pixels.dtype,
             lambda region: np.array(pixels[region]),
             name,
-            facts=metadata.sampling(origin, voxel_um)
+            metadata=metadata.sampling(origin, voxel_um)
             | metadata.stated(origin, time_step_s=time_step_s)
             | optics(microscope or {}),
             channels=[

@@ -94,12 +94,12 @@ class Inputs:
 
     def changed_by(self, output: Path) -> Path | None:
         """The input that it is, that it holds, or that it would become a part of."""
-        place = Path(os.path.realpath(output))
-        stores = [folder for folder in place.parents if folder.suffix.lower() == ".zarr"]
-        for path in (place, place.parent, *stores):
+        location = Path(os.path.realpath(output))
+        stores = [folder for folder in location.parents if folder.suffix.lower() == ".zarr"]
+        for path in (location, location.parent, *stores):
             if (identity := _identity(path)) in self._paths:
                 return self._paths[identity]
-        return self._ancestors.get(place)
+        return self._ancestors.get(location)
 
 
 def _identity(path: Path) -> tuple[int, int] | str | None:

@@ -76,10 +76,10 @@ def check_outputs(
 
 def is_volume_of(record: Mapping[str, Any], path: Path) -> bool:
     """Whether it is still the file that the record was written for."""
-    facts, mark = section(record, "record"), read_mark(path)
+    metadata, mark = section(record, "record"), read_mark(path)
     if mark == "":
         return predates_marks(record)
-    return mark == f"{RESTORED} {facts.get('fingerprint')}"
+    return mark == f"{RESTORED} {metadata.get('fingerprint')}"
 
 
 def other_input(
@@ -132,18 +132,18 @@ def plan_as_recorded(target: Target, setup: Setup, workers: Workers) -> Plan:
     return workers.call(make_plan, setup, resources)
 
 
-def _has_same_field(facts: Mapping[str, Any], setup: Setup) -> bool:
-    return tuple(map(section(facts, "shape").get, "yx")) == setup.grid.crop_shape[1:]
+def _has_same_field(metadata: Mapping[str, Any], setup: Setup) -> bool:
+    return tuple(map(section(metadata, "shape").get, "yx")) == setup.grid.crop_shape[1:]
 
 
 def check_repeat(
-    facts: Mapping[str, Any] | None, hashes: InputHashes, plan: Plan | None, first: Path | None
+    metadata: Mapping[str, Any] | None, hashes: InputHashes, plan: Plan | None, first: Path | None
 ) -> list[str]:
-    """Notes on what has changed since a record was written, whose `record` section is `facts`.
+    """Notes on what has changed since a record was written, whose `record` section is `metadata`.
 
     If anything has, it refuses to replace the `first` result.
     """
-    if not facts or not (changes := "; ".join(_changes(facts, hashes(), plan))):
+    if not metadata or not (changes := "; ".join(_changes(metadata, hashes(), plan))):
         return []
     if first and first.exists():
         raise refusal(first, f"this run would not repeat it: {changes}")
@@ -153,27 +153,27 @@ def check_repeat(
 
 
 def _changes(
-    facts: Mapping[str, Any], hashes: Mapping[str, str], plan: Plan | None
+    metadata: Mapping[str, Any], hashes: Mapping[str, str], plan: Plan | None
 ) -> Iterator[str]:
-    recorded = section(facts, "input_hashes")
+    recorded = section(metadata, "input_hashes")
     for path, new in hashes.items():
         # The project may have been moved.
         namesakes = [old for then, old in recorded.items() if Path(then).name == Path(path).name]
         olds = [recorded[path]] if path in recorded else namesakes
         if olds and all(_differ(old, new) for old in olds):
             yield f"the input {path} has changed"
-    then, now = section(facts, "versions").get("refocal"), versions()["refocal"]
+    then, now = section(metadata, "versions").get("refocal"), versions()["refocal"]
     if then and then != now:
         yield f"the version of refocal was {then}, and is {now}"
-    elif isinstance(listed := facts.get("plugins"), list):
+    elif isinstance(listed := metadata.get("plugins"), list):
         installed = {each.partition(" (")[0]: each for each in plugins()}
         for old in map(str, listed):
             if (new := installed.get(old.partition(" (")[0], old)) != old:
                 yield f"the version of a plugin was {old}, and is {new}"
-    if plan and _has_same_field(facts, plan.setup):
+    if plan and _has_same_field(metadata, plan.setup):
         tiles = [plan.tiles.y.count, plan.tiles.x.count]
-        if facts.get("tiles", tiles) != tiles:
+        if metadata.get("tiles", tiles) != tiles:
             yield (
-                f"the tiling was {facts['tiles']}, and is {tiles}, as the recorded tiles do not "
+                f"the tiling was {metadata['tiles']}, and is {tiles}, as the recorded tiles do not "
                 f"fit in memory_gb {plan.memory_gb:.3g}"
             )

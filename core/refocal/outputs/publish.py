@@ -70,7 +70,7 @@ def publish(
 
 def _layout(plan: Plan, mark: str) -> Layout:
     recording = plan.setup.recording
-    step = recording.facts.get("input.time_step_s")
+    step = recording.metadata.get("input.time_step_s")
     names = [recording.channels[index].name for index in plan.setup.written]
     return Layout(plan.shape, plan.setup.grid.voxel_um, step.value if step else None, names, mark)
 

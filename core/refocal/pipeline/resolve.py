@@ -82,9 +82,9 @@ def _refuse_idle_overrides(recipe: Recipe, restored: list[int]) -> None:
         return
     for section in ("microscope", "solver"):
         entries = [getattr(recipe.channels[index], section).keys for index in restored]
-        for key, place in getattr(recipe, section).keys.places.items():
-            if place.source == "--set" and all(key in entry for entry in entries):
-                raise place.error(
+        for key, location in getattr(recipe, section).keys.locations.items():
+            if location.source == "--set" and all(key in entry for entry in entries):
+                raise location.error(
                     "would change nothing, as every channel has a value of its own. "
                     f"Set channels.{restored[0]}.{section}.{key}, and so on."
                 )
@@ -92,8 +92,8 @@ def _refuse_idle_overrides(recipe: Recipe, restored: list[int]) -> None:
 
 def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
     own, recording = recipe.channel(index), source.recording
-    facts = recording.metadata_for(index)
-    optics = _section(facts, "microscope")
+    metadata = recording.metadata_for(index)
+    optics = _section(metadata, "microscope")
     try:
         _ask_what_is_unsettled(own.microscope, optics, recording)
         psf = own.microscope.build(_values(optics), str(recording.path))
@@ -105,7 +105,7 @@ def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
 
     camera = own.camera or recipe.camera
     origins |= {f"camera.{key}": RECIPE for key in camera.model_fields_set}
-    if (offset := facts.get("camera.offset")) and camera.offset is None and not camera.dark:
+    if (offset := metadata.get("camera.offset")) and camera.offset is None and not camera.dark:
         camera, origins["camera.offset"] = camera.but(offset=offset.value), offset.origin
     background = own.background
     assert background is not None
@@ -122,11 +122,13 @@ def _ask_what_is_unsettled(
 ) -> None:
     """Says why the file has no value for a key that the recipe leaves to it."""
     given = {"name": draft.name, **draft.keys}
-    for key, fact in optics.items():
+    for key, entry in optics.items():
         is_needed = key == "name" or not draft.component or key in draft.component.model_fields
-        if fact.value is None and is_needed and given.get(key) is None and not draft.instance:
+        if entry.value is None and is_needed and given.get(key) is None and not draft.instance:
             remedy = _NAME_A_MICROSCOPE if key == "name" else "Give the right value."
-            raise draft.place.child(key).error(f"missing. {recording.path}: {fact.origin} {remedy}")
+            raise draft.location.child(key).error(
+                f"missing. {recording.path}: {entry.origin} {remedy}"
+            )
 
 
 def _with_sampling(channel: ChannelSetup, acquisition: Acquisition) -> ChannelSetup:
@@ -135,32 +137,34 @@ def _with_sampling(channel: ChannelSetup, acquisition: Acquisition) -> ChannelSe
     return replace(channel, psf=psf, origins={**channel.origins, **dict.fromkeys(taken, INPUT)})
 
 
-def _section(facts: Mapping[str, MetadataValue], name: str) -> dict[str, MetadataValue]:
+def _section(metadata: Mapping[str, MetadataValue], name: str) -> dict[str, MetadataValue]:
     prefix = f"{name}."
-    return {key.removeprefix(prefix): v for key, v in facts.items() if key.startswith(prefix)}
+    return {key.removeprefix(prefix): v for key, v in metadata.items() if key.startswith(prefix)}
 
 
-def _values(facts: Mapping[str, MetadataValue]) -> dict[str, Any]:
-    return {key: fact.value for key, fact in facts.items()}
+def _values(metadata: Mapping[str, MetadataValue]) -> dict[str, Any]:
+    return {key: entry.value for key, entry in metadata.items()}
 
 
 def _optics_origins(
-    draft: Draft[PsfModel], psf: PsfModel, facts: Mapping[str, MetadataValue]
+    draft: Draft[PsfModel], psf: PsfModel, metadata: Mapping[str, MetadataValue]
 ) -> dict[str, str]:
     given = {"name": draft.name, **draft.keys}
     return {
-        f"microscope.{key}": _origin(given.get(key) is not None, getattr(psf, key), facts.get(key))
+        f"microscope.{key}": _origin(
+            given.get(key) is not None, getattr(psf, key), metadata.get(key)
+        )
         for key in ("name", *type(psf).model_fields)
     }
 
 
-def _origin(is_given: bool, value: object, fact: MetadataValue | None) -> str:
-    if fact is None or fact.value is None:
+def _origin(is_given: bool, value: object, entry: MetadataValue | None) -> str:
+    if entry is None or entry.value is None:
         return RECIPE if is_given else DEFAULT
     if not is_given:
-        return fact.origin
-    how = "as" if _agree(fact.value, value) else f"against {fact.value}"
-    return f"{RECIPE}, {how} in {fact.origin}"
+        return entry.origin
+    how = "as" if _agree(entry.value, value) else f"against {entry.value}"
+    return f"{RECIPE}, {how} in {entry.origin}"
 
 
 def _agree(one: Any, other: Any) -> bool:
@@ -173,7 +177,7 @@ def _agree(one: Any, other: Any) -> bool:
 
 def _ask_if_frames_are_planes(given: Input, recording: Recording) -> None:
     """A focus step in the recipe suggests that untimed frames of one plane are a stack."""
-    frames = recording.facts.get("input.untimed_frames")
+    frames = recording.metadata.get("input.untimed_frames")
     if frames and not given.axes and given.voxel_um and given.voxel_um[0]:
         raise RefocalError(
             f"{recording.path}: has {frames.value} time points of one plane, but input.voxel_um "
@@ -183,25 +187,27 @@ def _ask_if_frames_are_planes(given: Input, recording: Recording) -> None:
 
 
 def _acquisition(given: Input, recording: Recording) -> tuple[Acquisition, dict[str, str]]:
-    facts = _section(recording.facts, "input")
+    metadata = _section(recording.metadata, "input")
     sizes = zip(given.voxel_um or (None,) * 3, recording.voxel_um, strict=True)
     step, height, width = (own or stated for own, stated in sizes)
-    if not step and recording.shape[2] > 1 and (doubt := facts.get("step_um")):
+    if not step and recording.shape[2] > 1 and (doubt := metadata.get("step_um")):
         raise RefocalError(f"input.voxel_um: give the true step. {recording.path}: {doubt.origin}")
     acquisition = Acquisition(recording.shape[2:], (step, height, width))
     origins = {
-        "input.voxel_um": _origin(bool(given.voxel_um), acquisition.voxel_um, facts.get("voxel_um"))
+        "input.voxel_um": _origin(
+            bool(given.voxel_um), acquisition.voxel_um, metadata.get("voxel_um")
+        )
     }
-    if (travel := facts.get("travel_um")) and not given.even_steps:
+    if (travel := metadata.get("travel_um")) and not given.even_steps:
         _refuse_unordered(travel, recording)
         if recording.voxel_um[0] in (step, None):  # Another step overrules the positions too.
             acquisition = replace(acquisition, travel_um=travel.value)
     for key in ("first_focus_um", "z_direction"):
-        own, fact = getattr(given, key), facts.get(key)
-        if own != "auto" or fact:
-            value = fact.value if fact and own == "auto" else own
+        own, entry = getattr(given, key), metadata.get(key)
+        if own != "auto" or entry:
+            value = entry.value if entry and own == "auto" else own
             acquisition = replace(acquisition, **{key: value})
-            origins[f"input.{key}"] = _origin(own != "auto", value, fact)
+            origins[f"input.{key}"] = _origin(own != "auto", value, entry)
     return acquisition, origins
 
 

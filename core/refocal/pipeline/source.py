@@ -23,7 +23,7 @@ class Source:
     """The recipe's `input`, for the keys that say how the file is read."""
     position: int = 0
     image: NDArray[Any] | None = None
-    facts: Mapping[str, MetadataValue] = field(default_factory=dict)
+    metadata: Mapping[str, MetadataValue] = field(default_factory=dict)
     """What is known besides the file's own metadata."""
     simulated: Simulated | None = None
 
@@ -36,7 +36,7 @@ class Source:
     def as_asked(self, recording: Recording) -> Recording:
         if self.reading.deltavision_rows == "stored":
             recording = recording.with_stored_rows()
-        return replace(recording, facts={**recording.facts, **self.facts})
+        return replace(recording, metadata={**recording.metadata, **self.metadata})
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "recording"}
@@ -67,7 +67,7 @@ def sources(recipe: Recipe) -> tuple[list[Source], int]:
 def _simulated(recipe: Recipe) -> Source:
     simulated = simulate(recipe)
     values = {key: getattr(simulated.acquisition, key) for key in ("first_focus_um", "z_direction")}
-    facts = {
+    metadata = {
         f"input.{k}": MetadataValue(v, "the simulation") for k, v in values.items() if v is not None
     }
-    return Source(Path("simulation"), image=simulated.image, facts=facts, simulated=simulated)
+    return Source(Path("simulation"), image=simulated.image, metadata=metadata, simulated=simulated)

@@ -31,7 +31,7 @@ def load_recipe(source: str | Path | Mapping[str, Any], overrides: Iterable[str]
         apply_override(keys, override)
     # First, as a newer format's keys would otherwise be reported as typing mistakes.
     if isinstance(version := keys.get("version"), int) and version > FORMAT_VERSION:
-        raise keys.places["version"].error(
+        raise keys.locations["version"].error(
             f"this recipe is in format {version}, and this refocal reads up to format "
             f"{FORMAT_VERSION}. Upgrade refocal."
         )
@@ -68,20 +68,20 @@ def _as_typed(name: str | Path) -> Path:
 
 def _read(name: str | Path) -> Keys:
     path = find_recipe(name)
-    place = Location(str(name), folder=path.absolute().parent)
+    location = Location(str(name), folder=path.absolute().parent)
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise place.error(f"cannot be read: {error.strerror}.") from None
+        raise location.error(f"cannot be read: {error.strerror}.") from None
     start = "To start a recipe from an image, run `refocal init IMAGE`."
     if len(text) > MAX_BYTES or b"\0\0\0" in text:
-        raise place.error(f"not a recipe, which is text of up to {MAX_BYTES:,} bytes. {start}")
-    keys = parse_yaml(text, replace(place, line=1))
+        raise location.error(f"not a recipe, which is text of up to {MAX_BYTES:,} bytes. {start}")
+    keys = parse_yaml(text, replace(location, line=1))
     if not isinstance(keys, Keys):
-        raise place.error(f"not a recipe, which has keys such as `input:`. {start}")
-    keys.place = place
+        raise location.error(f"not a recipe, which has keys such as `input:`. {start}")
+    keys.location = location
     is_bundled = path != _as_typed(name)
     if is_bundled and isinstance(output := keys.get("output"), Text):
-        output.place = replace(output.place, folder=None)
+        output.location = replace(output.location, folder=None)
     return keys

@@ -21,7 +21,7 @@ def migrate(recipe: Keys) -> None:
     kept = dict.fromkeys(meaning for step in _STEPS for meaning in step(recipe))
     logging.getLogger("refocal").warning(
         "%s is a run record in format 1, and is migrated to format %d.%s",
-        recipe.place.source or "This",
+        recipe.location.source or "This",
         FORMAT_VERSION,
         f" As in that run: {'; '.join(kept)}." if kept else "",
     )
@@ -74,5 +74,5 @@ def _names_deltavision(section: Any, *keys: str) -> bool:
 
 
 def _put(section: Keys, key: str, value: Any) -> None:
-    place = section.place.child(key)
-    section.put(key, located(value, place), place)
+    location = section.location.child(key)
+    section.put(key, located(value, location), location)

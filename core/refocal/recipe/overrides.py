@@ -37,39 +37,41 @@ def _without(section: Any, parts: list[str]) -> Any:
     return keys
 
 
-def _set(section: Any, parts: list[str], text: str, place: Location) -> Any:
+def _set(section: Any, parts: list[str], text: str, location: Location) -> Any:
     if not parts:
-        return _value(text, place)
-    key, here = parts[0], place.child(parts[0])
+        return _value(text, location)
+    key, here = parts[0], location.child(parts[0])
     if isinstance(section, list) or (section is None and key.isdecimal()):
         if not key.isdecimal() or int(key) > MAX_INDEX:
-            raise here.error(f"{place.key} is a list. Give an index from 0, or set the whole list.")
+            raise here.error(
+                f"{location.key} is a list. Give an index from 0, or set the whole list."
+            )
         items, index = section or [], int(key)
         items += [None] * (index + 1 - len(items))
         items[index] = _set(items[index], parts[1:], text, here)
         return items
-    section = as_keys(section, place)
+    section = as_keys(section, location)
     section.put(key, _set(section.get(key), parts[1:], text, here), here)
     return section
 
 
-def as_keys(value: Any, place: Location) -> Keys:
+def as_keys(value: Any, location: Location) -> Keys:
     """A section as editable keys. A bare name becomes `name`, and any other value is dropped."""
     if isinstance(value, Keys):
         return value
     if isinstance(value, Draft):
-        return Keys.of(value.as_keys(), value.place)
+        return Keys.of(value.as_keys(), value.location)
     if isinstance(value, BaseModel):
         name = {"name": value.name} if isinstance(value, Component) else {}
         given = {key: getattr(value, key) for key in value.model_fields_set}
-        return Keys.of(name | given, Location(key=place.key))
+        return Keys.of(name | given, Location(key=location.key))
     if not isinstance(value, Text) or value == "auto":
-        return Keys(place)
-    return Keys.of({"name": value}, value.place)
+        return Keys(location)
+    return Keys.of({"name": value}, value.location)
 
 
-def _value(text: str, place: Location) -> Any:
+def _value(text: str, location: Location) -> Any:
     # Only brackets and quotes open YAML, so that `*.tif` and `a #1.tif` stay file names.
     if text.startswith(("[", "{", "'", '"')):
-        return parse_yaml(text, place)
-    return parse_scalar(text, place)
+        return parse_yaml(text, location)
+    return parse_scalar(text, location)

@@ -275,7 +275,7 @@ class Recipe(Settings):
         default = suited[0] if len(suited) == 1 else DEFAULT_OPERATOR
         draft = self.operator.named(default)
         if draft.component and not isinstance(psf, draft.component.accepts):
-            raise draft.place.error(
+            raise draft.location.error(
                 f"{draft.name} cannot use the PSF of a {psf.name} microscope. "
                 f"Operators that can: {', '.join(suited) or 'none that is installed'}."
             )

@@ -28,15 +28,15 @@ def expand_entries(recipe: Keys) -> None:
         return
     entries: dict[str, Keys] = {}
     for index, item in enumerate(written):
-        place = getattr(item, "place", recipe.places["compare"].child(index))
+        location = getattr(item, "location", recipe.locations["compare"].child(index))
         if not isinstance(item, Keys | Entry):
-            raise place.error("should be a mapping of keys, such as {solver: rl}.")
-        for entry, swept in _variants(as_keys(item, place), recipe):
+            raise location.error("should be a mapping of keys, such as {solver: rl}.")
+        for entry, swept in _variants(as_keys(item, location), recipe):
             if len(entries) == MAX_ENTRIES:
-                raise _too_many(place)
+                raise _too_many(location)
             label = _label(entry, swept)
             if label in entries:
-                raise entry.places.get("label", place.child("label")).error(
+                raise entry.locations.get("label", location.child("label")).error(
                     f"{label!r} already names an entry. Give each entry a label of its own, "
                     "and each value of a sweep once."
                 )
@@ -44,8 +44,8 @@ def expand_entries(recipe: Keys) -> None:
     recipe["compare"] = list(entries.values())
 
 
-def _too_many(place: Location) -> Exception:
-    return place.error(
+def _too_many(location: Location) -> Exception:
+    return location.error(
         f"a comparison holds at most {MAX_ENTRIES} entries, and the lists in one entry give every "
         "combination of their values. Shorten them, or make several comparisons."
     )
@@ -59,11 +59,11 @@ def _variants(entry: Keys, recipe: Keys) -> Iterator[tuple[Keys, list[KeyPath]]]
         if (path := next(_sweeps(keys, [Entry], recipe, ()), None)) is None:
             yield keys, swept
             continue
-        values, place = _at(keys, path), _at(keys, path[:-1]).places[path[-1]]
+        values, location = _at(keys, path), _at(keys, path[:-1]).locations[path[-1]]
         if not values:
-            raise place.error("a list here is a sweep, and this one is empty. Give it values.")
+            raise location.error("a list here is a sweep, and this one is empty. Give it values.")
         if len(values) > MAX_ENTRIES:
-            raise _too_many(place)
+            raise _too_many(location)
         is_nested = any(path[: len(outer)] == outer for outer in swept)
         paths = swept if is_nested else [*swept, path]
         stack += [(_with(keys, path, value), paths) for value in reversed(values)]
@@ -128,9 +128,9 @@ def _with(section: Any, path: KeyPath, value: Any) -> Any:
     value = _with(section[key], path[1:], value) if path[1:] else value
     if isinstance(section, list):
         return [*section[:key], value, *section[key + 1 :]]
-    copy = Keys(section.place)
+    copy = Keys(section.location)
     copy.take(section)
-    copy.put(key, value, section.places.get(key, section.place.child(key)))
+    copy.put(key, value, section.locations.get(key, section.location.child(key)))
     if value is ...:
         del copy[key]
     return copy
@@ -144,13 +144,13 @@ def _completed(entry: Keys, recipe: Keys) -> Keys:
             entry = _with(entry, (*path, "shape"), shape)
         path = (*path, "specimen")
         if isinstance(own := own.get("specimen"), Keys) and "name" not in own:
-            specimen = Keys.of({"name": "cell"}, own.place)
-            specimen.take(as_keys(_section(recipe, path), own.place))
+            specimen = Keys.of({"name": "cell"}, own.location)
+            specimen.take(as_keys(_section(recipe, path), own.location))
             specimen.take(own)
             entry = _with(entry, path, specimen)
     if isinstance(own := entry.get("camera"), Keys):
-        camera = Keys(own.place)  # A rule on two keys may break only once they meet.
-        camera.take(as_keys(recipe.get("camera"), own.place))
+        camera = Keys(own.location)  # A rule on two keys may break only once they meet.
+        camera.take(as_keys(recipe.get("camera"), own.location))
         camera.take(own)
         validate(Camera, camera)
     return entry
@@ -169,7 +169,7 @@ def _label(entry: Keys, swept: list[KeyPath]) -> str:
     short = [name[-1] if last.count(name[-1]) == 1 else ".".join(name) for name in names]
     tags = _words({name: _at(entry, path) for name, path in zip(short, swept, strict=True)})
     if entry.get("label") is not None:
-        label = Keys(entry.place)
+        label = Keys(entry.location)
         label.take(entry, ["label"])
         text = validate(Entry, label).label
     else:

@@ -27,21 +27,21 @@ _WORDS = {
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map")}
 
 
-def parse_yaml(text: str | bytes, place: Location) -> Any:
+def parse_yaml(text: str | bytes, location: Location) -> Any:
     """Nested `Keys`, lists, `Text` and numbers. A key with nothing after it counts as absent."""
     try:
         node = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, place) from None
+        raise _syntax_error(error, location) from None
     except yaml.YAMLError as error:
         reason = str(error).splitlines()[0]
-        raise place.error(f"not UTF-8 text ({reason}). Save the recipe as UTF-8.") from None
+        raise location.error(f"not UTF-8 text ({reason}). Save the recipe as UTF-8.") from None
     except RecursionError:
-        raise place.error(f"nested more than {MAX_DEPTH} levels deep.") from None
-    return None if node is None else _Reader().read(node, place, 0)
+        raise location.error(f"nested more than {MAX_DEPTH} levels deep.") from None
+    return None if node is None else _Reader().read(node, location, 0)
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, place: Location) -> Exception:
+def _syntax_error(error: yaml.MarkedYAMLError, location: Location) -> Exception:
     cause = ", ".join(filter(None, [error.context, error.problem]))
     if "'\\t'" in cause:
         remedy = "Use spaces, not tabs."
@@ -55,46 +55,48 @@ def _syntax_error(error: yaml.MarkedYAMLError, place: Location) -> Exception:
         remedy = "Put a pattern that starts with * in quotes."
     else:
         remedy = "Check the indentation and brackets, and that a space follows each colon."
-    if place.line and error.problem_mark:
-        place = replace(place, line=error.problem_mark.line + 1)
-    return place.error(f"not valid YAML: {cause}. {remedy}")
+    if location.line and error.problem_mark:
+        location = replace(location, line=error.problem_mark.line + 1)
+    return location.error(f"not valid YAML: {cause}. {remedy}")
 
 
 class _Reader:
     def __init__(self) -> None:
         self.values = 0
 
-    def read(self, node: yaml.Node, place: Location, depth: int) -> Any:
+    def read(self, node: yaml.Node, location: Location, depth: int) -> Any:
         self.values += 1
         if self.values > MAX_VALUES or depth > MAX_DEPTH:
-            raise replace(place, key="").error(
+            raise replace(location, key="").error(
                 f"a recipe holds at most {MAX_VALUES:,} values, {MAX_DEPTH} levels deep. "
                 "Look for aliases that repeat themselves."
             )
         if node.tag not in _PLAIN_TAGS:
-            raise place.error(f"recipes take no YAML tags. Remove {node.tag}.")
+            raise location.error(f"recipes take no YAML tags. Remove {node.tag}.")
         if isinstance(node, yaml.ScalarNode):
-            return Text.at(place, node.value) if node.style else parse_scalar(node.value, place)
+            return (
+                Text.at(location, node.value) if node.style else parse_scalar(node.value, location)
+            )
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, place, depth)
+            return self._mapping(node, location, depth)
         return [
-            self.read(item, _child(place, index, item), depth + 1)
+            self.read(item, _child(location, index, item), depth + 1)
             for index, item in enumerate(node.value)
         ]
 
-    def _mapping(self, node: yaml.MappingNode, place: Location, depth: int) -> Keys:
-        merged, own = Keys(place), Keys(place)
+    def _mapping(self, node: yaml.MappingNode, location: Location, depth: int) -> Keys:
+        merged, own = Keys(location), Keys(location)
         lines: dict[str, int] = {}
         for key_node, value_node in node.value:
             if not isinstance(key_node, yaml.ScalarNode):
-                raise place.error("a key has to be a word. Check the brackets.")
+                raise location.error("a key has to be a word. Check the brackets.")
             key = key_node.value
-            here = _child(place, key, key_node)
+            here = _child(location, key, key_node)
             if key in lines:
                 raise here.error(f"this key is repeated from line {lines[key]}. Keep one of them.")
             lines[key] = key_node.start_mark.line + 1
             if key == "<<":
-                shared = self.read(value_node, place, depth + 1)
+                shared = self.read(value_node, location, depth + 1)
                 for part in reversed(shared if isinstance(shared, list) else [shared]):
                     if not isinstance(part, Keys):
                         raise here.error("only a mapping can be merged.")
@@ -103,22 +105,22 @@ class _Reader:
                 # In braces a blank is kept: it is the remains of `{na:1.4}` or `{na: 1,4}`.
                 own.put(key, self.read(value_node, here, depth + 1), here)
             else:
-                own.places[key] = here
+                own.locations[key] = here
         merged.take(own)
         return merged
 
 
-def _child(place: Location, key: object, node: yaml.Node) -> Location:
-    return place.child(key, place.line and node.start_mark.line + 1)
+def _child(location: Location, key: object, node: yaml.Node) -> Location:
+    return location.child(key, location.line and node.start_mark.line + 1)
 
 
-def parse_scalar(text: str, place: Location) -> Any:
+def parse_scalar(text: str, location: Location) -> Any:
     """An unquoted value as a number, a boolean, None or text."""
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.match(text):
         return int(text)
-    return float(text) if _DECIMAL.match(text) else Text.at(place, text)
+    return float(text) if _DECIMAL.match(text) else Text.at(location, text)
 
 
 class _Dumper(yaml.SafeDumper):

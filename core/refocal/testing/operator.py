@@ -83,8 +83,8 @@ class OperatorConformance(DeviceConformance):
         assert component.memory_bytes(psf, prepared, grid, 1) >= 0
         assert component.batch_frames() >= 1
         assert set(component.unknowns(psf, prepared)) <= {"first_focus_um", "z_direction"}
-        facts = component.describe(psf, prepared, grid)
-        assert all(isinstance(text, str) for pair in facts.items() for text in pair)
+        metadata = component.describe(psf, prepared, grid)
+        assert all(isinstance(text, str) for pair in metadata.items() for text in pair)
 
     def test_prepares_data_of_the_shape_that_it_predicts(
         self, component: Operator[Any], psf: PsfModel, acquisition: Acquisition, frame: Floats

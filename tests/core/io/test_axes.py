@@ -181,7 +181,7 @@ def test_scanimage_axes(path, count, header, pages):
 def test_scanimage_planes_listed_one_by_one(path):
     settings = {"hStackManager_stackZStepSize": 5, "hStackManager_zs": "[2 2.5 3.5]"}
     scanned(path, 3, new(hStackManager_actualNumSlices=3, **settings))
-    assert open_positions(path)[0].facts["input.travel_um"].value == (0, 0.5, 1.5)
+    assert open_positions(path)[0].metadata["input.travel_um"].value == (0, 0.5, 1.5)
 
 
 @pytest.mark.parametrize("count", [3, 7])
@@ -299,11 +299,11 @@ def test_planes_out_of_order_stop_a_run(path, tmp_path, capsys, z_um, unit):
 @pytest.mark.parametrize("mode", ["STED", "SPIM", "StructuredIllumination"])
 def test_a_mode_without_a_model_is_handed_on(path, mode):
     runs.save(path, numbered(5), Channel={"AcquisitionMode": mode})
-    assert open_positions(path)[0].facts["microscope.name"].value is None
+    assert open_positions(path)[0].metadata["microscope.name"].value is None
 
 
 def test_a_silicone_objective_that_is_listed_as_oil(path):
     lens = '<Instrument><Objective Model="Plan Apo 100x/1.35 Sil" Immersion="Oil"/></Instrument>'
     text = ome("<TiffData/>", 'SizeZ="2" SizeT="1"').replace("<Image>", f"{lens}<Image>")
     tifffile.imwrite(path, numbered(2), description=text, metadata=None)
-    assert open_positions(path)[0].facts["microscope.immersion_index"].value == 1.406
+    assert open_positions(path)[0].metadata["microscope.immersion_index"].value == 1.406

@@ -131,7 +131,7 @@ def test_calibration_tags_win_over_stale_text(data):
 def test_planes_keep_natural_order_and_true_positions(formats):
     (stack,) = open_positions(formats / "metamorph/metaxpress")
     assert [file.parent.name for file in stack.files] == ["ZStep_8", "ZStep_9", "ZStep_10"]
-    assert stack.facts["input.travel_um"].value == pytest.approx((0, 4.86, 10.24))
+    assert stack.metadata["input.travel_um"].value == pytest.approx((0, 4.86, 10.24))
 
 
 def test_two_formats_of_one_recording_agree_in_every_voxel(formats):

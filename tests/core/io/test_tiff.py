@@ -204,7 +204,7 @@ def test_the_planes_positions_win_if_they_can_be_the_focus(path, stated, z_um, s
     metadata = {"axes": "ZYX", "Plane": {"PositionZ": z_um}, **sizes}
     recording = saved(path, STACK[:5], ome=True, metadata=metadata)
     assert recording.voxel_um[0] == step
-    assert ("input.travel_um" in recording.facts) == is_uneven
+    assert ("input.travel_um" in recording.metadata) == is_uneven
 
 
 @pytest.mark.parametrize(
@@ -227,14 +227,14 @@ def test_ome_channels_have_their_own_optics(path):
     planes = {"PositionZ": [5.0, 4.7, 4.3] * 3, "PositionZUnit": ["µm"] * 9}
     metadata = {"axes": "CZYX", "Channel": channels, "Plane": planes}
     recording = saved(path, STACK[:9].reshape(3, 3, 32, 30), ome=True, metadata=metadata)
-    optics = [{key: fact.value for key, fact in one.facts.items()} for one in recording.channels]
+    optics = [{key: fact.value for key, fact in one.metadata.items()} for one in recording.channels]
     assert optics == [
         {"microscope.name": "spinning-disk", "microscope.emission_nm": 525},
         {"microscope.name": "widefield", "microscope.emission_nm": 460},
         {},
     ]
     assert [channel.transmitted for channel in recording.channels] == [False, False, True]
-    assert recording.facts["input.travel_um"].value == (0, 0.3, 0.7)
+    assert recording.metadata["input.travel_um"].value == (0, 0.3, 0.7)
     assert recording.voxel_um[0] == 0.35
 
 

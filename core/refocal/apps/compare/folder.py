@@ -125,7 +125,7 @@ class Folder:
         if plates:
             found = ((each.name, *pair) for each in plates for pair in each.measures.items())
             _write_table(draft / MEASURES, ["figure", "measure", "value"], found)
-        facts = {
+        metadata = {
             "origin_um": grid.origin_um,
             "voxel_um": grid.voxel_um,
             "files": self.names,
@@ -133,7 +133,7 @@ class Folder:
             "plugins": plugins(),
             "input_hashes": self.input_hashes,
         }
-        recipe = comparison.recipe.but(output=self.path, record=plain(facts))
+        recipe = comparison.recipe.but(output=self.path, record=plain(metadata))
         (draft / RECORD).write_text(dump_recipe(recipe, self.path), "utf-8")
         (draft / REPORT).write_text(report(comparison, plates, self.path.resolve().name), "utf-8")
 

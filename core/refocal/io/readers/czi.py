@@ -56,7 +56,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
         replace(
             _scene(file, scene, scenes[scene], channels, notes),
             name="" if scene is None else names.get(str(scene)) or f"scene {scene + 1}",
-            facts=_sampling(root, description) | _objective(root, description),
+            metadata=_sampling(root, description) | _objective(root, description),
         )
         for scene in sorted(scenes, key=lambda scene: scene or 0)
     ]

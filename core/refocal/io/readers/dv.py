@@ -105,7 +105,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
     channels = list(map(_channel, header.emissions_nm, excitations))
     notes = [metadata.DECONVOLVED] if b"DECON" in header.content else []  # Titles log each step.
     axes = "".join(sizes)
-    return [StoredImage(axes, shape, dtype, fetch, facts=known, channels=channels, notes=notes)]
+    return [StoredImage(axes, shape, dtype, fetch, metadata=known, channels=channels, notes=notes)]
 
 
 def _sections(path: Path, header: _Header, planes: int) -> Pixels:

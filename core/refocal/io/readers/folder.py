@@ -103,15 +103,15 @@ def _position(folder: Path, layout: Arrangement, name: str) -> StoredImage:
         fetch,
         name=first.name if first.stage_z_um is not None and first.name else name,
         files=present,
-        facts=first.facts,
+        metadata=first.metadata,
         channels=first.channels,
         notes=[*first.notes, *notes],
         question=first.question and f"{first.question} Put the folder's axes, {outer}, first.",
     )
     if "C" in outer:
         names = [own or wave_name(file) for own, file in zip(layout.names["C"], leads, strict=True)]
-        shared = {key: entry for key, entry in first.facts.items() if key.startswith("input.")}
-        image = replace(image, facts=shared, channels=list(map(_channel, members, names)))
+        shared = {key: entry for key, entry in first.metadata.items() if key.startswith("input.")}
+        image = replace(image, metadata=shared, channels=list(map(_channel, members, names)))
     image = with_summary(only_copied(image, lone), present[0].parent)
     if len(present) < grid.size:
         image = _without_holes(folder, layout, image, first)
@@ -171,7 +171,7 @@ def _with_focus(image: StoredImage, grid: Any, has_positions: bool) -> StoredIma
     z_um = [_member(file).stage_z_um for file in next(filter(all, lines))]
     if axis == "T":
         return frames_or_planes(image, ORIGIN, z_um)
-    return replace(image, facts=refocused(image, ORIGIN, z_um))
+    return replace(image, metadata=refocused(image, ORIGIN, z_um))
 
 
 def _read(file: Path, first: StoredImage, region: Region) -> Pixels:
@@ -185,6 +185,6 @@ def _read(file: Path, first: StoredImage, region: Region) -> Pixels:
 
 
 def _channel(image: StoredImage, name: str) -> ChannelMetadata:
-    own = {key: entry for key, entry in image.facts.items() if not key.startswith("input.")}
+    own = {key: entry for key, entry in image.metadata.items() if not key.startswith("input.")}
     channel = image.channels[0] if image.channels else ChannelMetadata()
-    return metadata.channel(channel.name or name, own | dict(channel.facts), channel.transmitted)
+    return metadata.channel(channel.name or name, own | dict(channel.metadata), channel.transmitted)

@@ -56,7 +56,7 @@ def _image(image: Any) -> StoredImage:
         image.dtype,
         by_plane(plane, image.shape, image.dtype, inner),
         name=image.path,
-        facts=metadata.sampling(
+        metadata=metadata.sampling(
             ORIGIN, [metadata.micrometres(steps.get(axis), "m") for axis in "ZYX"]
         )
         | metadata.stated(ORIGIN, time_step_s=steps.get("T"))

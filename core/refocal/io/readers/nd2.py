@@ -52,7 +52,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
         shape,
         file.dtype,
         fetch,
-        facts=known,
+        metadata=known,
         channels=list(map(_channel, channels, devices)),
         position_names=[point.name for point in points if point.name],
     )

@@ -172,7 +172,7 @@ def _image(
         by_plane(plane, shape, first.dtype, first.ndim),
         name=image.get("Name", ""),
         files=list(dict.fromkeys([path, *(run.file for run in runs)])),
-        facts=_sampling(pixels) | _objective(root, image),
+        metadata=_sampling(pixels) | _objective(root, image),
         channels=[_channel(element) for element in pixels.iterfind("Channel")],
         notes=[metadata.DECONVOLVED] if root.get("Creator", "").startswith("Huygens") else [],
     )
@@ -184,7 +184,7 @@ def _image(
         return found
     z_um = _focus(pixels, "T") if sizes["Z"] == 1 else []
     settled = frames_or_planes(found, ORIGIN, z_um)
-    return settled if _has_unit(pixels) or not z_um else replace(settled, facts=found.facts)
+    return settled if _has_unit(pixels) or not z_um else replace(settled, metadata=found.metadata)
 
 
 def _runs(pixels: Element, sizes: dict[str, int], locate: _Locate) -> list[_Run]:

@@ -51,7 +51,7 @@ def _imagej(image: StoredImage, page: Any, values: dict[str, Any], origin: str) 
     repeat = names and labels == names * (len(labels) // len(names))
     return replace(
         image,
-        facts=metadata.sampling(origin, voxel) | metadata.stated(origin, time_step_s=interval),
+        metadata=metadata.sampling(origin, voxel) | metadata.stated(origin, time_step_s=interval),
         channels=[metadata.channel(name.partition("\n")[0]) for name in names] if repeat else (),
     )
 
@@ -69,7 +69,7 @@ def _micro_manager(image: StoredImage, tiff: Any) -> StoredImage:
     points = summary.get("StagePositions") or summary.get("InitialPositionList") or []
     return replace(
         image,
-        facts=metadata.sampling(origin, (summary.get("z-step_um"), pixel, pixel))
+        metadata=metadata.sampling(origin, (summary.get("z-step_um"), pixel, pixel))
         | metadata.stated(origin, time_step_s=interval, offset=offset),
         channels=[metadata.channel(name) for name in summary.get("ChNames") or []],
         files=[*image.files, *Path(tiff.filehandle.dirname).glob("NDTiff.index")],
@@ -88,14 +88,14 @@ def with_summary(image: StoredImage, folder: Path) -> StoredImage:
         summary = json.JSONDecoder().raw_decode(text)[0]
     except ValueError:
         return image
-    voxel, pixel = image.facts.get("input.voxel_um"), summary.get("PixelSize_um")
+    voxel, pixel = image.metadata.get("input.voxel_um"), summary.get("PixelSize_um")
     pixels = voxel.value[1:] if voxel and all(voxel.value[1:]) else (pixel, pixel)
     step = summary.get("z-step_um") if image.size("Z") > 1 else None
     known = metadata.sampling(file.name, (step, *pixels))
     known |= metadata.stated(
         file.name, time_step_s=metadata.seconds(summary.get("Interval_ms"), "ms")
     )
-    return replace(image, facts=image.facts | known)
+    return replace(image, metadata=image.metadata | known)
 
 
 def _lsm(image: StoredImage, values: dict[str, Any]) -> StoredImage:
@@ -111,7 +111,7 @@ def _lsm(image: StoredImage, values: dict[str, Any]) -> StoredImage:
     voxel = [metadata.micrometres(values.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"]
     return replace(
         image,
-        facts=metadata.sampling(origin, voxel)
+        metadata=metadata.sampling(origin, voxel)
         | metadata.objective(origin, scan.get("Objective", ""))
         | metadata.stated(origin, time_step_s=values.get("TimeIntervall")),
         channels=[_lsm_channel(origin, track, detector) for track, detector in detectors],
@@ -155,7 +155,7 @@ def _metaseries(image: StoredImage, tiff: Any) -> StoredImage:
     return replace(
         image,
         name=values.get("stage-label", ""),
-        facts=known,
+        metadata=known,
         channels=[metadata.channel(values.get("_IllumSetting_") or values.get("image-name"))],
         stage_z_um=z_um[0],
     )
@@ -165,4 +165,4 @@ def _stk(image: StoredImage, values: dict[str, Any]) -> StoredImage:
     unit = values.get("CalibrationUnits") if values.get("SpatialCalibration") else None
     pixel = [metadata.micrometres(values.get(f"{axis}Calibration"), unit) for axis in "YX"]
     step = next(iter(values.get("ZDistance", [])), None)
-    return replace(image, facts=metadata.sampling("the MetaMorph metadata", (step, *pixel)))
+    return replace(image, metadata=metadata.sampling("the MetaMorph metadata", (step, *pixel)))

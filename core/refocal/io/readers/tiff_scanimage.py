@@ -147,17 +147,17 @@ def image(tiff: Any) -> StoredImage:
 
 
 def _with_steps(image: StoredImage, header: _Header, scan: _Scan) -> StoredImage:
-    voxel = image.facts.get("input.voxel_um")
+    voxel = image.metadata.get("input.voxel_um")
     pixel = voxel.value[1:] if voxel else (None, None)
     if scan.slices == 1:
         rate = next(iter(header.numbers("frame_rate")), 0)
         interval = metadata.stated(ORIGIN, time_step_s=scan.averaged / rate if rate else None)
-        return replace(image, facts=image.facts | interval)
+        return replace(image, metadata=image.metadata | interval)
     z_um = header.numbers("positions")
     z_um = z_um[:: len(z_um) // scan.slices] if z_um and len(z_um) % scan.slices == 0 else []
     # The step is stale where the planes were listed one by one.
     step = None if len(set(z_um)) > 1 else next(iter(header.numbers("step")), None)
-    known = image.facts | metadata.sampling(ORIGIN, (step, *pixel), z_um)
+    known = image.metadata | metadata.sampling(ORIGIN, (step, *pixel), z_um)
     if scan.frames == 1 and (rate := next(iter(header.numbers("hRoiManager.scanVolumeRate")), 0)):
         known |= metadata.stated(ORIGIN, time_step_s=1 / rate if header.count("is_fast") else None)
-    return replace(image, facts=known)
+    return replace(image, metadata=known)

@@ -74,7 +74,7 @@ def _image(path: Path, group: Any) -> StoredImage:
         array.__getitem__,
         name=group.path,
         files=[path],
-        facts=metadata.sampling(ORIGIN, voxel) | metadata.stated(ORIGIN, time_step_s=interval),
+        metadata=metadata.sampling(ORIGIN, voxel) | metadata.stated(ORIGIN, time_step_s=interval),
         channels=[
             metadata.channel(c.get("label")) for c in ome.get("omero", {}).get("channels", [])
         ],

@@ -62,13 +62,13 @@ def calibrate(
         _draw(frame, fit, draft, path)
 
     grid, rectifier = fit.lenslets, Rectifier(fit.lenslets, frame.shape)
-    facts = {
+    metadata = {
         "pitch y, x": "{:.3f}, {:.3f} pixels".format(*grid.pitch_px),
         "rotation": f"{grid.rotation_deg:.3f} degrees",
         "scatter about the grid": f"{fit.scatter_px:.2f} pixels",
         "whole lenslets": "{} x {}".format(*np.floor_divide(rectifier.shape, grid.pixels)),
     }
-    refocal.table(f"Lenslet grid of {path}", facts.items())
+    refocal.table(f"Lenslet grid of {path}", metadata.items())
     refocal.say("To keep this grid, add to the recipe's operator:\n  lenslets:")
     for key, value in grid.model_dump(mode="json").items():
         refocal.say(f"    {key}: {value}")

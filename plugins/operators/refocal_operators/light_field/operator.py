@@ -128,17 +128,17 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
 
     def describe(self, psf: LightFieldPsf, acquisition: Acquisition, grid: Grid) -> dict[str, str]:
         rows, columns = (size // self.pixels for size in acquisition.shape[1:])
-        facts = {"lenslets": f"{rows} x {columns}, each of {self.pixels} x {self.pixels} pixels"}
+        metadata = {"lenslets": f"{rows} x {columns}, each of {self.pixels} x {self.pixels} pixels"}
         if self.lenslets:
-            facts["lenslet grid"] = str(self.lenslets)
-        facts["widest PSF"] = f"{2 * self._reach(psf)} lenslets"
+            metadata["lenslet grid"] = str(self.lenslets)
+        metadata["widest PSF"] = f"{2 * self._reach(psf)} lenslets"
         if (farthest := max(map(abs, grid.depths_um))) >= psf.peak_depth_um:
             limit = 1000 * psf.band_limit_per_um(farthest)
-            facts["band limit of the outermost plane"] = f"{limit:.0f} cycles/mm"
+            metadata["band limit of the outermost plane"] = f"{limit:.0f} cycles/mm"
         smoothed = [z for z in grid.depths_um if len(self._smoother(psf, z)) > 1]
         if smoothed:
-            facts["antialiased planes"] = f"{min(smoothed):g} to {max(smoothed):g} um"
-        return facts
+            metadata["antialiased planes"] = f"{min(smoothed):g} to {max(smoothed):g} um"
+        return metadata
 
     def psf_views(
         self, psf: LightFieldPsf, acquisition: Acquisition | None, device: Device

@@ -39,7 +39,7 @@ def test_repeated_or_unordered_planes_are_refused(tmp_path, capsys, z_um, given)
 def test_a_drive_that_stood_still_is_not_the_focus(tmp_path, z_um):
     (stack,) = open_positions(save(tmp_path / "a.tif", spots(), Plane={"PositionZ": z_um}, **SIZES))
     assert stack.voxel_um[0] == 0.3
-    assert "input.travel_um" not in stack.facts
+    assert "input.travel_um" not in stack.metadata
 
 
 @pytest.mark.parametrize("apart", [0.15, 0.6])
@@ -63,7 +63,7 @@ def with_objective(path, model, immersion, index=None):
     )
     comment = comment.replace("<Pixels ", f'<ObjectiveSettings ID="Objective:0"{stated}/><Pixels ')
     tifffile.tiffcomment(path, comment)
-    return open_positions(path)[0].facts["microscope.immersion_index"].value
+    return open_positions(path)[0].metadata["microscope.immersion_index"].value
 
 
 @pytest.mark.parametrize(
