@@ -16,7 +16,7 @@ from refocal.errors import RefocalError
 from refocal.io import atomic_write
 from refocal.io.atomic import DRAFT_PREFIX
 from refocal.outputs.batch import Target
-from refocal.outputs.names import Outputs
+from refocal.outputs.names import Outputs, read_keys
 from refocal.outputs.provenance import Hashes
 from refocal.outputs.record import complete_recipe
 from refocal.pipeline.parts import Parts, PartsInMemory, PartsOnDisk
@@ -120,12 +120,12 @@ def resumed_setup(target: Target, hashes: Hashes) -> Setup | None:
     parts = target.outputs.parts
     if not any(parts.glob(_ANY_RUN)):  # Spares the fingerprint, which reads all of the input.
         return None
-    with suppress(RefocalError):
-        recipe = load_recipe(parts / hashes.fingerprint(target)[:_DIGITS] / _ESTIMATES)
-        setup, stored = resolve(recipe.but(record=None), target.source), plain(recipe.record)
-        shared, *own = stored["origins"]
-        channels = (replace(c, origins=o) for c, o in zip(setup.channels, own, strict=True))
-        return replace(
-            setup, channels=tuple(channels), origins=shared, findings=tuple(stored["notes"])
-        )
-    return None
+    if not (keys := read_keys(path := parts / hashes.fingerprint(target)[:_DIGITS] / _ESTIMATES)):
+        return None
+    try:
+        setup = resolve(load_recipe(path).but(record=None), target.source)
+    except RefocalError:  # Python gave a component that is not installed under its name.
+        return resolve(target.recipe.but(memory_gb=keys["memory_gb"]), target.source)
+    (shared, *own), notes = plain(keys["record"]).values()
+    channels = (replace(c, origins=o) for c, o in zip(setup.channels, own, strict=True))
+    return replace(setup, channels=tuple(channels), origins=shared, findings=tuple(notes))

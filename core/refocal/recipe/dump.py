@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from enum import Enum
 from os.path import relpath
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -25,7 +25,6 @@ def dump_recipe(recipe: Recipe, folder: Path | None = None) -> str:
     return format_yaml(keys)
 
 
-Leaf = TypeVar("Leaf")
 _EMPTY: tuple[object, ...] = (None, [], {})
 
 
@@ -62,7 +61,7 @@ def _portable(path: Path, folder: Path | None) -> str:
     return str(path)
 
 
-def leaves(value: Any, kind: type[Leaf]) -> Iterator[Leaf]:
+def leaves(value: Any, kind: Any) -> Iterator[Any]:
     """Every value of a type, such as a path, in a recipe, a section or a component."""
     match value:
         case _ if isinstance(value, kind):

@@ -93,7 +93,7 @@ def test_a_series_takes_one_automatic_choice_for_each_channel():
     image = spots((1, 2, 3, 8, 8)) + np.arange(10, dtype=np.uint16).reshape(5, 2, 1, 1, 1) * 500
     restored = refocal.restore(image, **ECHO | {"solver": Echo(factor="auto")})
     factors = [solver.factor for solver in restored.solvers]
-    assert factors == [image[:2, c].max() for c in range(2)]
+    assert factors == [image[0, c].max() for c in range(2)]
     assert_same(restored, (image - 10.0) * np.reshape(factors, (2, 1, 1, 1)))
 
 

@@ -121,10 +121,10 @@ def test_more_free_memory_does_not_change_the_jobs_of_a_resumed_run(keys, monkey
 @pytest.mark.parametrize(
     ("writer", "resumed"),
     [
-        ("parts.asdict", 0),
-        ("publish.draw_panels", 3),
-        ("publish.write_image", 3),
-        ("target.dump_recipe", 3),
+        ("pipeline.parts.asdict", 0),
+        ("outputs.publish.draw_panels", 3),
+        ("outputs.publish.write_image", 3),
+        ("outputs.publish.dump_recipe", 3),
     ],
 )
 def test_a_full_disk_leaves_the_parts_and_the_earlier_result(keys, monkeypatch, writer, resumed):
@@ -135,7 +135,7 @@ def test_a_full_disk_leaves_the_parts_and_the_earlier_result(keys, monkeypatch, 
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:
-        patch.setattr(f"refocal.pipeline.{writer}", no_room)
+        patch.setattr(f"refocal.{writer}", no_room)
         with pytest.raises(
             refocal.RefocalError, match=r"out.cell.ome.tif: .*No space.* same command"
         ):

@@ -4,10 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import refocal
-from refocal.arrays import container
+from refocal.arrays import container, memory
 from refocal.estimation.samples import brightest_window
 from refocal.estimation.stage import estimate_model
-from refocal.pipeline import memory
 from refocal.pipeline.plan import Resources, make_plan
 from refocal.pipeline.resolve import resolve
 from refocal.pipeline.source import sources
@@ -26,7 +25,8 @@ def test_tiles_cover_an_axis_once_and_stay_clear_of_their_cut_edges(length, over
     for index in range(cuts.count):
         share, start = cuts.share(index), 2 * cuts.start(index)
         total[start : start + len(share)] += share
-        owners[cuts.data(index)][cuts.owned(index)] += 1
+        window, owned, _ = cuts.spans(index)
+        owners[window][owned] += 1
         assert share.min() >= 0
         assert index == 0 or not share[:overlap].any()
         assert index == cuts.count - 1 or not share[::-1][:overlap].any()
@@ -110,9 +110,12 @@ def test_a_tiled_stack_is_within_three_percent_of_the_whole(tmp_path):
 
 
 def test_small_tiles_do_not_hide_the_cost_of_preparing_whole_frames():
+    class Unchanged(refocal.Preprocessor):
+        pass
+
     class Preparing(Identity):
-        def prepare(self, psf, acquisition, recorded):
-            return recorded
+        def preprocessor(self, psf, acquisition):
+            return Unchanged(acquisition)
 
     needed_gb = []
     for operator in (Identity(), Preparing()):
@@ -134,7 +137,7 @@ def test_a_frame_too_large_to_hold_is_surveyed_with_its_brightest_planes(tmp_pat
     image[7, 8:12, 8:12] = 4095
     keys = {"input": {"path": save(tmp_path / "cell.tif", image), "crop": {"z": [1, 9]}}}
     keys["input"] |= {key: KEYS[key] for key in ("voxel_um", "first_focus_um", "z_direction")}
-    monkeypatch.setattr(memory, "SURVEY_PIXELS", image.size // 4)
+    monkeypatch.setattr("refocal.pipeline.memory.SURVEY_PIXELS", image.size // 4)
     recipe = refocal.load_recipe(keys | {"microscope": OPTICS})
     (channel,) = estimate_model(resolve(recipe, sources(recipe)[0][0]), Resources()).channels
     assert channel.camera.saturation == 4095
