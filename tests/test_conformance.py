@@ -6,6 +6,7 @@ import tifffile
 
 import refocal
 from refocal import testing
+from refocal.components.registry import installed
 
 OIL = {"na": 1.3, "immersion_index": 1.515, "sample_index": 1.4, "emission_nm": 520}
 WATER = {"na": 1.1, "immersion_index": 1.33, "sample_index": 1.33, "emission_nm": 520}
@@ -22,7 +23,7 @@ LIGHT_FIELD |= {"lenslet_pitch_um": 125, "lenslet_focal_length_um": 2500}
 
 
 def make(base, name, **keys):
-    return refocal.installed().components(base)[name](**keys)
+    return installed().components(base)[name](**keys)
 
 
 def label(keys):

@@ -15,6 +15,7 @@ from refocal.camera.estimate import estimate_camera
 from refocal.camera.sensor import Sensor
 from refocal.camera.settings import Camera
 from refocal.cli import main
+from refocal.components.registry import installed
 from refocal.estimation.geometry.search import find_geometry
 from refocal_operators import Convolution, Strata
 from refocal_psf import Confocal
@@ -119,7 +120,7 @@ def test_faulty_pixels_do_not_mislead():
 def test_a_measured_psf_shows_the_direction(tmp_path):
     bead = imaged([(30, 3.2, 3.2, 1e6)], (49, 65, 65), VOXEL, 30)
     refocal.write_volume(tmp_path / "psf.ome.tif", bead, VOXEL)
-    measured = refocal.installed().components(refocal.PsfModel)["measured"]
+    measured = installed().components(refocal.PsfModel)["measured"]
     psf = measured(path=tmp_path / "psf.ome.tif", z_direction="into-sample")
     for step in 1, -1:
         assert place(recorded("deep")[::step], psf).acquisition.z_sign == step

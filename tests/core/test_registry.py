@@ -1,7 +1,8 @@
 import pytest
 
-from refocal import RefocalError, Solver, installed, load_recipe
+from refocal import RefocalError, Solver, load_recipe
 from refocal.cli import main
+from refocal.components.registry import installed
 
 
 def solver_plugin(name, offered="[Mine]"):

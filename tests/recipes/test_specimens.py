@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from refocal import Canvas, Specimen, View, installed, relative_error
+from refocal import Canvas, Specimen, View, relative_error
+from refocal.components.registry import installed
 
 VIEW = View(np.zeros(3), np.array([5, 8, 8]), np.array([0, 4, 4]), 0.2, 0)
 

@@ -10,12 +10,14 @@ import numpy as np
 from refocal.components.draft import Draft
 from refocal.errors import RefocalError
 from refocal.io import MetadataValue, Recording
+from refocal.io.image_source import ArrayImage
 from refocal.io.metadata import is_ordered
 from refocal.model.geometry import Acquisition
 from refocal.model.parameter import declared_parameters, with_first_guesses
 from refocal.model.psf import PsfModel, StackPsf
 from refocal.pipeline.setup import ChannelSetup, Setup, as_recorded_by
 from refocal.pipeline.source import Source
+from refocal.recipe.dump import leaves
 from refocal.recipe.job_keys import Crop
 from refocal.recipe.sections import Input, Recipe
 
@@ -41,6 +43,8 @@ def resolve(recipe: Recipe, source: Source) -> Setup:
     for other in channels[1:]:
         recipe.but(operator=operator).build_operator(other.psf)
     assumed = {key for each in channels for key, origin in each.origins.items() if origin == INPUT}
+    if any(leaves([each.psf for each in channels], ArrayImage)):
+        assumed = set()  # An array has no calibration to miss.
     warnings = [f"{key} is not given, and is taken from the input." for key in sorted(assumed)]
     copied = tuple(c for c, action in enumerate(actions) if action == "copy")
     crop, notes = recipe.input.crop or Crop(), (*recording.notes, *warnings)
@@ -95,7 +99,7 @@ def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
     metadata = recording.metadata_for(index)
     optics = _section(metadata, "microscope")
     try:
-        _ask_what_is_unsettled(own.microscope, optics, recording)
+        _ask_what_is_open(own.microscope, optics, recording)
         psf = own.microscope.build(_values(optics), str(recording.path))
     except RefocalError as error:
         if len(recording.channels) == 1:
@@ -117,7 +121,7 @@ def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
     return ChannelSetup(index, psf, own.solver.build(), camera, background, origins, parameters)
 
 
-def _ask_what_is_unsettled(
+def _ask_what_is_open(
     draft: Draft[PsfModel], optics: Mapping[str, MetadataValue], recording: Recording
 ) -> None:
     """Says why the file has no value for a key that the recipe leaves to it."""

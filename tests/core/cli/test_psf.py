@@ -6,8 +6,9 @@ import pytest
 import yaml
 from PIL import Image
 
-from refocal import MEDIA, load_recipe, read_volume, write_volume
+from refocal import load_recipe, read_volume, write_volume
 from refocal.cli import main
+from refocal.optics.objective import MEDIA
 from refocal_psf import Measured
 
 OIL = {"na": 1.4, "immersion_index": "oil", "sample_index": "water", "emission_nm": 530}

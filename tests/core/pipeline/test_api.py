@@ -8,6 +8,7 @@ from PIL import Image
 from scipy.sparse.linalg import lsqr
 
 import refocal
+from refocal.io.picture import Panel, Projections, draw_panels
 from runs import GEOMETRY, KEYS, OPTICS, assert_same, spots
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -87,10 +88,15 @@ def test_the_manuals_recipes_are_valid(tmp_path, page):
 def test_a_picture_has_true_aspect_and_depth_running_down():
     volume = np.zeros((10, 40, 80))
     volume[:5, :20, :20] = 1  # A cube of 2 um, at the deep end.
-    panel = refocal.Panel("", refocal.Projections.of(volume), (-0.4, 0.1, 0.1))
-    white = np.asarray(refocal.draw_panels([[panel]])) > 245
+    panel = Panel("", Projections.of(volume), (-0.4, 0.1, 0.1))
+    white = np.asarray(draw_panels([[panel]])) > 245
     rows = np.flatnonzero(white[:, 50] & (white.sum(axis=1) > 100))
     xy, xz = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
     side = white[xy[10]].sum()
     assert (len(xy), len(xz)) == pytest.approx((side, side), rel=0.1)
     assert xz[0] - xy[-1] > 2 * side
+
+
+def test_one_page_lists_every_public_name_and_no_other():
+    rows = re.findall(r"^\| (`.*?) \|", (DOCS / "api.md").read_text(), re.MULTILINE)
+    assert sorted(["hookimpl", *re.findall(r"`(\w+)`", "".join(rows))]) == sorted(refocal.__all__)

@@ -119,7 +119,11 @@ def test_a_raw_light_field_is_predicted_on_the_cameras_pixels_from_arrays():
         camera={"dark": np.full(frame.shape, 100)},
         solver={"iterations": 40},
     )
-    assert refocal.relative_error(restored.predicted - 100, np.stack([frame, 2 * frame])) < 0.25
+    light, frames = restored.predicted - 100, np.stack([frame, 2 * frame])
+    assert light.sum(axis=(1, 2)) == pytest.approx(frames.sum(axis=(1, 2)), rel=0.1)
+    shifts = (0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)
+    right, *moved = (refocal.relative_error(np.roll(light, by, (1, 2)), frames) for by in shifts)
+    assert right < 0.5 * min(moved)
 
 
 def test_a_psf_may_be_an_array():

@@ -5,8 +5,9 @@ import jsonschema
 import pytest
 import yaml
 
-from refocal import dump_recipe, installed, load_recipe
+from refocal import dump_recipe, load_recipe
 from refocal.cli import main
+from refocal.components.registry import installed
 from refocal.recipe.reference import reference_page
 from refocal.recipe.schema import recipe_schema
 

@@ -8,6 +8,7 @@ import tifffile
 
 import refocal
 from problems import CONFOCAL, WIDEFIELD, cell, dense, least_error
+from refocal.components.registry import installed
 from refocal.solving.loop import MOST_ITERATIONS
 from refocal_solvers import DepthVariantEm
 
@@ -152,7 +153,7 @@ def test_ends_on_data_with_nothing_to_judge_by(case, solver):
     level = {"dark": 0, "even": 3, "below 0": -1}.get(case, 9)
     weights = problem.weights * (case != "all left out")
     problem = replace(problem, data=0 * problem.data + level, weights=weights)
-    solution = refocal.solve(problem, refocal.installed().components(refocal.Solver)[solver]())
+    solution = refocal.solve(problem, installed().components(refocal.Solver)[solver]())
     assert solution.iterations < 200
     assert np.abs(solution.volumes).max() < 30
 

@@ -12,25 +12,27 @@ from refocal.model.measurement import Measurement
 CELLS = 4
 """Patches are placed in steps of their size over this."""
 SURVEYED_PLANES = 12
-PIXELS_PER_GRAIN = 3
+PIXELS_PER_DETAIL = 3
 
 
 class Field:
     """A raw frame (z, y, x) that starts at `origin` on the sensor, and where its structure lies."""
 
-    def __init__(self, frame: Raw, sensor: Sensor, origin: Shape, grain: int) -> None:
-        """`grain` is the width, in pixels, of the structure that is sought."""
+    def __init__(self, frame: Raw, sensor: Sensor, origin: Shape, detail_px: int) -> None:
+        """`detail_px` is the width, in pixels, of the structure that is sought."""
         self.frame, self._sensor, self._origin = frame, sensor, origin
-        self._grain = min(grain, *frame.shape[1:])
+        self._detail_px = min(detail_px, *frame.shape[1:])
         planes = (
             self._measured((z, 0, 0), (1, *frame.shape[1:]))
             for z in evenly(len(frame), SURVEYED_PLANES)
         )
-        self._energy = np.sum([_structure(_light(plane)[0], self._grain) for plane in planes], 0)
+        self._energy = np.sum(
+            [_structure(_light(plane)[0], self._detail_px) for plane in planes], 0
+        )
 
     def column(self, size: tuple[int, int]) -> tuple[Measurement, int]:
         """All planes of the best window, binned if its pixels are needlessly fine, and by what."""
-        (fine,), factor = self._columns(size, 1), max(self._grain // PIXELS_PER_GRAIN, 1)
+        (fine,), factor = self._columns(size, 1), max(self._detail_px // PIXELS_PER_DETAIL, 1)
         weights = np.broadcast_to(fine.weights, fine.data.shape)
         total = _binned(weights, factor)
         data, background = (
@@ -46,8 +48,10 @@ class Field:
     def _columns(self, size: tuple[int, int], count: int) -> list[Measurement]:
         whole = self.frame.shape[1:]
         height, width = fitted = np.minimum(size, whole)
-        corners = _corners(self._energy, (height // self._grain, width // self._grain), count)
-        starts = np.minimum(np.multiply(corners, self._grain), whole - fitted)
+        corners = _corners(
+            self._energy, (height // self._detail_px, width // self._detail_px), count
+        )
+        starts = np.minimum(np.multiply(corners, self._detail_px), whole - fitted)
         return [self._measured((0, y, x), (len(self.frame), height, width)) for y, x in starts]
 
     def _measured(self, start: Shape, shape: Sequence[int]) -> Measurement:
@@ -83,9 +87,9 @@ def _binned(planes: Floats, factor: int) -> Floats:
     return np.asarray(sum(np.asarray(rows)[..., shift::factor] for shift in range(factor)))
 
 
-def _structure(plane: Floats, grain: int) -> Floats:
-    """How much each square of `grain` pixels stands out from those beside it, squared."""
-    squares = _binned(plane, grain).astype(float)
+def _structure(plane: Floats, detail_px: int) -> Floats:
+    """How much each square of `detail_px` pixels stands out from those beside it, squared."""
+    squares = _binned(plane, detail_px).astype(float)
     around = np.pad(squares, 1, mode="edge")
     beside = around[:-2, 1:-1] + around[2:, 1:-1] + around[1:-1, :-2] + around[1:-1, 2:]
     return np.asarray((4 * squares - beside) ** 2)

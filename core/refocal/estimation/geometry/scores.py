@@ -1,4 +1,4 @@
-"""The score of every placement of a stack, from one pass of each depth's filter."""
+"""The score of every axial offset and direction of a stack, from one pass of each depth's filter."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ from refocal.model.geometry import Floats
 
 SCREENING_PATCHES = 2
 HOPEFUL = 0.6
-"""Only placements with this share of the best score in the first patches are tried on the rest."""
+"""Only candidates with this share of the best score in the first patches are tried on the rest."""
 GLASS_SHARE = 0.5
 """What a peak counts for if it would lie inside the coverslip, where nothing shines."""
 GLASS_SAMPLES = 2.0, 5.0
@@ -24,7 +24,7 @@ TOLL_FREE_UM = 10.0
 
 @dataclass(frozen=True)
 class Ranking:
-    """The best of the placements, and how sure it is."""
+    """The best of the candidates, and how sure it is."""
 
     first_focus_um: float
     z_sign: int
@@ -33,7 +33,7 @@ class Ranking:
     moment: float
     """The best score for each voxel: about the skew of the filtered stack. Spots raise it."""
     shares: Floats
-    """Each placement's score as a share of the best, with axes (sign, first focus)."""
+    """Each candidate's score as a share of the best, with axes (sign, first focus)."""
     likeness: Floats
     """How well what each would restore correlates with what the best would."""
 
@@ -46,7 +46,7 @@ def rank(
     signs: tuple[int, ...],
     device: Device,
 ) -> Ranking:
-    """A placement gives each plane a depth, and scores the sum of their peaks at those depths."""
+    """A candidate gives each plane a depth, and scores the sum of their peaks at those depths."""
     depths, forward = filters.through(*depth_range_um, peaks.power)
     matched = np.concatenate([forward if sign > 0 else forward.conj() for sign in signs])
     focus = firsts_um[:, None] + np.reshape(signs, (-1, 1, 1)) * peaks.travel_um

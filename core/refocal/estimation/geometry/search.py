@@ -17,7 +17,7 @@ from refocal.model.operator import Operator
 from refocal.model.psf import PsfModel, RadialPsf, SampledPsf
 
 TIED, UNLIKE = 0.98, 0.85
-"""A placement with this share of the best score is a rival, if it is less alike than this."""
+"""A candidate with this share of the best score is a rival, if it is less alike than this."""
 WORTH_A_TRIAL = 0.8
 """The share of the best score at which the other direction gets a trial restoration too."""
 TRIAL_CYCLES, HAZY_TRIAL_CYCLES = 12, 26
@@ -57,7 +57,7 @@ def find_geometry(
     if search_range.is_moot():
         return assumed, f"With these optics, {names} hardly change the result."
 
-    field = Field(frame, sensor, origin, search_range.grain)
+    field = Field(frame, sensor, origin, search_range.detail_px)
     patches = search_range.patches(field)
     if not np.ptp(patches, axis=(2, 3)).any():
         return assumed, f"The stack is featureless, so {names} change nothing."

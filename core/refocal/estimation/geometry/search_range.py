@@ -88,7 +88,7 @@ class SearchRange:
         return bool(mirrored > max(SYMMETRIC, widened))
 
     @property
-    def grain(self) -> int:
+    def detail_px(self) -> int:
         """The width, in pixels, of the finest structure that is looked at."""
         return round(1 / (self.top_per_um * max(self.acquisition.spacing_um[1:])))
 

@@ -46,7 +46,7 @@ def equalised(
 
     if (gain := largest_gain(strongest, sampled)) is None:
         return None
-    # Detail at the scale of one pixel is mostly noise, and lifting it in full would leave grain.
+    # Detail at the scale of one pixel is mostly noise, and lifting it in full would amplify it.
     cycles_per_pixel = frequency[knots, None] / (2 * band_limit * sampled)
     lift = gain / (1 + (gain - 1) * sigma) * np.sinc(np.minimum(cycles_per_pixel, 0.75)) ** 2
     filters = (modes * lift[:, None, :].astype(np.float32)) @ modes.mT
