@@ -24,14 +24,14 @@ def has_sparse_photons(blocks: Blocks, transfer: PhotonTransfer) -> bool:
     return bool(transfer.gain > (blocks[blocks > blocks.min()].min() - blocks.min()) / 2)
 
 
-def least_background(blocks: Blocks, transfer: PhotonTransfer) -> float:
+def least_background(blocks: Blocks, transfer: PhotonTransfer, is_cut: bool) -> float:
     """A lower bound on the background, since shot noise cannot have a negative variance."""
     if not len(blocks):
         return 0.0
     lowest = float(blocks.min())
     if has_sparse_photons(blocks, transfer):
         return lowest
-    bounds = [transfer.zero_variance] if transfer.gain or lowest < 0 else []
+    bounds = [transfer.zero_variance] if transfer.gain or is_cut or lowest < 0 else []
     return max(bounds + [0.0] * (lowest >= 0))
 
 

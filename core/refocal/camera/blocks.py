@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.camera.noise import Raw, evenly
+from refocal.camera.noise import Raw, evenly, is_noisy
 from refocal.camera.padding import grown, padding
 
 SIDE = 8
 MOST_PIXELS = 2**20
 ORDER = 4
+GAP_SIGMAS = 5
 
 Blocks = NDArray[np.float64]
 """Blocks of pixels, with axes (block, y, x)."""
@@ -40,6 +41,16 @@ def clean_blocks(frame: Raw, blank: float | None) -> Blocks:
     blocks = cut_into_blocks(without_padding(frame[sampled_planes(frame.shape)], blank))
     clean: Blocks = blocks[np.isfinite(blocks).all(axis=(1, 2))]
     return clean
+
+
+def without_cut(blocks: Blocks) -> Blocks:
+    """The blocks, less those that a threshold has touched, leaving a value far below the noise."""
+    lowest = blocks.min(initial=np.inf)
+    rest: Blocks = blocks[blocks.min(axis=(1, 2)) > lowest]
+    if not (np.any(blocks.max(axis=(1, 2)) == lowest) and len(rest) and is_noisy(rest)):
+        return blocks
+    gap = blocks[blocks > lowest].min() - lowest
+    return rest if gap > GAP_SIGMAS * np.median(noise_variances(rest)) ** 0.5 else blocks
 
 
 def noise_variances(blocks: Blocks) -> NDArray[np.float64]:

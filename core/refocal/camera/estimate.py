@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from refocal.camera.background import estimate_background, has_sparse_photons, least_background
-from refocal.camera.blocks import Blocks, clean_blocks, without_padding
+from refocal.camera.blocks import Blocks, clean_blocks, without_cut, without_padding
 from refocal.camera.hot_pixels import can_tell_hot_pixels, find_hot_pixels
 from refocal.camera.images import camera_image
 from refocal.camera.noise import Raw, is_noisy, short
@@ -52,10 +52,10 @@ def estimate_camera(
     is_open = isinstance(background, str) and offset is None
     transfer = PhotonTransfer(0.0)
     if is_open or camera.zero_variance == "auto":
-        blocks = _blocks_with_darkest(frame, series, blank)
+        blocks = without_cut(every := _blocks_with_darkest(frame, series, blank))
         transfer = photon_transfer(blocks, camera.gain)
     if is_open:
-        least = least_background(blocks, transfer)
+        least = least_background(blocks, transfer, is_cut=len(blocks) < len(every))
 
         def estimate(planes: Raw) -> float:
             level = own_estimate(without_padding(planes, blank)) if own_estimate else None

@@ -3,16 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.camera.noise import Raw, evenly, quantum
+from refocal.camera.noise import Raw, evenly, is_noisy, quantum
 
 Mask = NDArray[np.bool_]
 
 RUN = 8
 """This many blank pixels in a line are padding."""
 MOST_PADDING = 0.7
-"""The largest share of a frame that is padding, unless the mask is the same in all planes."""
-MOST_STRAYS = 0.15
-"""The share of other pixels that may be blank by chance before runs arise by chance too."""
+"""The largest share of a noise-free frame that is padding, unless all planes have the same."""
+MOST_STRAYS = 0.3
+"""The largest share of blank pixels beside padding. With more, a blank region is likely there."""
 RARE_STRAYS = 1e-3
 MOST_SPIKES = 0.15
 """The largest share of padding's outline that is single-pixel spikes. True zeros are ragged."""
@@ -33,7 +33,7 @@ def padding_value(frame: Raw) -> float | None:
 
 
 def padding(planes: Raw, value: float) -> Mask:
-    """Runs of the value in planes (z, y, x), unless they are as ragged as true zeros."""
+    """Runs of the value in planes (z, y, x), or where true zeros fray them, whole lines."""
     blank: Mask = planes == value
     runs = np.zeros_like(blank)
     touched = np.flatnonzero([np.count_nonzero(plane) >= RUN for plane in blank])
@@ -47,7 +47,9 @@ def padding(planes: Raw, value: float) -> Mask:
     outline, strays = grown(runs) & ~runs, np.count_nonzero(blank) - padded
     rest, length = runs.size - padded, np.count_nonzero(outline)
     is_ragged = length > rest / 2 or _spikes(blank, outline) > MOST_SPIKES * length
-    return np.zeros_like(runs) if is_ragged or strays > MOST_STRAYS * rest else runs
+    # Where single pixels are blank by chance, so are thin runs.
+    is_chance = strays > RARE_STRAYS * rest and padded < RUN / 2 * length
+    return _blank_lines(blank) if is_ragged or is_chance else runs
 
 
 def not_imaged(*missing: Mask) -> Mask | None:
@@ -76,6 +78,16 @@ def grown(mask: Mask) -> Mask:
     return wider
 
 
+def _blank_lines(blank: Mask) -> Mask:
+    """Lines that are blank from end to end, which is improbable if most pixels beside are lit."""
+    lines = np.zeros_like(blank)
+    for axis in np.flatnonzero(np.array(blank.shape) >= RUN).tolist():
+        lines |= blank.all(axis=axis, keepdims=True)
+    beside = blank[grown(lines) & ~lines]
+    is_joined = 2 * np.count_nonzero(lines) >= beside.size  # Not single lines along z.
+    return lines & (is_joined and np.count_nonzero(beside) < MOST_STRAYS * beside.size)
+
+
 def _spikes(blank: Mask, outline: Mask) -> int:
     """How many pixels of the outline have blank ones on two opposite sides."""
     between = np.zeros_like(blank)
@@ -99,36 +111,41 @@ def _runs(blank: Mask) -> Mask:
 def _is_padding(planes: Raw, value: float, or_absent: bool) -> bool:
     mask = padding(planes, value)
     padded, blank = np.count_nonzero(mask), np.count_nonzero(planes == value)
-    is_column = len(mask) > 1 and bool((mask == mask[0]).all())
-    if padded == mask.size or (padded > MOST_PADDING * mask.size and not is_column):
+    if padded == mask.size:
         return False
-    strays = (blank - padded) / (mask.size - padded)
+    has_few_strays = bool(blank - padded < RARE_STRAYS * (mask.size - padded))
     if not padded:  # The reference frame of a registered series has none, but the others do.
-        return or_absent and bool(strays < RARE_STRAYS)
-    rim = grown(mask)  # Interpolation blends this pixel with the padding.
-    beside = grown(rim) & ~rim
-    if not beside.any():  # Only whole planes are blank.
-        return bool(strays < RARE_STRAYS)
-    if np.mean(planes[beside] == value) > MOST_STRAYS:
+        return or_absent and has_few_strays
+    light = np.where(mask | np.isinf(planes), np.nan, np.abs(planes.astype(np.float32) - value))
+    rings, reached = [], mask
+    for _ in range(3):
+        wider = grown(reached)
+        rings.append(light[wider & np.isfinite(light) & ~reached])
+        reached = wider
+    outline, beside, further = rings  # Interpolation blends the outline with the padding.
+    if not all(ring.any() for ring in rings):
+        return not outline.size and has_few_strays  # Only whole planes are blank.
+    edge, zeros = np.median(beside), np.mean(beside == 0)
+    if zeros > MOST_STRAYS or not edge > CLIFF * np.nanquantile(light, 0.25) > 0:
         return False
-    is_winding = bool((np.count_nonzero(np.diff(mask), axis=-1) > 2).any())  # No shift or turn is.
-    if not is_column and _is_thresholded(planes[grown(rim) & (planes != value)], is_winding):
-        return False
-    with np.errstate(invalid="ignore"):
-        edge = np.nanmedian(np.abs(planes[beside].astype(np.float32) - value))
-        light = np.abs(planes[~mask][::7].astype(np.float32) - value)
-        inner = np.nanquantile(light, 0.25)
-    # Rounded counts cannot fade in by less than one step.
-    return bool(edge > CLIFF * inner > 0 and edge > 1.5 * quantum(light))
+    if len(mask) > 1 and (mask == mask[0]).all():  # No specimen is the same in every plane.
+        return True
+    lowest, outline, further = light[light > 0].min(), outline[outline > 0], further[further > 0]
+    if np.quantile(outline, 0.9) == lowest and not is_noisy(light):  # An even background.
+        is_winding = (np.count_nonzero(np.diff(mask), axis=-1) > 2).any()  # No shift or turn is.
+        if is_winding or edge < 1.5 * quantum(light[:, ::7]):
+            return False
+    is_plausible = padded <= MOST_PADDING * mask.size or is_noisy(light)
+    return is_plausible and not _is_contour(outline, further, lowest)
 
 
-def _is_thresholded(beside: Raw, is_winding: bool) -> bool:
-    """Whether the pixels beside the blank ones trace a contour, below which the data were cut."""
-    values = beside[np.isfinite(beside)].astype(float)
-    if not values.size:
-        return False
-    lowest, tenth, middle = np.quantile(values, [0, 0.1, 0.5])
-    if middle == lowest:  # As in a noise-free background, too.
-        return is_winding
-    near = np.count_nonzero(values <= lowest + (tenth - lowest) / 4)
-    return bool(near > max(HARD_EDGE * np.count_nonzero(values <= tenth), 8))
+def _is_contour(outline: Raw, further: Raw, lowest: float) -> bool:
+    """Whether the data were cut at a threshold: their lowest values crowd along the outline.
+
+    Beside a mask they tail off as noise does, or are as common further from it.
+    """
+    tenth = np.quantile(outline, 0.1, method="higher")
+    cut = lowest + (tenth - lowest) / 4
+    near, far = np.mean(outline <= cut), np.mean(further <= cut)
+    is_abrupt = near + (near / outline.size) ** 0.5 > HARD_EDGE * np.mean(outline <= tenth)
+    return bool(is_abrupt and near * (1 - far) > 2 * far * (1 - near))  # Twice the odds.

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refocal.camera.blocks import Blocks, noise_variances
+from refocal.camera.noise import evenly, quantum
 
 Values = NDArray[np.float64]
 
@@ -47,7 +48,7 @@ def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonT
     means, variances, errors = _bands(blocks)
     lowest = float(np.quantile(blocks, LOWEST_SHARE, method="lower"))
     is_poisson = bool(0.5 * means[0] < variances[0] / (stated_gain or 1) < 2 * means[0])
-    is_near = is_poisson or bool(means[0] <= 2 * pedestal(variances[0] ** 0.5, None))
+    is_near = bool(means[0] <= 2 * pedestal(variances[0] ** 0.5, None))
     if len(means) > 1 and variances[-1] > 0:
         span, top = np.ptp(means), variances.max()
         x, sigma = (means - means[0]) / span, np.maximum(errors / top, 1e-3)
@@ -57,12 +58,14 @@ def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonT
             error = span * float(reach @ covariance @ reach) ** 0.5 / slope
             level = float(means[0] + span * reach[0])
             gain = float(top * slope / span)
-            return PhotonTransfer(min(level, lowest), gain, is_near or abs(level) <= 3 * error)
+            # Variance may equal mean by chance, on an offset. The slope then tells.
+            is_near |= (is_poisson and gain < 2 * (stated_gain or 1)) or abs(level) <= 3 * error
+            return PhotonTransfer(min(level, lowest), gain, bool(is_near))
     # Interpolation leaves little noise in the finest detail, so whole blocks have a say too.
     darker = blocks[blocks.mean(axis=(1, 2)) <= np.median(blocks.mean(axis=(1, 2)))]
     noise = max(variances[0] ** 0.5, float(np.median(darker.std(axis=(1, 2)))))
     level = float(means[0] - pedestal(noise, stated_gain))
-    return PhotonTransfer(min(level, lowest), None, is_near)
+    return PhotonTransfer(min(level, lowest), None, is_near or is_poisson)
 
 
 def pedestal(noise: float, gain: float | None) -> float:
@@ -73,6 +76,12 @@ def pedestal(noise: float, gain: float | None) -> float:
 def _bands(blocks: Blocks) -> tuple[Values, Values, Values]:
     """The mean, the variance and its standard error in bands of level, from the darkest up."""
     means, variances = blocks.mean(axis=(1, 2)), noise_variances(blocks)
+    # Noise under half a count shows only where the level falls between two counts. Counted
+    # photons have more wherever the level is half a count above the lowest.
+    step = quantum(blocks[evenly(len(blocks), 2000)])
+    lit = variances[means > means.min() + step / 2]
+    if lit.size and np.quantile(lit, 0.25) < step**2 / 4:
+        variances = np.maximum(variances, step**2 / 4)
     order = np.argsort(means, kind="stable")
     means, variances = means[order], variances[order]
     darker, pixels = slice(len(means) // 2 + 1), blocks[0].size

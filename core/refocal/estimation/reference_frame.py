@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from refocal.camera.blocks import without_padding
 from refocal.camera.noise import Raw, evenly
+from refocal.camera.padding import padding_value
 from refocal.io import Recording
 
 FRAMES = 64
@@ -20,6 +22,7 @@ def reference_time(recording: Recording, channel: int, times: range) -> int:
 
     def contrast(time: int) -> float:
         planes = sampled(recording, channel, time)
+        planes = without_padding(planes, padding_value(planes))
         return sum(
             float(values.std(dtype=float)) for p in planes if (values := p[np.isfinite(p)]).size
         )

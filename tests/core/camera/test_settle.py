@@ -153,6 +153,31 @@ def test_padding_gets_no_weight_and_does_not_lower_the_background(name, fill):
     assert (measurement.background + measurement.offset).item() == pytest.approx(100, abs=10)
 
 
+@pytest.mark.parametrize(("level", "peak", "radius"), [(1600, 300, 12), (4, 30, 22)])
+def test_a_mask_is_found_around_a_small_cell_and_in_photon_counts(level, peak, radius):
+    frame = poisson(point(SHAPE, peak=peak) + level) * ball(radius)
+    assert measured(frame)[1].blank == pytest.approx(np.count_nonzero(ball(radius) == 0), rel=0.02)
+
+
+def test_a_thresholds_zeros_do_not_hide_the_offset():
+    frame = poisson(300 * gaussian_filter(ball(16), 3) + 20)
+    low, high = (settled(np.where(frame > 100, frame + offset, 0)) for offset in (100, 1600))
+    assert high[0].zero_variance - low[0].zero_variance == pytest.approx(1500, abs=1)
+    assert high[1] - low[1] == pytest.approx(1500, abs=1)
+
+
+def test_variance_that_equals_the_mean_on_an_offset_is_no_photon_count():
+    frame = 20 * poisson(200 * gaussian_filter(ball(12), 4) + 4) + 1600
+    camera, _ = estimate_camera(Camera(), 1680.0, frame)
+    assert camera.zero_variance == pytest.approx(1600, abs=30)
+
+
+def test_noise_under_one_count_leaves_a_pedestal():
+    light = 2 + 1.2 * gaussian_filter(ball(14), 4)
+    camera, background = settled(np.random.default_rng(0).normal(light, 0.1).round())
+    assert camera.zero_variance < background - 1
+
+
 @pytest.mark.parametrize(("true", "peak"), [(0, 30), (2, 30), (10, 200), (1000, 50)])
 def test_the_background_is_found_under_a_point(true, peak):
     _, background = settled(poisson(point(SHAPE, peak=peak) + true))

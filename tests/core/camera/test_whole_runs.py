@@ -1,6 +1,7 @@
 """The same photons through other cameras, in series, and with parts that were never imaged."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import runs
 from emitters import PSF, imaged, scattered
 from light_fields import SMALL_OPTICS, binned, fine_image, fine_sheet, recorded
 from refocal.camera.padding import padding_value
+from refocal.estimation.reference_frame import reference_time
 from refocal_psf import Confocal
 
 SHAPE, VOXEL_UM = (16, 64, 64), (0.3, 0.1, 0.1)
@@ -108,10 +110,11 @@ def test_the_record_has_the_gain_and_the_level_of_zero_variance(tmp_path):
     runs.assert_same(runs.result(tmp_path), first)
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_series_fades_as_its_specimen_does(order, tmp_path):
+@pytest.mark.parametrize(("order", "drift"), [(1, 0), (-1, 0), (1, 5)])
+def test_a_series_fades_as_its_specimen_does(order, drift, tmp_path):
     shares = np.array([1, 0.25, 0.1, 0.01])[::order]
-    series = photons(20_000 * light() * shares[:, None, None, None, None], 1.5)
+    moved = np.stack([np.roll(light(), drift * time, -1)[None] for time in range(4)])
+    series = photons(20_000 * moved * shares[:, None, None, None, None], 1.5)
     runs.save(tmp_path / "cell.tif", counts(series, 1, 100, "u2"))
     keys = {"input": {"background": "auto"}, "solver": {"iterations": 30}}
     (output,) = refocal.run(runs.recipe(tmp_path, **keys))
@@ -120,6 +123,20 @@ def test_a_series_fades_as_its_specimen_does(order, tmp_path):
     assert sums / sums.max() == pytest.approx(shares, rel=0.15)
     refocal.run(output.record_path)
     runs.assert_same(runs.result(tmp_path), first)
+
+
+def test_a_steady_series_that_drifts_records_one_background(tmp_path):
+    moved = np.stack([light()[None, ..., 2 * time : 48 + 2 * time] for time in range(6)])
+    runs.save(tmp_path / "cell.tif", counts(photons(2000 * moved, 1.5), 2, 100, "u2"))
+    refocal.run(runs.recipe(tmp_path, input={"background": "auto"}))
+    assert isinstance(runs.record(tmp_path)["input"]["background"], float)
+
+
+def test_padding_does_not_make_a_dim_frame_the_reference():
+    series = photons(np.stack([1000 * light(), 10 * light()])[:, None]) + 1600
+    series[1, ..., :9] = 0
+    recording = SimpleNamespace(shape=series.shape, read=lambda t, c, part: series[t, c][part])
+    assert reference_time(recording, 0, range(2)) == 0
 
 
 def test_a_background_may_be_given_by_time_point(tmp_path):
@@ -174,11 +191,27 @@ def test_nor_under_blank_lenslets():
     assert distance(found[:, :-8], whole[:, :-8]) < 0.1
 
 
-@pytest.mark.parametrize("share", [0.3, 0.5, 0.9])
+@pytest.mark.parametrize("share", [0.02, 0.3, 0.5, 0.9, 0.998])
 @pytest.mark.parametrize("name", ["nucleus-widefield", "mitotic-plate-confocal", "bead-air"])
 def test_the_zeros_of_a_thresholded_stack_are_data(data, name, share):
     stack = tifffile.imread(data / "stacks" / f"{name}.tif")
     assert padding_value(np.where(stack > np.quantile(stack, share), stack, 0)) is None
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "light-field/heart",
+        "light-field/vesicle/raw",
+        "stacks/confocal-beads",
+        "stacks/nucleus-confocal",
+    ],
+)
+def test_a_blank_strip_is_padding_wherever_it_starts(data, name):
+    frame = np.array(tifffile.imread(data / f"{name}.tif"), ndmin=3)[:8]
+    rows = np.arange(frame.shape[1])[:, None]
+    for start in range(len(rows) // 2, len(rows) - 9, len(rows) // 30):
+        assert padding_value(np.where(rows < start, frame, 0)) == 0, start
 
 
 def test_all_negative_data_are_restored_without_a_warning(caplog):
