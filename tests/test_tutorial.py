@@ -56,7 +56,7 @@ def test_tutorial(capsys):
 
 
 def test_reading_from_python(capsys):
-    ((_, code),) = blocks("files.md")
+    code = next(code for _, code in blocks("files.md") if "open_positions" in code)
     exec(code, names := {})
     assert (names["volume"].shape, names["corner"].shape) == ((10, 31, 38), (10, 16, 16))
     assert "700" in capsys.readouterr().out

@@ -1,4 +1,4 @@
-"""The score of every axial offset and direction of a stack, from one pass of each depth's filter."""
+"""The score of every axial offset and direction, from one pass of each depth's filter."""
 
 from dataclasses import dataclass
 from functools import partial
