@@ -1,4 +1,5 @@
 from .apps.compare.results import Comparison as Comparison
+from .apps.compare.results import EntryResult as EntryResult
 from .apps.compare.runner import compare as compare
 from .apps.restore import Restored as Restored
 from .apps.restore import linear_operator as linear_operator

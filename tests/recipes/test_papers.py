@@ -18,8 +18,8 @@ def run(tmp_path, monkeypatch):
 
     def run(name, *overrides):
         report = refocal.compare(name, overrides)
-        assert all((tmp_path / name / f"{plate.name}.png").exists() for plate in report.plates)
-        measures = {key: value for each in report.plates for key, value in each.measures.items()}
+        assert all((tmp_path / name / f"{figure.name}.png").exists() for figure in report.figures)
+        measures = {key: value for each in report.figures for key, value in each.measures.items()}
         return measures, {each.label: each.final for each in report.comparison.outcomes}
 
     return run

@@ -31,7 +31,7 @@ _NAME_A_MICROSCOPE = (
 
 def resolve(recipe: Recipe, source: Source) -> Setup:
     """All that follows from the recipe and the metadata, without reading a pixel."""
-    actions = _actions(recipe, source.recording)
+    actions = channel_actions(recipe, source.recording)
     channels = [_channel(recipe, source, c) for c, act in enumerate(actions) if act == "restore"]
     _refuse_idle_overrides(recipe, [channel.index for channel in channels])
     recording = as_recorded_by(channels[0].psf, source.recording)
@@ -61,7 +61,8 @@ def resolve(recipe: Recipe, source: Source) -> Setup:
     return setup
 
 
-def _actions(recipe: Recipe, recording: Recording) -> list[str]:
+def channel_actions(recipe: Recipe, recording: Recording) -> list[str]:
+    """For each of the file's channels: restore, copy or skip."""
     count = len(recording.channels)
     if len(recipe.channels) > count:
         raise RefocalError(

@@ -6,6 +6,7 @@ import numpy as np
 
 from refocal import (
     Comparison,
+    EntryResult,
     Figure,
     Floats,
     Grid,
@@ -46,10 +47,10 @@ def imaging_optics(recipe: Recipe) -> PsfModel:
     return recipe.input.simulate.microscope.over(recipe.channel(0).microscope).build()
 
 
-def truth_of(comparison: Comparison) -> Floats:
-    if comparison.truth is None:
+def truth_of(result: Comparison | EntryResult) -> Floats:
+    if result.truth is None:
         raise RefocalError("figures: the specimen lies outside the result. Move it into view.")
-    return comparison.truth
+    return result.truth
 
 
 def literal(label: str) -> str:

@@ -41,7 +41,7 @@ class Slices(Figure):
         parts = {"volume": slice(None)} | {f"z = {z[plane]:.4g} um": plane for plane in planes}
         return {
             f"{outcome.label}: correlation with the truth, {name}": float(
-                np.corrcoef(outcome.volume[part].ravel(), truth[part].ravel())[0, 1]
+                np.corrcoef(outcome.volume[part].ravel(), truth_of(outcome)[part].ravel())[0, 1]
             )
             for outcome in outcomes
             for name, part in parts.items()

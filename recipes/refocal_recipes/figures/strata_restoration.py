@@ -62,10 +62,11 @@ class Restorations(Figure):
         profiles.set(xlim=(middle - half, middle + half), xlabel="depth (um)", ylabel="dye on axis")
         curves.set(xlabel="iterations", ylabel="I-divergence / total light")
         measures: dict[str, float] = {}
-        light, goal = float(truth.sum()), outcomes[0].final["i_divergence"]
+        goal = outcomes[0].final["i_divergence"]
         for outcome in outcomes:
+            light = float(truth_of(outcome).sum())
             iterations, divergence = (outcome.history[key] for key in ("iteration", "i_divergence"))
-            profiles.plot(depths, on_axis(outcome.volume) / truth.max())
+            profiles.plot(depths, on_axis(outcome.volume) / truth_of(outcome).max())
             curves.loglog(iterations, divergence / light, label=literal(outcome.label))
             measures |= {
                 f"{outcome.label}: last I-divergence": divergence[-1] / light,

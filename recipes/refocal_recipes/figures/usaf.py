@@ -126,9 +126,10 @@ class UsafThroughDepth(Figure):
 
 def _trial(comparison: Comparison, target: Usaf, z_um: float) -> dict[str, _Plane]:
     """Each method's image of the target at one depth."""
-    recipe, psf = comparison.recipe, comparison.recipe.microscope.build()
+    recipe, psf = comparison.recipe, imaging_optics(comparison.recipe)
     assert recipe.input.simulate
-    source = recipe.input.simulate.operator.build().but(z_um=z_um)
+    forming = recipe.but(operator=recipe.input.simulate.operator.over(recipe.operator))
+    source = forming.build_operator(psf).but(z_um=z_um)
     moved = recipe.but(operator=recipe.build_operator(psf).but(z_um=z_um))
     image = simulated(moved, operator=source, specimen=target.but(depth_um=z_um))
 
@@ -138,13 +139,14 @@ def _trial(comparison: Comparison, target: Usaf, z_um: float) -> dict[str, _Plan
 
     planes = {WIDEFIELD: placed(_defocused(recipe, image, z_um), image.grid)}
     for outcome in comparison.outcomes:
+        own = outcome.recipe
         restored = restore(
             image.image,
-            microscope=psf,
+            microscope=own.microscope.build(),
             operator=outcome.operator.but(z_um=z_um),
             solver=outcome.solver,
-            background=recipe.input.background,
-            camera=recipe.camera,
+            background=own.input.background,
+            camera=own.camera,
         )
         planes[outcome.label] = placed(restored.volume.squeeze(), restored)
     return planes

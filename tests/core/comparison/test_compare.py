@@ -56,7 +56,11 @@ class Identity(refocal.Operator):
 
 
 def compared(entries, **keys):
-    return run_comparison(plan_comparison(load_recipe(small_recipe(compare=entries, **keys))))
+    return run_comparison(*plan_comparison(load_recipe(small_recipe(compare=entries, **keys))))
+
+
+def first_plan(recipe):
+    return next(iter(plan_comparison(recipe)[1].values()))
 
 
 def contents(folder):
@@ -132,7 +136,7 @@ def test_a_dim_baseline_neither_burns_out_its_rival_nor_stays_black(no_charts):
 
 def test_the_table_says_what_tells_the_operators_apart(no_charts):
     recipe = light_field(compare=[{"label": "a"}, {"label": "b", "operator": {"supersample": 2}}])
-    page = report(run_comparison(plan_comparison(load_recipe(recipe))), (), "")
+    page = report(run_comparison(*plan_comparison(load_recipe(recipe))), (), "")
     table = page.partition("</table>")[0]
     assert "supersample:\u00a04" in table and "z_um" not in table
 
@@ -142,13 +146,13 @@ def test_an_entry_without_a_label_is_named_in_the_recipes_words():
         {"solver": {"accelerate": False}},
         {"solver": {"name": "map", "prior": {"name": "hessian"}}},
     ]
-    contest = plan_comparison(load_recipe(small_recipe(compare=entries)))
-    assert [it.label for it in contest.contenders] == ["accelerate=false", "map prior=hessian"]
+    recipe = load_recipe(small_recipe(compare=entries))
+    assert [it.label for it in recipe.compare] == ["accelerate=false", "map prior=hessian"]
 
 
 def test_a_long_list_of_keys_gives_a_label_that_the_record_can_hold():
     entry = {"operator": {"z_um": [5 + plane / 7 for plane in range(32)], "supersample": 1}}
-    comparison = run_comparison(plan_comparison(load_recipe(light_field(compare=[entry]))))
+    comparison = run_comparison(*plan_comparison(load_recipe(light_field(compare=[entry]))))
     assert comparison.recipe.compare[0].label.startswith("z_um=[5")
 
 
@@ -170,28 +174,30 @@ def test_a_truth_in_other_units_is_pointed_out(tmp_path, scale, is_doubted):
 
 
 def test_entries_that_share_an_operator_build_it_once(monkeypatch):
-    contest, built, build = (
+    planned, built, build = (
         plan_comparison(load_recipe(small_recipe(compare=ENTRIES))),
         [],
         Strata.build,
     )
     monkeypatch.setattr(Strata, "build", lambda *given: built.append(1) or build(*given))
-    assert [each.label for each in run_comparison(contest).outcomes] == ["plain", ODD_LABEL, "fast"]
+    assert [each.label for each in run_comparison(*planned).outcomes] == [
+        "plain",
+        ODD_LABEL,
+        "fast",
+    ]
     assert len(built) == 1
 
 
-def test_a_run_that_auto_repeats_is_reported_as_it_was_repeated(monkeypatch):
-    def goes_too_far(self, iteration, step):
-        self.better_count = 3
-        return iteration == 6
+def test_trials_count_in_the_seconds_and_not_in_the_rows(monkeypatch):
+    def slow(setup, workers):
+        (channel,) = setup.channels
+        solver = channel.solver.but(iterations=3)
+        return replace(setup, channels=(replace(channel, solver=solver, trial_seconds=100),))
 
-    monkeypatch.setattr("refocal.solving.plateau.Plateau.is_done", goes_too_far)
-    monkeypatch.setattr("refocal.solving.automatic.MOST_LOST_SENSITIVITY", 1)
-    comparison = compared([{"solver": {"iterations": "auto"}}])
-    (outcome,) = comparison.outcomes
+    monkeypatch.setattr("refocal.apps.compare.running.estimate_solvers", slow)
+    (outcome,) = compared([{"solver": {"iterations": "auto"}}]).outcomes
     assert list(outcome.history["iteration"]) == [1, 2, 3]
-    error = refocal.relative_error(outcome.volume, comparison.truth)
-    assert outcome.final["relative_error"] == pytest.approx(error, rel=1e-6)
+    assert 100 < outcome.history["seconds"][0] < outcome.final["seconds"] < 110
 
 
 def test_a_strangers_solver_and_operator_take_part():
@@ -218,7 +224,7 @@ def light_field(**keys):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_light_field_is_compared_on_the_finest_voxels_in_any_order(order):
     recipe = light_field(compare=[{}, {"operator": {"supersample": 2}}][::order])
-    fine, coarse = run_comparison(plan_comparison(load_recipe(recipe))).outcomes[::order]
+    fine, coarse = run_comparison(*plan_comparison(load_recipe(recipe))).outcomes[::order]
     assert (fine.label, coarse.label) == ("recipe", "supersample=2")
     assert coarse.volume.shape == fine.volume.shape == (2, 28, 28)
     assert coarse.volume.sum() == pytest.approx(fine.volume.sum(), rel=0.05)
@@ -228,7 +234,7 @@ def test_a_truth_may_overlay_a_coarser_entry(tmp_path):
     coarse = np.random.default_rng(0).random((2, 14, 14), np.float32)
     tifffile.imwrite(path := tmp_path / "t.tif", coarse)
     recipe = light_field(compare=[{"operator": {"supersample": 2}}, {}], truth=str(path))
-    truth = plan_comparison(load_recipe(recipe)).truth
+    truth = first_plan(load_recipe(recipe)).truth
     assert truth.reshape(2, 14, 2, 14, 2).sum(axis=(2, 4)) == pytest.approx(coarse, abs=1e-4)
 
 
@@ -238,8 +244,8 @@ def test_a_truth_keeps_its_depth_when_planes_are_cropped(tmp_path, direction):
     recipe = small_recipe({"specimen": sphere}, {"z_direction": direction}, compare=[{}])
     assert main(["simulate", saved(tmp_path, recipe)]) == 0
     cropped = load_recipe(tmp_path / "simulation.simulated.yaml", ["input.crop.z=[1,8]"])
-    contest = plan_comparison(cropped)
-    grid, light = contest.setups[0].grid, contest.truth.sum(axis=(1, 2))
+    entry = first_plan(cropped)
+    grid, light = entry.grid, entry.truth.sum(axis=(1, 2))
     assert np.average(grid.depths_um[grid.crop[0]], weights=light) == pytest.approx(0.6, abs=0.02)
 
 
@@ -247,7 +253,7 @@ def test_a_truth_of_the_whole_image_is_cropped_with_it(tmp_path):
     whole = np.random.default_rng(0).random((10, 16, 20), np.float32)
     tifffile.imwrite(path := tmp_path / "t.tif", whole)
     recipe = small_recipe(given={"crop": {"y": [2, 12], "x": [5, 20]}}, compare=[{}])
-    truth = plan_comparison(load_recipe(recipe | {"truth": str(path)})).truth
+    truth = first_plan(load_recipe(recipe | {"truth": str(path)})).truth
     assert truth == pytest.approx(whole[:, 2:12, 5:], abs=1e-4)
 
 
@@ -256,7 +262,7 @@ def test_a_truth_of_the_inputs_shape_overlays_the_result(tmp_path, step_um):
     truth = np.random.default_rng(0).random((10, 16, 20), np.float32)
     refocal.write_volume(tmp_path / "t.ome.tif", truth, (step_um, 0.1, 0.1))
     recipe = load_recipe(small_recipe(compare=[{}], truth=str(tmp_path / "t.ome.tif")))
-    assert np.array_equal(plan_comparison(recipe).truth, truth)
+    assert np.array_equal(first_plan(recipe).truth, truth)
 
 
 @pytest.mark.parametrize("shape", [(10, 16, 20), (10, 32, 40)])

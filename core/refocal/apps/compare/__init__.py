@@ -1,1 +1,1 @@
-"""Several solvers and operators on one image, measured alike and reported together."""
+"""Several variants of one recipe, measured alike and reported together."""

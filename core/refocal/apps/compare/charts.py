@@ -1,7 +1,7 @@
 """The report's pictures, as PNG. No label is drawn into one: the page's own text names them."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from statistics import median_high
 
@@ -15,6 +15,7 @@ from refocal.apps.compare.results import Comparison, EntryResult
 from refocal.errors import naming_failure
 from refocal.io.picture import Panel, Projections, draw_panels, grey_levels
 from refocal.model.geometry import Floats
+from refocal.outputs.resampling import have_same_voxels
 from refocal.recipe.figure import Figure
 
 TITLES = {
@@ -26,9 +27,9 @@ TITLES = {
     "smoothed_error": "Smoothed error",
 }
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-"""Okabe and Ito's, which colour-blind readers can tell apart."""
+"""Okabe and Ito's palette, which colour-blind readers can tell apart."""
 LINES = ("solid", "dashed", "dotted")
-"""Words that mean the same to Matplotlib and to CSS."""
+"""Line styles, by names that Matplotlib and CSS share."""
 DOTS_PER_INCH = 130
 OFF_SCALE = 4
 """A volume this many times dimmer or brighter than the common white shows little on that scale."""
@@ -36,7 +37,7 @@ OFF_SCALE = 4
 
 @dataclass(frozen=True)
 class DrawnFigure:
-    """A figure, drawn."""
+    """A figure's picture, caption and numbers."""
 
     name: str
     caption: str
@@ -69,14 +70,14 @@ def convergence(outcomes: tuple[EntryResult, ...], column: str) -> bytes:
         axes.grid(alpha=0.3)
         _plain_ticks(axes.xaxis)
     values = np.concatenate([outcome.history[column] for outcome in outcomes])
-    if values.max() > 10 * values.min() > 0:
+    if np.nanmax(values) > 10 * np.nanmin(values) > 0:
         left.set_yscale("log")
         _plain_ticks(left.yaxis)
     return _png(page)
 
 
 def common_levels(comparison: Comparison) -> tuple[float, float]:
-    """Those of the truth, or else the entries' median, so that a wild one hides no other."""
+    """Black and white for all views: the truth's levels, or else the entries' median."""
     volumes = [outcome.volume for outcome in comparison.outcomes]
     volumes = volumes if comparison.truth is None else [comparison.truth]
     # The brighter of the middle two, as a baseline is dim and would burn out its one rival.
@@ -99,7 +100,10 @@ def views(
     return png.getvalue()
 
 
-def plate(figure: Figure, comparison: Comparison) -> DrawnFigure:
+def draw_figure(figure: Figure, comparison: Comparison) -> DrawnFigure:
+    """A figure is given the entries whose volumes lie on the comparison's grid."""
+    outcomes = [it for it in comparison.outcomes if have_same_voxels(it.grid, comparison.grid)]
+    comparison = replace(comparison, outcomes=tuple(outcomes))
     with (
         naming_failure(f"The figure {figure.name}", "cpu"),
         matplotlib.rc_context({"axes.prop_cycle": f"cycler(color={list(COLOURS)})"}),

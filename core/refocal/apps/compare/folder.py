@@ -1,16 +1,17 @@
 """The files of a comparison. They replace an earlier one's of the same input, and no others."""
 
 import csv
+import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from refocal.apps.compare.charts import DrawnFigure
-from refocal.apps.compare.planning import Contest
+from refocal.apps.compare.planning import EntryPlan
 from refocal.apps.compare.report import report
 from refocal.apps.compare.results import Comparison
 from refocal.errors import RefocalError
@@ -27,7 +28,9 @@ from refocal.outputs.names import (
 )
 from refocal.outputs.ownership import check_own, check_repeat, is_read_only, other_input, refusal
 from refocal.outputs.provenance import Hashes, plugins, versions
+from refocal.pipeline.source import sources
 from refocal.recipe.dump import dump_recipe, plain
+from refocal.recipe.sections import Recipe
 
 REPORT, METRICS, MEASURES, RECORD = "report.html", "metrics.csv", "figures.csv", "compare.run.yaml"
 MAX_NAME_BYTES = 100
@@ -43,19 +46,31 @@ class Folder:
     overwrite: bool
 
     @classmethod
-    def of(cls, contest: Contest, recipe_file: Path | None, overwrite: bool = False) -> "Folder":
-        """Refuses, before any work is done, a folder in which something would be lost."""
-        recipe, recording = contest.recipe, contest.setups[0].recording
+    def of(
+        cls,
+        given: Recipe,
+        recipe: Recipe,
+        plans: Mapping[str, EntryPlan],
+        recipe_file: Path | None,
+        overwrite: bool,
+    ) -> "Folder":
+        """The folder for the recipe that `given` was completed to, unless a file would be lost."""
         home = recipe_file.absolute().parent if recipe_file else Path.cwd()
         path = recipe.output or home / "comparison"
         if not path.is_dir():  # A recipe for `run` may have gained its entries later.
             path = path.with_name(output_stem(path)) if _names_image(path) else path
-        inputs = [*named_inputs(recipe), *(recording.files if recipe.input.path else ())]
+        setups = [each.plan.setup for each in plans.values()]
+        targets = [Target(each.recipe, each.source, Outputs(path)) for each in setups]
+        if recipe.input.path:  # Its hash comes first, and identifies the comparison.
+            targets.insert(0, Target(recipe.but(compare=()), sources(recipe)[0][0], Outputs(path)))
+        known = Hashes()
+        hashes = {name: value for each in targets for name, value in known.of(each).items()}
+        inputs = named_inputs(given)
+        inputs += [file for each in targets if each.recipe.input.path for file in each.inputs]
         if recipe_file and not read_record(recipe_file):
             inputs.append(recipe_file)
-        volumes = file_names((each.label for each in contest.contenders), ".ome.tif")
+        volumes = file_names((str(entry.label) for entry in recipe.compare), ".ome.tif")
         pictures = file_names((figure.name for figure in recipe.figures), ".png")
-        hashes = Hashes().of(Target(recipe, contest.setups[0].source, Outputs(path)))
         folder = cls(path, volumes, pictures, Inputs(inputs), hashes, overwrite)
         folder._check()
         record = None if overwrite else read_record(path / RECORD)
@@ -66,21 +81,21 @@ class Folder:
 
     @property
     def names(self) -> list[str]:
-        """In the order in which they appear. A report stands only beside all of its files."""
+        """The files in the order of writing. The report is last, so it implies all the others."""
         tables = [METRICS] * bool(self.volumes) + [MEASURES] * bool(self.pictures)
         return [RECORD, *self.volumes, *self.pictures, *tables, REPORT]
 
-    def write(self, comparison: Comparison, plates: Sequence[DrawnFigure]) -> None:
+    def write(self, comparison: Comparison, figures: Sequence[DrawnFigure]) -> None:
         if not self.path.exists():
             with atomic_write(self.path) as draft:
                 draft.mkdir()
-                self._fill(draft, comparison, plates)
+                self._fill(draft, comparison, figures)
             return
         earlier = self._earlier()
         with atomic_writes(
             {name: self.path / name for name in self.names}, check=self._check
         ) as draft:
-            self._fill(draft, comparison, plates)
+            self._fill(draft, comparison, figures)
         for path in (self.path / name for name in earlier if name not in self.names):
             if not (self.inputs.changed_by(path) or is_read_only(path)):
                 with suppress(OSError):  # A viewer may have it open.
@@ -109,12 +124,12 @@ class Folder:
             paths, earlier = [self.path / name for name in self.names], self._earlier()
             check_own(paths, lambda path: path.name in earlier, "an earlier comparison")
 
-    def _fill(self, draft: Path, comparison: Comparison, plates: Sequence[DrawnFigure]) -> None:
+    def _fill(self, draft: Path, comparison: Comparison, figures: Sequence[DrawnFigure]) -> None:
         grid, outcomes = comparison.grid, comparison.outcomes
         for name, outcome in zip(self.volumes, outcomes, strict=True):
-            write_volume(draft / name, outcome.volume, grid.voxel_um, mark=RESTORED)
-        for name, plate in zip(self.pictures, plates, strict=True):
-            (draft / name).write_bytes(plate.png)
+            write_volume(draft / name, outcome.volume, outcome.grid.voxel_um, mark=RESTORED)
+        for name, figure in zip(self.pictures, figures, strict=True):
+            (draft / name).write_bytes(figure.png)
         if outcomes:
             rows = (
                 (outcome.label, *row)
@@ -122,12 +137,13 @@ class Folder:
                 for row in zip(*outcome.history.values(), strict=True)
             )
             _write_table(draft / METRICS, ["label", *outcomes[0].history], rows)
-        if plates:
-            found = ((each.name, *pair) for each in plates for pair in each.measures.items())
+        if figures:
+            found = ((each.name, *pair) for each in figures for pair in each.measures.items())
             _write_table(draft / MEASURES, ["figure", "measure", "value"], found)
         metadata = {
             "origin_um": grid.origin_um,
             "voxel_um": grid.voxel_um,
+            "tiles": {each.label: each.tiles for each in outcomes},
             "files": self.names,
             "versions": versions(),
             "plugins": plugins(),
@@ -135,7 +151,7 @@ class Folder:
         }
         recipe = comparison.recipe.but(output=self.path, record=plain(metadata))
         (draft / RECORD).write_text(dump_recipe(recipe, self.path), "utf-8")
-        (draft / REPORT).write_text(report(comparison, plates, self.path.resolve().name), "utf-8")
+        (draft / REPORT).write_text(report(comparison, figures, self.path.resolve().name), "utf-8")
 
 
 def file_names(labels: Iterable[str], ending: str) -> list[str]:
@@ -166,6 +182,6 @@ def _write_table(path: Path, header: list[str], rows: Iterable[Sequence[str | fl
 
 def _cell(value: str | float) -> str:
     if not isinstance(value, str):
-        return f"{value:.8g}"
+        return "" if math.isnan(value) else f"{value:.8g}"
     is_formula = value.lstrip().startswith(("=", "+", "-", "@"))  # To a spreadsheet.
     return f"'{value}" if is_formula else value

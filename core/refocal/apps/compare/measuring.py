@@ -1,65 +1,106 @@
-"""The same measures for every entry, taken outside its timing."""
+"""Measuring an entry's iterations, outside its timing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from refocal.apps.compare.results import EntryResult
-from refocal.model.geometry import Floats, Grid
-from refocal.model.operator import Operator
-from refocal.model.problem import Problem
-from refocal.model.solver import Solver
+from refocal.apps.compare.planning import EntryPlan
+from refocal.model.geometry import Floats, Window
 from refocal.outputs.resampling import resampled
+from refocal.pipeline.plan import Job, Plan
+from refocal.pipeline.reporter import Reporter
+from refocal.pipeline.tiles import Tile, within
 from refocal.recipe.figure import Figure
-from refocal.solving.automatic import solve
-from refocal.solving.metrics import i_divergence, relative_error, smoothed_error
+from refocal.solving.metrics import ESTIMATE_FLOOR, i_divergence, relative_error
 from refocal.solving.stopping import Progress
 
+Row = dict[str, float]
 
-@dataclass(frozen=True)
-class Judge:
-    grid: Grid
-    truth: Floats | None
-    figures: Sequence[Figure]
 
-    def outcome(
-        self,
-        label: str,
-        operator: Operator[Any],
-        problem: Problem,
-        solver: Solver,
-        watch: Callable[[Progress], None],
-    ) -> EntryResult:
-        """Solves, and measures every iteration."""
-        rows: list[dict[str, float]] = []
+def measures(volume: Floats, entry: EntryPlan, figures: Sequence[Figure]) -> Row:
+    """The errors and the figures' columns for a whole volume on the common grid."""
+    row = {}
+    if entry.truth is not None:
+        row["i_divergence"] = i_divergence(volume, entry.truth)
+        row["relative_error"] = relative_error(volume, entry.truth)
+    for figure in figures:
+        row |= figure.track(volume, entry.grid)
+    return row
 
-        def measure(progress: Progress) -> None:
-            del rows[progress.iteration - 1 :]  # If the run is repeated, the repeat is reported.
-            estimate = progress.step.estimate
-            deviance = problem.deviance(problem.imaging.project(estimate))
-            row = {"iteration": progress.iteration, "seconds": progress.seconds}
-            row["deviance"] = problem.device.host(deviance).item()
-            if self.truth is not None or self.figures:
-                (volume,) = problem.device.host(problem.written(estimate))
-                row |= self._measures(resampled(volume, problem.grid, self.grid))
-            rows.append(row)
-            watch(progress)
 
-        solution = solve(problem, solver, measure)
-        volume = resampled(solution.volumes[0], problem.grid, self.grid)
-        history = {column: np.array([row[column] for row in rows]) for column in rows[0]}
-        final = rows[solution.iterations - 1] | {"seconds": solution.seconds}
-        if self.truth is not None:
-            final["smoothed_error"] = smoothed_error(volume, self.truth, self.grid.voxel_um)
-        return EntryResult(label, operator, solution.solver, volume, history, final)
+class Recorder(Reporter):
+    """Collects an entry's measures while its plan is executed."""
 
-    def _measures(self, volume: Floats) -> dict[str, float]:
-        measures = {}
-        if self.truth is not None:
-            measures["i_divergence"] = i_divergence(volume, self.truth)
-            measures["relative_error"] = relative_error(volume, self.truth)
-        for figure in self.figures:
-            measures |= figure.track(volume, self.grid)
-        return measures
+    def __init__(
+        self, entry: EntryPlan, figures: Sequence[Figure], watch: Callable[[float], None]
+    ) -> None:
+        self._entry, self._figures, self._watch = entry, figures, watch
+        self._rows: dict[Tile, list[Row]] = {}
+
+    def solving(self, plan: Plan, resumed: int) -> None:
+        self._plan, self._truth = plan, self._entry.truth
+        if self._truth is not None and len(plan.tiles) > 1:
+            self._truth = resampled(self._truth, self._entry.grid, plan.setup.grid)
+            self._floor = ESTIMATE_FLOOR * float(self._truth.max())
+
+    def advance(self, share: float) -> None:
+        self._watch(share)
+
+    def iterated(self, job: Job, progress: Progress) -> None:
+        row = self._of_tile(job.tile, progress) if self._is_tiled else self._of_whole(progress)
+        self._rows.setdefault(job.tile, []).append({"seconds": progress.seconds, **row})
+
+    def history(self) -> dict[str, Floats]:
+        """Each measure by iteration. A tile that ended early counts with its last iteration."""
+        tiles = list(self._rows.values())
+        count = max(map(len, tiles))
+        padded = [rows + rows[-1:] * (count - len(rows)) for rows in tiles]
+        sums = {
+            column: np.sum([[row[column] for row in rows] for rows in padded], axis=0, dtype=float)
+            for column in tiles[0][0]
+        }
+        if self._is_tiled:
+            sums["deviance"] /= np.maximum(sums.pop("weight"), 1e-30)
+            if self._truth is not None:
+                norm = np.linalg.norm(self._truth.astype(np.float64))
+                sums["relative_error"] = np.sqrt(sums.pop("squared_error")) / norm
+        sums["seconds"] += self._plan.setup.channels[0].trial_seconds
+        return {"iteration": np.arange(1, count + 1), **sums}
+
+    @property
+    def _is_tiled(self) -> bool:
+        return len(self._plan.tiles) > 1
+
+    def _of_whole(self, progress: Progress) -> Row:
+        problem, entry = progress.problem, self._entry
+        deviance = problem.deviance(problem.imaging.project(progress.step.estimate))
+        row = {"deviance": problem.device.host(deviance).item()}
+        if entry.truth is None and not self._figures:
+            return row
+        volume = resampled(progress.volumes[0], self._plan.setup.grid, entry.grid)
+        return row | measures(volume, entry, self._figures)
+
+    def _of_tile(self, tile: Tile, progress: Progress) -> Row:
+        """Sums over the pixels and voxels that the tile owns, so that each counts once."""
+        problem, device = progress.problem, progress.problem.device
+        weights = device.zeros(problem.data.shape)
+        weights[..., *tile.owned] = 1
+        weights *= problem.weights
+        weight = float(weights.sum(dtype=float))
+        mean = problem.weighted(weights).deviance(problem.imaging.project(progress.step.estimate))
+        row = {"deviance": weight * device.host(mean).item(), "weight": weight}
+        if self._truth is None:
+            return row
+        owned = self._owned_voxels(tile)
+        volume = progress.volumes[0][:, *owned].astype(np.float64)
+        truth = self._truth[:, *within(tile.voxels, owned)]
+        positive = np.maximum(volume, self._floor)
+        row["i_divergence"] = i_divergence(positive, truth) if truth.any() else positive.sum()
+        return row | {"squared_error": float(np.square(volume - truth).sum())}
+
+    def _owned_voxels(self, tile: Tile) -> Window:
+        rows, columns = (
+            slice(span.start * cuts.voxels // cuts.pixels, span.stop * cuts.voxels // cuts.pixels)
+            for span, cuts in zip(tile.owned, (self._plan.tiles.y, self._plan.tiles.x), strict=True)
+        )
+        return rows, columns

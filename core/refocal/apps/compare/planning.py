@@ -1,153 +1,200 @@
-"""From a recipe to entries that are ready to solve. What can be refused is refused here."""
+"""Each entry of a comparison through the stages resolve, estimate and plan."""
 
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from refocal.arrays.device import Device
-from refocal.arrays.memory import GB, budget_bytes
-from refocal.arrays.select import select_device
 from refocal.errors import RefocalError, naming_failure
 from refocal.estimation.stage import estimate_model
-from refocal.estimation.survey import calibrate
 from refocal.io import output_stem
-from refocal.model.geometry import Floats
-from refocal.model.operator import Operator
-from refocal.model.solver import Solver
+from refocal.model.geometry import Floats, Grid
 from refocal.outputs.batch import Batch
-from refocal.outputs.names import NAME, output_pattern
+from refocal.outputs.names import NAME, output_pattern, section
+from refocal.outputs.record import complete_recipe
 from refocal.outputs.truth import read_truth
-from refocal.pipeline.memory import job_bytes
-from refocal.pipeline.plan import Resources
-from refocal.pipeline.resolve import resolve
+from refocal.pipeline.plan import Plan, Resources, make_plan
+from refocal.pipeline.resolve import channel_actions, resolve
 from refocal.pipeline.setup import Setup
 from refocal.pipeline.source import Source, sources
-from refocal.recipe.dump import in_words, plain
 from refocal.recipe.sections import Entry, Recipe
 
-MAX_DEFAULT_LABEL = 500
-"""The most that `Entry.label` takes, and the record has to load."""
+MEASURING_VOLUMES = 8
+"""The memory that the truth and the error measures take, in float32 volumes."""
 
 
 @dataclass(frozen=True)
-class Contender:
-    label: str
-    operator: Operator[Any]
-    solver: Solver
+class EntryPlan:
+    """An entry's ordinary plan, and what its result is measured against."""
 
-
-@dataclass(frozen=True)
-class Contest:
-    recipe: Recipe
-    contenders: tuple[Contender, ...]
-    setups: tuple[Setup, ...]
-    """One for each operator. The first gives the grid, and all share its geometry and camera."""
+    plan: Plan
+    grid: Grid
+    """The common grid of the entries that restore the same pixels."""
     truth: Floats | None
-    device: Device
-    notes: tuple[str, ...]
 
 
-def plan_comparison(recipe: Recipe) -> Contest:
-    if not (recipe.compare or recipe.figures):
+def plan_comparison(recipe: Recipe) -> tuple[Recipe, dict[str, EntryPlan]]:
+    """The recipe with its estimated values, and the plans by label. The first gives the grid.
+
+    A recipe that has only figures gets one plan, which is not run.
+    """
+    if not recipe.is_comparison:
         raise RefocalError(
             "compare: missing. List the entries, as in "
             "`compare: [{label: plain, solver: {accelerate: false}}, {label: fast}]`."
         )
-    labels = _labels(recipe.compare)
     for figure in recipe.figures:
         with naming_failure(f"The figure {figure.name}", "cpu"):
             figure.check(recipe)
-    recipe, files = _first_file(recipe)
-    (source, *_), positions = sources(recipe)
-    setups, contenders = _contenders(recipe, source, labels)
-    device = select_device(recipe.device)
-    _refuse_too_large(recipe, setups, contenders, device)
-    setups = _settled(setups, device)
-    first = setups[0]
-    truth = source.simulated.truth(first.grid) if source.simulated else None
-    if recipe.truth:
-        truth = read_truth(recipe.truth, setups)
-    notes = first.notes
-    if files > 1:
-        notes += (f"Compared on {source.path.name} only, the first of {files} files.",)
-    if positions * math.prod(first.recording.shape[:2]) > 1:
-        chosen = f"time point {first.times.start} and channel {first.channels[0].index}"
-        notes += (f"Compared on position {source.position}, {chosen} only, counting from 0.",)
-    has_truth = truth is not None and truth.any()
-    return Contest(recipe, contenders, tuple(setups), truth if has_truth else None, device, notes)
+    opened: list[tuple[object, Source, int]] = []
+    entries = {str(each.label): each for each in recipe.compare or [Entry(label="recipe")]}
+    setups = {label: _resolved(recipe, entry, opened) for label, entry in entries.items()}
+
+    # The geometry has to be found if any one operator needs it.
+    resources, estimated = Resources(), list[tuple[Setup, Setup]]()
+    labels = sorted(setups, key=lambda label: -_unknowns(setups[label]))
+    for label in labels:
+        with naming_entry(label):
+            setups[label] = _estimated(setups[label], estimated, resources)
+
+    # The most voxels come first, so that resampling takes detail from no entry.
+    labels.sort(key=lambda it: (-_voxels(setups[it]), _changes_model(entries[it])))
+    unchanged = next((setups[it] for it in labels if not _changes_model(entries[it])), None)
+    if unchanged:
+        labels.sort(key=lambda label: not have_same_pixels(setups[label], unchanged))
+    kept_bytes = 4 * (len(labels) + MEASURING_VOLUMES) * max(map(_voxels, setups.values()))
+    resources = replace(resources, reserved_bytes=kept_bytes)
+    tiles = section(recipe.record, "tiles")
+    plans: dict[str, EntryPlan] = {}
+    for label in labels:
+        peers = [setups[it] for it in labels if have_same_pixels(setups[it], setups[label])]
+        with naming_entry(label):
+            plan = make_plan(setups[label], _own(resources, setups[label], tiles.get(label)))
+        plans[label] = EntryPlan(plan, peers[0].grid, _truth(setups[label], peers, plans))
+    return _completed(_with_folder(_first_file(recipe)[0]), unchanged), plans
+
+
+def naming_entry(label: str) -> AbstractContextManager[None]:
+    return naming_failure(f"The entry {label!r}", "cpu", is_one_of_many=True)
 
 
 def _first_file(recipe: Recipe) -> tuple[Recipe, int]:
-    """The recipe for the first file of a batch, and how many files that has."""
+    """The recipe for the first file of a batch, and the number of files."""
     batch = Batch.of(recipe.but(output=None)).recipes
-    path, output = batch[0].input.path, recipe.output
-    if output:
-        pattern = output_pattern(recipe, Path.cwd(), is_batch=False)
-        output = Path(str(pattern).replace(NAME, output_stem(path or "simulation")))
-    return recipe.but(input=batch[0].input, output=output), len(batch)
+    return recipe.but(input=batch[0].input), len(batch)
 
 
-def _settled(setups: list[Setup], device: Device) -> list[Setup]:
-    """The one with the most voxels comes first, so that resampling takes detail from none."""
-    # The geometry has to be found if any one operator needs it.
-    neediest, *others = sorted(
-        setups, key=lambda each: -len(each.operator.unknowns(each.leading_psf, each.acquisition))
+def _with_folder(recipe: Recipe) -> Recipe:
+    """The recipe with the input's name in place of any pattern in `output`."""
+    if not recipe.output:
+        return recipe
+    pattern = str(output_pattern(recipe, Path.cwd(), is_batch=False))
+    return recipe.but(output=pattern.replace(NAME, output_stem(recipe.input.path or "simulation")))
+
+
+def _resolved(recipe: Recipe, entry: Entry, opened: list[tuple[object, Source, int]]) -> Setup:
+    """The entry's setup for the first file, position, time point and restored channel."""
+    actions = [{"action": channel.action} for channel in entry.channels]
+    reading, files = _first_file(recipe.with_entry(Entry(input=entry.input, channels=actions)))
+    if recipe.input.simulate and reading.input.simulate:
+        # An entry's other keys change the restoration, not the image.
+        forming = recipe.but(input=recipe.input.but(simulate=reading.input.simulate))
+        source, positions = _source(forming, opened)
+    else:
+        source, positions = _source(reading, opened)
+    if entry.input and (entry.input.path or entry.input.simulate):  # It may have fewer channels.
+        reading = reading.but(channels=reading.channels[: len(source.recording.channels)])
+    channels = channel_actions(reading, source.recording)
+    index = channels.index("restore")
+    own = recipe.with_entry(entry, index)
+    own = own.but(
+        input=own.input.but(path=reading.input.path),
+        channels=[{"action": "restore" if c == index else "skip"} for c in range(len(channels))],
     )
-    with naming_failure("Finding the background and the geometry", device.name):
-        found = estimate_model(neediest, Resources())
-    alike = [replace(found, operator=each.operator) for each in others]
-    return sorted([found, *alike], key=lambda each: -math.prod(each.grid.crop_shape))
+    setup = resolve(own, source)
+    time, notes = setup.times.start, setup.warnings
+    if files > 1:
+        notes += (f"Compared on {source.path.name} only, the first of {files} files.",)
+    if positions * math.prod(setup.recording.shape[:2]) > 1:
+        chosen = f"position {source.position}, time point {time} and channel {index}"
+        notes += (f"Compared on {chosen} only, counting from 0.",)
+    return replace(setup, crop=setup.crop.but(t=(time, time + 1)), warnings=notes)
 
 
-def _labels(entries: tuple[Entry, ...]) -> list[str]:
-    labels = [entry.label or _described(entry) for entry in entries]
-    for index, label in enumerate(labels):
-        if label in labels[:index]:
-            raise RefocalError(
-                f"compare.{index}.label: {label!r} already names entry {labels.index(label)}. "
-                "Give each entry a label of its own."
-            )
-    return labels
+def _source(recipe: Recipe, opened: list[tuple[object, Source, int]]) -> tuple[Source, int]:
+    """The image and its file's number of positions. Each is opened or simulated once."""
+    given = recipe.input
+    file = given.path, given.axes, given.positions, given.deltavision_rows
+    key = given if given.simulate else file
+    if all(key != known for known, *_ in opened):
+        (source, *_), positions = sources(recipe)
+        opened.append((key, source, positions))
+    return next((source, positions) for known, source, positions in opened if known == key)
 
 
-def _described(entry: Entry) -> str:
-    parts = (in_words(plain(it.as_keys()), "=", " ") for it in (entry.solver, entry.operator))
-    return " ".join(filter(None, parts))[:MAX_DEFAULT_LABEL] or "recipe"
+def _unknowns(setup: Setup) -> int:
+    return len(setup.operator.unknowns(setup.channels[0].psf, setup.acquisition))
 
 
-def _resolved(recipe: Recipe, source: Source) -> Setup:
-    setup = calibrate(resolve(recipe, source))
-    return estimate_model(setup, Resources()) if "auto" in dict(setup.operator).values() else setup
+def _estimated(setup: Setup, known: list[tuple[Setup, Setup]], resources: Resources) -> Setup:
+    """The setup with its model. `known` holds earlier entries, before and after estimation."""
+    peers = [(given, found) for given, found in known if _model(given) == _model(setup)]
+    found = next((found for given, found in peers if given.operator == setup.operator), None)
+    if found is None:
+        # After a peer, only the operator's own keys are left to estimate.
+        start = replace(peers[0][1] if peers else setup, operator=setup.operator)
+        found = estimate_model(_for_entry(start, setup), _own(resources, setup))
+        known.append((setup, found))
+    return _for_entry(found, setup)
 
 
-def _contenders(
-    recipe: Recipe, source: Source, labels: list[str]
-) -> tuple[list[Setup], tuple[Contender, ...]]:
-    """Operators are told apart by their settled keys, however they were written."""
-    setups: list[Setup] = []
-    contenders = []
-    for entry, label in zip(recipe.compare, labels, strict=True):
-        setup = _resolved(recipe.with_entry(entry), source)
-        if all(setup.operator != other.operator for other in setups):
-            setups.append(setup)
-        # An entry overrules a channel's solver, which overrules the recipe's.
-        own = recipe.but(solver=recipe.channel(setup.channels[0].index).solver)
-        contenders.append(Contender(label, setup.operator, own.with_entry(entry).build_solver()))
-    return setups or [_resolved(recipe, source)], tuple(contenders)
+def _model(setup: Setup) -> tuple[object, ...]:
+    recipe = setup.recipe
+    return recipe.input, recipe.microscope, recipe.camera, recipe.channels
 
 
-def _refuse_too_large(
-    recipe: Recipe, setups: list[Setup], contenders: tuple[Contender, ...], device: Device
-) -> None:
-    budget = budget_bytes(recipe.memory_gb, device)
-    for contender in contenders:
-        setup = next(each for each in setups if each.operator == contender.operator)
-        model = contender.operator, contender.solver, setup.channels[0].psf
-        # Every entry's volume is kept, beside the truth and what measuring takes.
-        kept = 4 * (len(contenders) + 8) * math.prod(setup.grid.crop_shape)
-        if (needed := job_bytes(*model, setup.prepared, setup.grid) + kept) > budget:
-            raise RefocalError(
-                f"memory_gb: {contender.label!r} needs {needed / GB:.3g} GB, and {budget / GB:.3g} "
-                "GB may be used. A comparison is not tiled: compare on a part with input.crop."
-            )
+def _for_entry(model: Setup, entry: Setup) -> Setup:
+    channel = replace(model.channels[0], solver=entry.channels[0].solver)
+    return replace(model, recipe=entry.recipe, channels=(channel,))
+
+
+def _own(resources: Resources, setup: Setup, recorded_tiles: object = None) -> Resources:
+    match recorded_tiles:
+        case [int(rows), int(columns)]:
+            resources = replace(resources, layout=(rows, columns, 0))
+    return replace(resources, memory_gb=setup.recipe.memory_gb)
+
+
+def _voxels(setup: Setup) -> int:
+    return math.prod(setup.grid.crop_shape)
+
+
+def _changes_model(entry: Entry) -> bool:
+    return bool(entry.input or entry.camera or entry.channels or entry.microscope.as_keys())
+
+
+def have_same_pixels(one: Setup, other: Setup) -> bool:
+    return one.source is other.source and one.crop == other.crop
+
+
+def _truth(setup: Setup, peers: list[Setup], planned: dict[str, EntryPlan]) -> Floats | None:
+    """The true specimen on the first peer's grid, or None if there is none or it is empty."""
+    for each in planned.values():
+        other = each.plan.setup
+        if have_same_pixels(other, setup) and other.recipe.truth == setup.recipe.truth:
+            return each.truth
+    truth = None
+    if setup.recipe.truth:
+        truth = read_truth(setup.recipe.truth, peers)
+    elif setup.source.simulated:
+        truth = setup.source.simulated.truth(peers[0].grid)
+    return truth if truth is not None and truth.any() else None
+
+
+def _completed(recipe: Recipe, unchanged: Setup | None) -> Recipe:
+    """The recipe with the values that were estimated for the entries that keep its model."""
+    if unchanged is None:
+        return recipe
+    found = complete_recipe(unchanged, [unchanged.channels[0].solver])
+    keys = ("input", "microscope", "camera", "channels")
+    return recipe.but(**{key: getattr(found, key) for key in keys})

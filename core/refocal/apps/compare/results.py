@@ -1,4 +1,4 @@
-"""What a comparison found."""
+"""The results of a comparison."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,29 +11,39 @@ from refocal.recipe.sections import Recipe
 
 @dataclass(frozen=True)
 class EntryResult:
-    """What became of one entry."""
+    """One entry's volume and measures."""
 
     label: str
-    operator: Operator[Any]
-    solver: Solver
-    """With every `auto` settled."""
+    recipe: Recipe
+    """The entry as an ordinary recipe, with every estimated value."""
     volume: Floats
-    """On the written part of the comparison's grid."""
+    grid: Grid
+    """The volume's grid: the comparison's, unless the entry has its own image or crop."""
+    truth: Floats | None
     history: dict[str, Floats]
-    """The columns of metrics.csv, with one value for each iteration."""
+    """The columns of metrics.csv, with one value for each iteration. NaN is not measured."""
     final: dict[str, float]
     """The same measures for `volume` itself, and those too slow to take at every iteration."""
+    tiles: tuple[int, int]
+
+    @property
+    def operator(self) -> Operator[Any]:
+        return self.recipe.operator.build()
+
+    @property
+    def solver(self) -> Solver:
+        return self.recipe.solver.build()
 
 
 @dataclass(frozen=True)
 class Comparison:
     recipe: Recipe
-    """Resolved, so that running it repeats the comparison."""
+    """The recipe with every estimated value, which repeats the comparison."""
     image: Floats
     """The counts that were fitted, with axes (z, y, x)."""
     image_voxel_um: tuple[float, float, float]
     grid: Grid
     truth: Floats | None
-    """On the written part of the grid."""
+    """The true specimen, on the written part of the grid."""
     outcomes: tuple[EntryResult, ...]
     notes: tuple[str, ...]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from refocal.apps.compare.charts import DrawnFigure, plate
+from refocal.apps.compare.charts import DrawnFigure, draw_figure
 from refocal.apps.compare.folder import Folder
 from refocal.apps.compare.planning import plan_comparison
 from refocal.apps.compare.results import Comparison
@@ -18,7 +18,7 @@ from refocal.recipe.sections import Recipe
 class Report:
     folder: Path
     comparison: Comparison
-    plates: tuple[DrawnFigure, ...]
+    figures: tuple[DrawnFigure, ...]
 
 
 def compare(
@@ -30,9 +30,9 @@ def compare(
 ) -> Report:
     """Does what `refocal compare` does. It takes the same recipes and overrides as `run`."""
     loaded, file = load_with_file(recipe, overrides)
-    contest = plan_comparison(loaded)
-    folder = Folder.of(contest, file, overwrite)
-    comparison = run_comparison(contest, watch)
-    plates = tuple(plate(figure, comparison) for figure in loaded.figures)
-    folder.write(comparison, plates)
-    return Report(folder.path, comparison, plates)
+    completed, plans = plan_comparison(loaded)
+    folder = Folder.of(loaded, completed, plans, file, overwrite)
+    comparison = run_comparison(completed, plans, watch)
+    figures = tuple(draw_figure(figure, comparison) for figure in loaded.figures)
+    folder.write(comparison, figures)
+    return Report(folder.path, comparison, figures)
