@@ -1,5 +1,7 @@
 """Entries that differ in more than their solver and operator."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tifffile
@@ -106,6 +108,23 @@ def test_the_model_is_estimated_once_for_the_entries_that_agree_on_it(monkeypatc
     entry = {"microscope": {"na": [1.1, 1.2]}, "solver": {"iterations": [1, 2, 3]}}
     assert len(planning.plan_comparison(load_recipe(small_recipe(compare=[entry])))[1]) == 6
     assert len(calls) == 2
+
+
+def test_entries_that_share_an_estimate_give_what_their_runs_give():
+    assert main(["simulate", saved(Path(), small_recipe({"background_counts": 30}))]) == 0
+    unknown = ["input.background=auto", "input.first_focus_um=auto", "solver.iterations=auto"]
+    recipe = dict(load_recipe("simulation.simulated.yaml", [*unknown, "truth=null"]))
+    entries = [{"solver": {"name": "map", "iterations": 20}}, {"operator": "strata"}]
+    entries += [{"operator": {"name": "strata", "spacing_um": 0.5}}]
+    fitted, default, coarse = repeated(
+        refocal.compare(recipe | {"compare": entries, "output": "c"})
+    )
+    assert relative_error(fitted.volume, alone(recipe | entries[0])) < 1e-4
+    assert relative_error(default.volume, alone(recipe)) < 1e-4
+    assert (coarse.recipe.input, coarse.recipe.camera) == (
+        default.recipe.input,
+        default.recipe.camera,
+    )
 
 
 def test_a_tiled_entry_is_measured_as_a_whole_one_is():

@@ -4,7 +4,6 @@ import math
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from html import escape
-from textwrap import shorten
 from typing import Any
 
 from refocal.apps.compare import charts
@@ -148,7 +147,9 @@ def _other_keys(outcomes: Sequence[EntryResult]) -> list[str]:
     for keys in recipes:
         own = {k: v for k, v in keys.items() if any(it.get(k) != v for it in recipes)}
         words = (in_words({key: value}, ":\u00a0", ", ") for key, value in own.items())
-        texts.append(", ".join(shorten(each, MAX_KEY_LETTERS) for each in words))
+        texts.append(
+            ", ".join(it[:MAX_KEY_LETTERS] + "..." * (len(it) > MAX_KEY_LETTERS) for it in words)
+        )
     return texts
 
 
