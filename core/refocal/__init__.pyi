@@ -66,6 +66,7 @@ from .optics.objective import Wavelength as Wavelength
 from .optics.pupil import Pupil as Pupil
 from .optics.widths import half_width as half_width
 from .optics.widths import widths_um as widths_um
+from .outputs.names import is_same_file as is_same_file
 from .pipeline.reporter import Output as Output
 from .recipe.dump import dump_recipe as dump_recipe
 from .recipe.figure import Figure as Figure

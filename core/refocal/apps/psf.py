@@ -136,12 +136,8 @@ def _of_channel(view: PsfView, index: int) -> PsfView:
 
 
 def _check(export: Export, inputs: Inputs, mark: str, overwrite: bool) -> None:
-    for path in (*export.views, export.picture):
-        if source := inputs.changed_by(path):
-            raise RefocalError(
-                f"output: writing {path} would change {source}, which is an input. "
-                "Choose another name with --set output=NAME."
-            )
+    remedy = "Choose another name with --set output=NAME."
+    inputs.protect((*export.views, export.picture), "command", remedy)
     for path in export.views:
         check_output(path, overwrite)
     marks = {path: read_mark(path) for path in export.views}

@@ -100,11 +100,8 @@ def restore(
         setup = resolve(recipe, Source(Path("image"), image=as_tczyx(image)))
         setup = replace(setup, channels=tuple(replace(each, stop=stop) for each in setup.channels))
         setup = _with_start(estimate(setup, workers), start)
-        plan, parts, history = (
-            make_plan(setup, workers.resources),
-            PartsWithImages(),
-            History(setup, callback),
-        )
+        plan = make_plan(setup, workers.resources)
+        parts, history = PartsWithImages(), History(setup, callback)
         totals = execute(plan, parts, workers, history)
     is_series = len(setup.times) > 1 and pixels.ndim <= 3
     kept = f"{labels or ('' if is_series else 'TCZYX'[-pixels.ndim :])}YX"

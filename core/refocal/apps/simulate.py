@@ -3,7 +3,6 @@
 import logging
 from pathlib import Path
 
-from refocal.errors import RefocalError
 from refocal.io import atomic_writes, check_output, output_stem, read_mark, write_volume
 from refocal.outputs.names import (
     NAME,
@@ -33,12 +32,7 @@ def save_simulation(
     output = _output(recipe, recipe_file)
     paths = {what: output.with_name(output_stem(output) + end) for what, end in ENDINGS.items()}
     inputs = Inputs([*named_inputs(recipe.but(truth=None)), *filter(None, [recipe_file])])
-    for path in paths.values():
-        if source := inputs.changed_by(path):
-            raise RefocalError(
-                f"output: writing {path} would change {source}, which is an input of this "
-                "simulation. Choose another name or folder."
-            )
+    inputs.protect(paths.values(), "simulation")
     check_output(paths["image"])
     check_output(paths["truth"])
     if not overwrite:

@@ -13,7 +13,6 @@ def check(
     from refocal.cli.output import say, table
     from refocal.outputs.batch import Batch
     from refocal.outputs.failures import Failures
-    from refocal.outputs.provenance import Hashes
     from refocal.recipe.load import load_with_file
 
     loaded, file = load_with_file(recipe, overrides or ())
@@ -21,10 +20,9 @@ def check(
         check_comparison(loaded, file, overwrite)
         return
     failures, ready = Failures(), 0
-    batch, hashes = Batch.of(loaded, file, overwrite), Hashes()
-    for target in batch.targets(failures):
+    for target in Batch.of(loaded, file, overwrite).targets(failures):
         with failures.isolating(target.label):
-            for title, rows in overview(dry_run(target, hashes, batch.finished()), target):
+            for title, rows in overview(dry_run(target), target):
                 table(title, rows)
             ready += 1
     failures.raise_any(ready)

@@ -42,10 +42,6 @@ def estimate_model(setup: Setup, resources: Resources) -> Setup:
 
 def estimate_solvers(setup: Setup, workers: Workers) -> Setup:
     """Each channel's automatic weights and stopping criterion, side by side on a cluster."""
-    futures = [
-        workers.submit(estimate_solver, setup, number, workers.resources)
-        for number in reversed(
-            range(len(setup.channels))
-        )  # The first job finds its operator built.
-    ]
+    numbers = reversed(range(len(setup.channels)))  # So the first job finds its operator built.
+    futures = [workers.submit(estimate_solver, setup, n, workers.resources) for n in numbers]
     return replace(setup, channels=tuple(map(workers.result, reversed(futures))))

@@ -6,7 +6,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,12 @@ from refocal.outputs.names import (
     named_inputs,
     output_pattern,
 )
+from refocal.outputs.provenance import Hashes, digest, plugins
 from refocal.pipeline.source import Source, sources
-from refocal.recipe.dump import leaves
+from refocal.recipe.dump import leaves, plain
 from refocal.recipe.sections import Recipe
+
+FINGERPRINT_DIGITS = 24
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,9 @@ class Target:
     """Whether it may replace what no earlier run wrote for this input."""
     repeats: dict[str, Any] | None = None
     """The `record` section, if the recipe is a run record."""
+    hashes: Hashes = field(default_factory=Hashes)
+    batch_results: frozenset[str] = frozenset()
+    """The fingerprints of what its batch had written before that failed or was interrupted."""
 
     @property
     def label(self) -> str:
@@ -52,17 +58,31 @@ class Target:
     def inputs(self) -> list[Path]:
         return list(dict.fromkeys([*named_inputs(self.recipe), *self.source.recording.files]))
 
+    @cached_property
+    def input_hashes(self) -> dict[str, str]:
+        """The hash of each input. The first use reads all of them."""
+        return self.hashes.of(self.recipe, self.source)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of recipe, inputs and plugins. A run may finish one that has the same."""
+        keys = plain(self.recipe, self.outputs.volume.parent)
+        return digest([keys, list(self.input_hashes.values()), plugins()])[:FINGERPRINT_DIGITS]
+
 
 @dataclass(frozen=True)
 class Batch:
+    """All files that a recipe's `input.path` matches."""
+
     recipes: tuple[Recipe, ...]
-    """One for each file."""
+    """A recipe for each file."""
     is_pattern: bool
     recipe_file: Path | None
     marker: Path
-    """Exists while some of its outputs are finished and others are not. It lists the former."""
+    """A file that lists the finished outputs, for as long as others are unfinished."""
     overwrite: bool
     repeats: dict[str, Any] | None
+    hashes: Hashes = field(default_factory=Hashes)
 
     @classmethod
     def of(
@@ -90,9 +110,10 @@ class Batch:
         marker = folder / f".unfinished-batch-{zlib.crc32(os.fsencode(pattern)):08x}"
         return cls(recipes, is_pattern, recipe_file, marker, overwrite, recipe.record)
 
-    def finished(self) -> list[str]:
-        """The fingerprints of the results that it wrote before it failed or was interrupted."""
-        return self.marker.read_text("ascii", "replace").split() if self.marker.exists() else []
+    @cached_property
+    def _finished(self) -> frozenset[str]:
+        listed = self.marker.read_text("ascii", "replace") if self.marker.exists() else ""
+        return frozenset(listed.split())
 
     @cached_property
     def _files(self) -> Inputs:
@@ -112,7 +133,7 @@ class Batch:
             yield from targets
 
     def _targets(self, recipe: Recipe) -> list[Target]:
-        """Those of one file. No output of theirs is an input of the batch."""
+        """The targets of one file. It refuses an output that is an input of the batch."""
         found, count = sources(recipe)
         assert recipe.output
         targets = []
@@ -122,7 +143,8 @@ class Batch:
                 output = extended(output, f"position-{source.position}")
             positions = (source.position,) if count > 1 else None
             own = recipe.but(input=recipe.input.but(positions=positions), output=output)
-            targets.append(Target(own, source, Outputs.of(output), self.overwrite, self.repeats))
+            shared = self.overwrite, self.repeats, self.hashes, self._finished
+            targets.append(Target(own, source, Outputs.of(output), *shared))
         inputs = [self._files, Inputs({path for each in targets for path in each.inputs})]
         for target in targets:
             target.outputs.check(inputs, self.recipe_file, self.overwrite)
@@ -130,7 +152,7 @@ class Batch:
 
 
 def _matches(pattern: Path, others: list[Path]) -> list[Path]:
-    """Without the results of earlier runs, or the recipe's other inputs, such as a dark frame."""
+    """The matching files, less earlier results and the recipe's other inputs, such as a dark."""
     # The recipe's own folder may have brackets in its name, which are no pattern.
     root = next(folder for folder in pattern.parents if folder.is_dir())
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207

@@ -60,12 +60,8 @@ class Outputs:
             is_same_file(recipe_file, self.record) and read_record(recipe_file)
         ):
             inputs = [*inputs, Inputs([recipe_file])]
-        for output in (self.volume, self.record, self.picture, self.parts):
-            for source in filter(None, (each.changed_by(output) for each in inputs)):
-                raise RefocalError(
-                    f"output: writing {output} would change {source}, which is an input of this "
-                    "run. Choose another name or folder."
-                )
+        for each in inputs:
+            each.protect((self.volume, self.record, self.picture, self.parts), "run")
         for output in (self.record, self.picture):
             if output.is_dir():
                 raise RefocalError(f"output: {output} is a folder. Choose another name.")
@@ -101,6 +97,17 @@ class Inputs:
                 return self._paths[identity]
         return self._ancestors.get(location)
 
+    def protect(
+        self, outputs: Iterable[Path], task: str, remedy: str = "Choose another name or folder."
+    ) -> None:
+        """Refuses an output that would change one of these inputs."""
+        for output in outputs:
+            if source := self.changed_by(output):
+                raise RefocalError(
+                    f"output: writing {output} would change {source}, which is an input of this "
+                    f"{task}. {remedy}"
+                )
+
 
 def _identity(path: Path) -> tuple[int, int] | str | None:
     try:
@@ -112,6 +119,7 @@ def _identity(path: Path) -> tuple[int, int] | str | None:
 
 
 def is_same_file(one: Path, other: Path) -> bool:
+    """Whether two paths lead to one existing file, by any link."""
     return _identity(one) == _identity(other) is not None
 
 

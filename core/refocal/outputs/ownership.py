@@ -3,7 +3,7 @@
 import logging
 import os
 import stat
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,13 +21,14 @@ from refocal.outputs.names import (
     section,
 )
 from refocal.outputs.provenance import plugins, versions
+from refocal.outputs.truth import true_specimen
 from refocal.pipeline.plan import Plan, make_plan
 from refocal.pipeline.setup import Setup
 from refocal.pipeline.workers import Workers
 from refocal.recipe.sections import Recipe
 
 InputHashes = Callable[[], Mapping[str, str]]
-"""Called only where needed, as it reads all of the input."""
+"""Gives the inputs' hashes. It is called only where needed, as it reads all of them."""
 
 
 def refusal(path: Path, reason: str) -> RefocalError:
@@ -38,7 +39,7 @@ def refusal(path: Path, reason: str) -> RefocalError:
 
 
 def check_own(paths: Iterable[Path], is_own: Callable[[Path], bool], writer: str) -> None:
-    """Refuses those that exist, unless `writer` left them and they are not protected."""
+    """Refuses existing paths, unless `writer` left them and they are not protected."""
     for path in filter(os.path.lexists, paths):
         if not is_own(path):
             raise refusal(path, f"nothing shows that {writer} wrote it")
@@ -50,13 +51,27 @@ def is_read_only(path: Path) -> bool:
     return not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK))
 
 
-def check_outputs(
-    target: Target, hashes: InputHashes | None = None, unfinished: Container[str] = ()
-) -> None:
+def check_target(target: Target) -> None:
+    """Refuses, before any work is done, outputs that the run may not replace."""
+    # A repeated record's inputs are compared in `check_plan`, which names all changes at once.
+    check_outputs(target, by_content=not target.repeats)
+
+
+def check_plan(target: Target, plan: Plan) -> list[str]:
+    """Refuses a truth that does not fit, or a record that would not repeat. Returns any notes."""
+    if target.recipe.truth:
+        true_specimen(plan)
+    first = None if target.overwrite else target.outputs.volume
+    notes = check_repeat(target.repeats, lambda: target.input_hashes, plan, first)
+    check_outputs(target, by_content=True)
+    return notes
+
+
+def check_outputs(target: Target, *, by_content: bool) -> None:
     """Refuses outputs that are not an earlier run's for this input.
 
-    Without `hashes`, the input is known by its path alone. A result whose fingerprint an
-    `unfinished` batch lists may follow its own file, as that changes in place.
+    Unless `by_content`, the input is known by its path alone. A result of an unfinished batch may
+    be replaced even if its input has since changed in place.
     """
     outputs = target.outputs
     if target.overwrite:
@@ -67,15 +82,15 @@ def check_outputs(
         return record is not None and (path != outputs.volume or is_volume_of(record, path))
 
     check_own((outputs.volume, outputs.record, outputs.picture), is_own, "an earlier run")
-    may_change = str(section(record, "record").get("fingerprint")) in unfinished
-    folder = outputs.record.parent
+    may_change = str(section(record, "record").get("fingerprint")) in target.batch_results
+    folder, hashes = outputs.record.parent, (lambda: target.input_hashes) if by_content else None
     if record and (other := other_input(record, folder, target.recipe, hashes, may_change)):
         kept = outputs.volume if outputs.volume.exists() else outputs.record
         raise refusal(kept, f"is the result of {other}")
 
 
 def is_volume_of(record: Mapping[str, Any], path: Path) -> bool:
-    """Whether it is still the file that the record was written for."""
+    """Whether a volume is still the file that the record was written for."""
     metadata, mark = section(record, "record"), read_mark(path)
     if mark == "":
         return predates_marks(record)
@@ -112,12 +127,12 @@ def other_input(
 
 
 def _is_simulation(path: Path | None) -> bool:
-    """A simulation stands for the image that `refocal simulate` writes of it."""
+    """Whether an input is simulated: in the run itself, or by `refocal simulate`."""
     return path is None or (path.name.endswith(SIMULATED_IMAGE) and read_mark(path) is not None)
 
 
 def _differ(old: object, new: str) -> bool:
-    """Hashes of two kinds tell nothing: a trial on a huge series takes only its size and dates."""
+    """Whether two hashes are of one kind and differ. A huge series may have only size and dates."""
     return old is not None and old != new and str(old).partition(":")[0] == new.partition(":")[0]
 
 

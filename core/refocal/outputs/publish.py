@@ -1,7 +1,9 @@
 """The publish stage: writing the volume, its picture and its record, and then naming them."""
 
+import shutil
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from refocal.outputs.batch import Target
 from refocal.outputs.names import RESTORED
 from refocal.outputs.ownership import check_outputs
 from refocal.outputs.record import complete_recipe, record_section
+from refocal.outputs.resume import parts_folder
+from refocal.outputs.truth import errors, true_specimen
 from refocal.pipeline.execute import Totals
 from refocal.pipeline.parts import Parts
 from refocal.pipeline.plan import Plan
@@ -24,14 +28,11 @@ PICTURED_CHANNELS = 6
 
 
 def publish(
-    target: Target,
-    plan: Plan,
-    parts: Parts,
-    totals: Totals,
-    entries: dict[str, Any],
-    times: tuple[float, float],
+    target: Target, plan: Plan, parts: Parts, totals: Totals, notes: list[str], started: float
 ) -> Output:
-    """`entries` go into the record. `times` are when the run and its jobs began."""
+    """Writes a finished run's three files, and deletes its parts. The run began at `started`."""
+    truth = true_specimen(plan)
+    score = {} if truth is None else {"errors": errors(plan, parts, truth)}
     setup, outputs, writing = plan.setup, target.outputs, time.perf_counter()
     after = {each.index: Projections(plan.shape[3:]) for each in setup.channels[:PICTURED_CHANNELS]}
 
@@ -44,20 +45,13 @@ def publish(
     # Among the parts, where a later run clears them, and without the stem a second time.
     name = "v" + outputs.volume.name.removeprefix(output_stem(outputs.volume))
     paths = {"record": outputs.record, "picture": outputs.picture, name: outputs.volume}
+    check = partial(check_outputs, target, by_content=False)
     try:
-        with atomic_writes(paths, outputs.parts, lambda: check_outputs(target)) as drafts:
-            write_image(
-                drafts / name, _layout(plan, f"{RESTORED} {entries['fingerprint']}"), planes()
-            )
+        with atomic_writes(paths, outputs.parts, check) as drafts:
+            write_image(drafts / name, _layout(plan, f"{RESTORED} {target.fingerprint}"), planes())
             draw_panels(list(_rows(plan, after))).save(drafts / "picture", "PNG", compress_level=1)
-            now = time.perf_counter()  # The record is made last, to time the rest.
-            seconds = {
-                "resolve": times[1] - times[0],
-                "write": now - writing,
-                "total": now - times[0],
-            }
-            section = record_section(plan, totals, seconds)
-            section = plain(section | entries | {"notes": section["notes"] + entries["notes"]})
+            # The record is made last, to time the rest.
+            section = plain(record_section(target, plan, totals, notes, started, writing) | score)
             recipe = complete_recipe(setup, totals.solvers)
             recipe = recipe.but(device=plan.device, memory_gb=plan.memory_gb, record=section)
             (drafts / "record").write_text(dump_recipe(recipe, outputs.record.parent), "utf-8")
@@ -65,6 +59,7 @@ def publish(
         record, _, volume = error.paths
         record.write_text(dump_recipe(recipe.but(output=volume), record.parent), "utf-8")
         raise
+    shutil.rmtree(parts_folder(target), ignore_errors=True)
     return Output(outputs.volume, outputs.record, outputs.picture, section)
 
 

@@ -1,5 +1,6 @@
 """The run record: the recipe with nothing left open, and what the run did."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from refocal.arrays.memory import GB, peak_bytes
 from refocal.components.draft import component_keys
 from refocal.model.solver import Solver
+from refocal.outputs.batch import Target
 from refocal.outputs.methods import methods
 from refocal.outputs.provenance import plugins, versions
 from refocal.pipeline.execute import Totals
@@ -64,12 +66,15 @@ def _differences(sections: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
-def record_section(plan: Plan, totals: Totals, seconds: dict[str, Any]) -> dict[str, Any]:
-    setup, grid = plan.setup, plan.setup.grid
-    iterations = totals.iterations
-    peak = peak_bytes()
+def record_section(
+    target: Target, plan: Plan, totals: Totals, notes: list[str], started: float, writing: float
+) -> dict[str, Any]:
+    """What the run did. It began at the time `started`, and began to write at `writing`."""
+    setup, grid, iterations = plan.setup, plan.setup.grid, totals.iterations
+    now, peak = time.perf_counter(), peak_bytes()
+    seconds = {"resolve": totals.started - started, "write": now - writing, "total": now - started}
     if trials := sum(channel.trial_seconds for channel in setup.channels):
-        seconds = seconds | {"trial": trials, "resolve": max(seconds["resolve"] - trials, 0)}
+        seconds |= {"trial": trials, "resolve": max(seconds["resolve"] - trials, 0)}
     if plan.resources.reserved_bytes:  # The jobs ran in other processes.
         peak += plan.resources.processes * totals.peak_bytes
     left_out = {
@@ -84,7 +89,7 @@ def record_section(plan: Plan, totals: Totals, seconds: dict[str, Any]) -> dict[
         "iterations": iterations[0] if len(set(iterations)) == 1 else iterations,
         **setup.preprocessor.record(),
         "methods": methods(plan, totals.solvers, iterations, versions()["refocal"]),
-        "notes": list(setup.notes),
+        "notes": [*setup.notes, *notes],
         "pixels_left_out": left_out,
         "tiles": [plan.tiles.y.count, plan.tiles.x.count],
         "jobs": totals.jobs,
@@ -95,6 +100,8 @@ def record_section(plan: Plan, totals: Totals, seconds: dict[str, Any]) -> dict[
         "predicted_memory_gb": round(plan.peak_bytes / GB, 3),
         "versions": versions(),
         "plugins": plugins(),
+        "input_hashes": target.input_hashes,
+        "fingerprint": target.fingerprint,
     }
 
 

@@ -17,7 +17,6 @@ from refocal.io import atomic_write
 from refocal.io.atomic import DRAFT_PREFIX
 from refocal.outputs.batch import Target
 from refocal.outputs.names import Outputs, read_keys
-from refocal.outputs.provenance import Hashes
 from refocal.outputs.record import complete_recipe
 from refocal.pipeline.parts import Parts, PartsInMemory, PartsOnDisk
 from refocal.pipeline.plan import Plan
@@ -27,7 +26,7 @@ from refocal.recipe.dump import dump_recipe, plain
 from refocal.recipe.load import load_recipe
 
 _DIGITS = 8
-"""Of the fingerprint. Windows ends a path at 260 characters."""
+"""The digits of the fingerprint that name a folder. Windows ends a path at 260 characters."""
 _ANY_RUN = "[0-9a-f]" * _DIGITS
 _RETRY_SECONDS = 0.1
 _ESTIMATES = "estimates.yaml"
@@ -91,10 +90,10 @@ def _locked(parts: Path) -> Iterator[None]:
                 folder.rmdir()
 
 
-def open_parts(outputs: Outputs, fingerprint: str, plan: Plan, is_remote: bool) -> Parts:
+def open_parts(target: Target, plan: Plan, is_remote: bool) -> Parts:
     """Where the jobs leave their results. What other recipes or inputs left there is deleted."""
-    parts, drafts = outputs.parts, f"{DRAFT_PREFIX}*"
-    folder = parts / fingerprint[:_DIGITS]
+    parts, drafts = target.outputs.parts, f"{DRAFT_PREFIX}*"
+    folder = parts_folder(target)
     for stale in {*parts.glob(_ANY_RUN), *parts.glob(drafts), *folder.glob(drafts)} - {folder}:
         shutil.rmtree(stale, ignore_errors=True)
     if plan.job_count == 1 and not is_remote:
@@ -111,16 +110,15 @@ def open_parts(outputs: Outputs, fingerprint: str, plan: Plan, is_remote: bool) 
     return PartsOnDisk(folder)
 
 
-def delete_parts(outputs: Outputs, fingerprint: str) -> None:
-    shutil.rmtree(outputs.parts / fingerprint[:_DIGITS], ignore_errors=True)
+def parts_folder(target: Target) -> Path:
+    return target.outputs.parts / target.fingerprint[:_DIGITS]
 
 
-def resumed_setup(target: Target, hashes: Hashes) -> Setup | None:
+def resumed_setup(target: Target) -> Setup | None:
     """The setup of an unfinished run of the same recipe and inputs, with what it estimated."""
-    parts = target.outputs.parts
-    if not any(parts.glob(_ANY_RUN)):  # Spares the fingerprint, which reads all of the input.
+    if not any(target.outputs.parts.glob(_ANY_RUN)):  # The fingerprint reads all of the input.
         return None
-    if not (keys := read_keys(path := parts / hashes.fingerprint(target)[:_DIGITS] / _ESTIMATES)):
+    if not (keys := read_keys(path := parts_folder(target) / _ESTIMATES)):
         return None
     try:
         setup = resolve(load_recipe(path).but(record=None), target.source)

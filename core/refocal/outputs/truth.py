@@ -1,26 +1,65 @@
-"""A truth from a file, on the grid of a comparison."""
+"""The true specimen on a result's grid, and how close a run came to it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
+
+import numpy as np
 
 from refocal.errors import RefocalError
 from refocal.model.canvas import Canvas
 from refocal.model.geometry import Floats, Grid
 from refocal.outputs.resampling import resampled
+from refocal.pipeline.job import imaging_for
+from refocal.pipeline.parts import Parts
+from refocal.pipeline.plan import Plan
 from refocal.pipeline.setup import Setup
 from refocal.recipe.job_keys import Crop
 from refocal.recipe.volume import Volume
+from refocal.solving.metrics import smoothed_error
 
 PIXEL_TOLERANCE = 0.01
 STEP_TOLERANCE = 0.05
 """The true step follows the coverslip's position a little, and that may have been estimated."""
 
 
+def true_specimen(plan: Plan) -> Floats | None:
+    """The recipe's `truth`, or else what it simulates, on the result's grid."""
+    setup = plan.setup
+    if setup.recipe.truth:
+        return read_truth(setup.recipe.truth, [setup])
+    return setup.source.simulated.truth(setup.grid) if setup.source.simulated else None
+
+
+def errors(plan: Plan, parts: Parts, truth: Floats) -> dict[str, float]:
+    """The smoothed errors of the result and of the raw stack, or else of its back-projection.
+
+    They are taken in the first time point and the first restored channel.
+    """
+    setup, grid = plan.setup, plan.setup.grid
+    channel = setup.channels[0]
+    if not truth.any():
+        return {}
+    planes = (plane for _, index, plane in parts.planes(plan) if index == channel.index)
+    volumes = {"restored": np.array(list(islice(planes, len(truth))))}
+    measurement, _ = setup.measure(channel)
+    light = measurement.weights * (measurement.data - measurement.background)
+    if light.shape[1:] == truth.shape:
+        volumes["raw"] = light[0]
+    elif len(plan.tiles) == 1:
+        imaging = imaging_for(plan, plan.jobs(0)[0])
+        gathered = imaging.device.host(imaging.back_project(imaging.device.array(light)))
+        volumes["refocused"] = gathered[0][grid.crop]
+    return {
+        name: round(smoothed_error(volume, truth, grid.voxel_um), 4)
+        for name, volume in volumes.items()
+    }
+
+
 def read_truth(truth: Path | Volume, setups: Sequence[Setup]) -> Floats:
-    """On the first setup's grid: by its position if that is given, or else by what it overlays."""
+    """A file on the first setup's grid, placed by its origin or else by the grid it matches."""
     truth, grid = Volume(path=truth) if isinstance(truth, Path) else truth, setups[0].grid
     dye, voxel_um = truth.read()
     if truth.origin_um:
@@ -50,7 +89,7 @@ def _uncropped(setup: Setup) -> Grid:
 
 
 def _overlays(voxel_um: tuple[float | None, ...], grid: Grid, focus_step_um: float | None) -> bool:
-    """A truth with the input's planes may carry their true step, or that of the focus."""
+    """Whether a truth has the grid's voxels. Its step may be the true one, or the focus step."""
     step, *pixel = voxel_um
     least, most = sorted((abs(grid.voxel_um[0]), focus_step_um or abs(grid.voxel_um[0])))
     along = not step or (1 - STEP_TOLERANCE) * least <= abs(step) <= (1 + STEP_TOLERANCE) * most

@@ -6,6 +6,7 @@ and the others run for as many iterations, so that all frames can be compared.
 
 import logging
 import math
+import time
 from collections import Counter, deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -40,6 +41,7 @@ class Totals:
     jobs: int = 0
     resumed: int = 0
     is_cancelled: bool = False
+    started: float = field(default_factory=time.perf_counter)
 
     def add(self, job: Job, report: JobReport) -> None:
         if not self.iterations[job.channel]:

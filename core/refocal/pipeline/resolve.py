@@ -101,7 +101,8 @@ def _channel(recipe: Recipe, source: Source, index: int) -> ChannelSetup:
     optics = _section(metadata, "microscope")
     try:
         _ask_what_is_open(own.microscope, optics, recording)
-        psf = own.microscope.build(_values(optics), str(recording.path))
+        stated = {key: entry.value for key, entry in optics.items()}
+        psf = own.microscope.build(stated, str(recording.path))
     except RefocalError as error:
         if len(recording.channels) == 1:
             raise
@@ -145,10 +146,6 @@ def _with_sampling(channel: ChannelSetup, acquisition: Acquisition) -> ChannelSe
 def _section(metadata: Mapping[str, MetadataValue], name: str) -> dict[str, MetadataValue]:
     prefix = f"{name}."
     return {key.removeprefix(prefix): v for key, v in metadata.items() if key.startswith(prefix)}
-
-
-def _values(metadata: Mapping[str, MetadataValue]) -> dict[str, Any]:
-    return {key: entry.value for key, entry in metadata.items()}
 
 
 def _optics_origins(

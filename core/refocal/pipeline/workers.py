@@ -257,20 +257,16 @@ def workers_for(recipe: Recipe) -> Iterator[Workers]:
             yield stack.enter_context(closing(LocalWorkers(resources)))
 
 
-def _distributed() -> Any:
+def _connect(address: str) -> Any:
     try:
         import distributed
     except ImportError:
         raise RefocalError(
             "cluster.scheduler: needs Dask, which is not installed. Run `pip install distributed`."
         ) from None
-    return distributed
-
-
-def _connect(address: str) -> Any:
-    distributed = _distributed()
     try:
-        return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        connect: Callable[..., Any] = distributed.Client
+        return connect(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise RefocalError(
             f"cluster.scheduler: no Dask scheduler answers at {address} ({error}). "

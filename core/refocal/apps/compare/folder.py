@@ -14,7 +14,6 @@ from refocal.apps.compare.charts import DrawnFigure
 from refocal.apps.compare.planning import EntryPlan
 from refocal.apps.compare.report import report
 from refocal.apps.compare.results import Comparison
-from refocal.errors import RefocalError
 from refocal.io import atomic_write, atomic_writes, output_stem, read_mark, write_volume
 from refocal.outputs.batch import Target
 from refocal.outputs.names import (
@@ -64,7 +63,11 @@ class Folder:
         if recipe.input.path:  # Its hash comes first, and identifies the comparison.
             targets.insert(0, Target(recipe.but(compare=()), sources(recipe)[0][0], Outputs(path)))
         known = Hashes()
-        hashes = {name: value for each in targets for name, value in known.of(each).items()}
+        hashes = {
+            name: value
+            for each in targets
+            for name, value in known.of(each.recipe, each.source).items()
+        }
         inputs = named_inputs(given)
         inputs += [file for each in targets if each.recipe.input.path for file in each.inputs]
         if recipe_file and not read_record(recipe_file):
@@ -114,15 +117,11 @@ class Folder:
 
     def _check(self) -> None:
         check_writable(self.path)
-        for name in self.names:
-            if source := self.inputs.changed_by(self.path / name):
-                raise RefocalError(
-                    f"output: writing {self.path / name} would change {source}, which is an input "
-                    "of this comparison. Choose another folder."
-                )
+        outputs = [self.path / name for name in self.names]
+        self.inputs.protect(outputs, "comparison", "Choose another folder.")
         if not self.overwrite:
-            paths, earlier = [self.path / name for name in self.names], self._earlier()
-            check_own(paths, lambda path: path.name in earlier, "an earlier comparison")
+            earlier = self._earlier()
+            check_own(outputs, lambda path: path.name in earlier, "an earlier comparison")
 
     def _fill(self, draft: Path, comparison: Comparison, figures: Sequence[DrawnFigure]) -> None:
         grid, outcomes = comparison.grid, comparison.outcomes

@@ -49,7 +49,7 @@ def calibrate(
             raise RefocalError(f"--dark: {dark} differs in size from {path}. Give its own.")
         frame = frame - level
     picture = picture or Path(f"{path.stem}.lenslets.png")
-    is_input = picture.exists() and any(_is_same(picture, each) for each in (path, dark or path))
+    is_input = any(refocal.is_same_file(picture, each) for each in (path, dark or path))
     if is_input or picture.suffix.lower() != ".png":
         raise RefocalError(f"--picture: {picture} has to be a .png file that is not an input.")
     if os.path.lexists(picture) and not (overwrite or _is_picture_of(picture, path)):
@@ -75,18 +75,13 @@ def calibrate(
     refocal.say(f"\nWrote {picture}")
 
 
-def _is_same(one: Path, other: Path) -> bool:
-    """Some network and cloud drives give every file the number 0, which `samefile` goes by."""
-    return one.samefile(other) if one.stat().st_ino else one.resolve() == other.resolve()
-
-
 def _is_picture_of(picture: Path, frame: Path) -> bool:
     """Whether it is one to replace. Its frame may have been moved, and version 0.1.0 named none."""
     from PIL import Image
 
     with suppress(OSError), Image.open(picture) as sheet:
         shown = Path(sheet.info.get(FRAME_KEY, frame))
-        is_same = _is_same(shown, frame) if shown.exists() else shown.name == frame.name
+        is_same = refocal.is_same_file(shown, frame) if shown.exists() else shown.name == frame.name
         is_sheet = (sheet.size, sheet.mode) == (SHEET_SIZE, "RGB")
         return is_same and is_sheet and bool(picture.stat().st_mode & stat.S_IWUSR)
     return False
