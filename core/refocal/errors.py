@@ -13,7 +13,7 @@ class RefocalError(ValueError):
 
 @contextmanager
 def naming_failure(culprit: str, device: str, *, is_one_of_many: bool = False) -> Iterator[None]:
-    """Drivers, array libraries and plugins each raise errors in their own way.
+    """Turns any error of a driver, an array library or a plugin into one that names the culprit.
 
     refocal's own errors explain themselves, except for which one of many they are about.
     """

@@ -1,1 +1,1 @@
-"""What the commands and the Python functions do, each made of the stages below."""
+"""What the commands and the Python functions do, built from the five stages."""

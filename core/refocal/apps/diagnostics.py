@@ -9,27 +9,14 @@ from numpy.typing import NDArray
 from refocal.arrays.device import Array
 from refocal.model.geometry import Floats
 from refocal.model.problem import Problem
-from refocal.pipeline.parts import JobReport, PartsInMemory
-from refocal.pipeline.plan import Job, Plan
+from refocal.pipeline.plan import Job
 from refocal.pipeline.reporter import Reporter
 from refocal.pipeline.setup import Setup
-from refocal.solving.loop import Callback, Solution
+from refocal.solving.loop import Callback
 from refocal.solving.stopping import Progress
 
 HISTORY_PIXELS = 1 << 15
 """About this many pixels of a frame give the deviance in a history."""
-
-
-class PartsWithImages(PartsInMemory):
-    """Also keeps each job's image. That needs the light from the margins, which a result lacks."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.images: dict[Job, Floats] = {}
-
-    def keep(self, plan: Plan, job: Job, solution: Solution, report: JobReport) -> None:
-        super().keep(plan, job, solution, report)
-        self.images[job] = solution.imaging.device.host(solution.imaging.project(solution.estimate))
 
 
 def predicted_image(setup: Setup, images: dict[Job, Floats], dims: str) -> NDArray[np.float32]:

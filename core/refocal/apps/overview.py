@@ -15,15 +15,15 @@ from refocal.pipeline.plan import Plan
 from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import ChannelSetup
 
-Row = Sequence[str]
+TableRow = Sequence[str]
 AUTO_ITERATIONS = 100
-"""Only for guessing the time."""
+"""The count that `auto` is assumed to reach, for guessing the time."""
 TRANSFORMS_PER_ITERATION = 8
 """An iteration takes about as long as this many 2-D FFTs of the grid, and one of the operator."""
 
 
-def overview(plan: Plan, target: Target) -> Iterator[tuple[str, list[Row]]]:
-    """Tables, by title."""
+def overview(plan: Plan, target: Target) -> Iterator[tuple[str, list[TableRow]]]:
+    """The tables that describe a plan, each after its title."""
     setup = plan.setup
     yield f"Input: {target.label}", list(_input(plan))
     for index, about in enumerate(setup.recording.channels):
@@ -38,7 +38,7 @@ def overview(plan: Plan, target: Target) -> Iterator[tuple[str, list[Row]]]:
     yield "Notes", [(note,) for note in setup.notes]
 
 
-def _input(plan: Plan) -> Iterator[Row]:
+def _input(plan: Plan) -> Iterator[TableRow]:
     setup = plan.setup
     recording, acquisition = setup.recording, setup.acquisition
     yield "shape", f"{_sizes(recording.shape)} (t, c, z, y, x)", str(recording.dtype)
@@ -53,7 +53,7 @@ def _input(plan: Plan) -> Iterator[Row]:
         yield key, shown(getattr(acquisition, key)), why
 
 
-def _values(channel: ChannelSetup) -> Iterator[Row]:
+def _values(channel: ChannelSetup) -> Iterator[TableRow]:
     values = {f"microscope.{key}": value for key, value in component_keys(channel.psf).items()}
     values["input.background"] = channel.background
     values |= {f"camera.{key}": value for key, value in channel.camera if value != ()}
@@ -62,7 +62,7 @@ def _values(channel: ChannelSetup) -> Iterator[Row]:
             yield key, shown(value), f"from {channel.origins.get(key, DEFAULT)}"
 
 
-def _derived(plan: Plan, channel: ChannelSetup) -> Iterator[Row]:
+def _derived(plan: Plan, channel: ChannelSetup) -> Iterator[TableRow]:
     setup, psf = plan.setup, channel.psf
     yield from psf.describe().items()
     if isinstance(psf, StackPsf) and (nyquist := psf.nyquist_um()):
@@ -75,12 +75,12 @@ def _derived(plan: Plan, channel: ChannelSetup) -> Iterator[Row]:
         listed = ", ".join(f"{axes} {ratio:.2f}" for axes, ratio in ratios.items())
         yield "Nyquist ratio", f"{listed} (spacing over the Nyquist spacing): {verdict}"
     yield from setup.operator.describe(psf, setup.prepared, setup.grid).items()
-    yield from _faults(plan, channel)
+    yield from _bad_pixels(plan, channel)
     yield "solver", shown(channel.solver).strip("()").removeprefix("name ")
 
 
-def _faults(plan: Plan, channel: ChannelSetup) -> Iterator[Row]:
-    """In the first frame, counted in pieces no larger than a job's."""
+def _bad_pixels(plan: Plan, channel: ChannelSetup) -> Iterator[TableRow]:
+    """The first frame's saturated and unfitted pixels, counted tile by tile to save memory."""
     setup = plan.setup
     left_out = sum((setup.measure(channel, None, tile)[1] for tile in plan.tiles), LeftOut())
     share = left_out.saturated / math.prod(setup.prepared.shape)
@@ -89,7 +89,7 @@ def _faults(plan: Plan, channel: ChannelSetup) -> Iterator[Row]:
         yield "not fitted", str(left_out)
 
 
-def _work(plan: Plan) -> Iterator[Row]:
+def _work(plan: Plan) -> Iterator[TableRow]:
     grid, tiles = plan.setup.grid, plan.tiles
     yield "operator", shown(plan.setup.operator).strip("()").removeprefix("name ")
     yield "grid", f"{_sizes(grid.shape)} voxels, free margins included"
@@ -126,7 +126,7 @@ def _time(plan: Plan) -> str:
 
 
 def _seconds_per_voxel(plan: Plan) -> float:
-    """Of a 2-D FFT, on the device as it is now."""
+    """The time of a 2-D FFT per voxel, measured on the device now."""
     device = select_device(plan.setup.recipe.device, plan.resources.threads)
     planes = device.zeros((32, 512, 512))
     times = []

@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,18 +40,13 @@ PICTURE_WIDTHS = 10
 """How much of a point's surroundings is drawn on each side, in its own widths."""
 
 
-@dataclass(frozen=True)
-class Export:
-    metadata: dict[str, dict[str, str]]
-    """What each channel's microscope says of itself."""
-    views: dict[Path, PsfView]
-    picture: Path
-
-
 def export_psf(
     source: str, overrides: Sequence[str], depths_um: Sequence[float], overwrite: bool = False
-) -> Export:
-    """Writes a stack for each channel and depth, and one picture of them all."""
+) -> tuple[dict[str, dict[str, str]], dict[Path, PsfView], Path]:
+    """Writes a stack for each channel and depth, and one picture of them all.
+
+    It returns each channel's description of its microscope, the stacks by path, and the picture.
+    """
     if not all(map(math.isfinite, depths_um)):
         raise RefocalError("--depth-um: give a number of micrometres.")
     is_folder = Path(source).is_dir() and source not in installed().recipes().claims
@@ -87,16 +82,16 @@ def export_psf(
         metadata[f"Channel {index}: {psf.name}" if len(psfs) > 1 else psf.name] = psf.describe()
         views += [_of_channel(view, index) for view in own] if len(psfs) > 1 else own
     files = {extended(output, view.name) if len(views) > 1 else output: view for view in views}
-    export = Export(metadata, files, output.with_name(f"{output_stem(output)}.png"))
+    picture = output.with_name(f"{output_stem(output)}.png")
     # The mark tells this source's files from those of another with the same stem.
     mark = f"{PSF} {zlib.crc32(os.fsencode(plain(file.absolute(), output.parent))):08x}"
-    _check(export, Inputs(inputs), mark, overwrite)
-    _write(export, mark)
-    return export
+    _check(list(files), picture, Inputs(inputs), mark, overwrite)
+    _write(files, picture, mark)
+    return metadata, files, picture
 
 
 def _output(recipe: Recipe, is_named: bool, stem: str) -> Path:
-    """The recipe's `output`, unless that is the place of a restored volume."""
+    """The PSF's file: the recipe's `output`, unless a restored volume would go there."""
     output = recipe.output
     if output is None or any(mark in str(output) for mark in "*{"):
         return Path(f"{stem}-psf.ome.tif").absolute()
@@ -135,15 +130,15 @@ def _of_channel(view: PsfView, index: int) -> PsfView:
     return replace(view, name=f"channel-{index}-{view.name}", title=title)
 
 
-def _check(export: Export, inputs: Inputs, mark: str, overwrite: bool) -> None:
+def _check(stacks: list[Path], picture: Path, inputs: Inputs, mark: str, overwrite: bool) -> None:
     remedy = "Choose another name with --set output=NAME."
-    inputs.protect((*export.views, export.picture), "command", remedy)
-    for path in export.views:
+    inputs.protect((*stacks, picture), "command", remedy)
+    for path in stacks:
         check_output(path, overwrite)
-    marks = {path: read_mark(path) for path in export.views}
-    marks[export.picture] = _picture_mark(export.picture)
+    marks = {path: read_mark(path) for path in stacks}
+    marks[picture] = _picture_mark(picture)
     # Version 0.1.0 marked nothing. Its files are known by their names, and by coming together.
-    is_old = "psf" in export.picture.name and set(marks.values()) == {""}
+    is_old = "psf" in picture.name and set(marks.values()) == {""}
     if not overwrite:
         check_own(marks, lambda path: is_old or marks[path] == mark, "`psf`, for this source,")
 
@@ -156,24 +151,26 @@ def _picture_mark(path: Path) -> str | None:
     return None
 
 
-def _write(export: Export, mark: str) -> None:
+def _write(views: dict[Path, PsfView], picture: Path, mark: str) -> None:
     from PIL.PngImagePlugin import PngInfo
 
     text = PngInfo()
     text.add_text("refocal", mark)
-    panels = list(map(_panel, export.views.values()))
+    panels = list(map(_panel, views.values()))
     starts = range(0, len(panels), PANELS_IN_A_ROW)
-    picture = draw_panels([panels[start : start + PANELS_IN_A_ROW] for start in starts])
-    with atomic_writes({path.name: path for path in (export.picture, *export.views)}) as folder:
-        for path, view in export.views.items():
+    drawn = draw_panels([panels[start : start + PANELS_IN_A_ROW] for start in starts])
+    with atomic_writes({path.name: path for path in (picture, *views)}) as folder:
+        for path, view in views.items():
             write_volume(folder / path.name, view.values, view.voxel_um, mark=mark)
-        picture.save(folder / export.picture.name, pnginfo=text)
+        drawn.save(folder / picture.name, pnginfo=text)
 
 
 def _panel(view: PsfView) -> Panel:
     values = view.values
     if view.widths_um:
-        reach = np.nan_to_num(np.divide(view.widths_um, np.abs(view.voxel_um)), nan=np.inf)
-        spare = np.maximum(np.array(values.shape) // 2 - PICTURE_WIDTHS * reach * (0.4, 1, 1), 0)
+        widths_px = np.nan_to_num(np.divide(view.widths_um, np.abs(view.voxel_um)), nan=np.inf)
+        spare = np.maximum(
+            np.array(values.shape) // 2 - PICTURE_WIDTHS * widths_px * (0.4, 1, 1), 0
+        )
         values = values[*(slice(int(cut), -int(cut) or None) for cut in spare)]
     return Panel(view.title, Projections.of(values), view.voxel_um, is_faint=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from refocal.apps.diagnostics import History, PartsWithImages, predicted_image
+from refocal.apps.diagnostics import History, predicted_image
 from refocal.arrays.select import select_device
 from refocal.errors import RefocalError
 from refocal.estimation.stage import estimate
@@ -23,6 +23,7 @@ from refocal.model.imaging import LinearOperator
 from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
 from refocal.pipeline.execute import execute
+from refocal.pipeline.parts import PartsInMemory
 from refocal.pipeline.plan import make_plan
 from refocal.pipeline.resolve import resolve
 from refocal.pipeline.setup import Setup
@@ -101,7 +102,7 @@ def restore(
         setup = replace(setup, channels=tuple(replace(each, stop=stop) for each in setup.channels))
         setup = _with_start(estimate(setup, workers), start)
         plan = make_plan(setup, workers.resources)
-        parts, history = PartsWithImages(), History(setup, callback)
+        parts, history = PartsInMemory(with_images=True), History(setup, callback)
         totals = execute(plan, parts, workers, history)
     is_series = len(setup.times) > 1 and pixels.ndim <= 3
     kept = f"{labels or ('' if is_series else 'TCZYX'[-pixels.ndim :])}YX"

@@ -49,7 +49,7 @@ def save_simulation(
             path=paths["image"], simulate=None, axes=None, positions=None, **geometry
         ),
         channels=recipe.channels[:1],
-        compare=[_standing_alone(entry, simulated.settings) for entry in recipe.compare],
+        compare=[_with_full_simulation(entry, simulated.settings) for entry in recipe.compare],
         truth=paths["truth"],
         output=output,
         record=None,
@@ -62,8 +62,8 @@ def save_simulation(
     return paths
 
 
-def _standing_alone(entry: Entry, settings: Simulation) -> Entry:
-    """An entry with a simulation of its own gets all its keys, as the recipe's becomes a file."""
+def _with_full_simulation(entry: Entry, settings: Simulation) -> Entry:
+    """An entry whose own simulation has all keys, since the recipe's is replaced by a file."""
     if not (entry.input and entry.input.simulate):
         return entry
     simulation = merged(settings, entry.input.simulate, "input.simulate")
@@ -71,7 +71,7 @@ def _standing_alone(entry: Entry, settings: Simulation) -> Entry:
 
 
 def _check_own(paths: dict[str, Path]) -> None:
-    """An image that version 0.1.0 simulated has no mark, and is known by the recipe beside it."""
+    """Refuses files that no simulation wrote. Version 0.1.0's are known by their recipe."""
     is_named = section(read_keys(paths["recipe"]), "input").get("path") == paths["image"].name
     own = {paths["recipe"]: is_named}
     for what, mark in MARKS.items():

@@ -194,7 +194,7 @@ def _channels(positions: Sequence[Recording], own: list[list[_Line]]) -> Iterato
 
 
 def _operator(model: type[PsfModel] | None) -> Iterator[_Line]:
-    """Left to the default, unless the microscope has an operator of its own."""
+    """The operator's lines, if the default operator cannot use this microscope."""
     operators = registry.installed().components(Operator).usable  # type: ignore[type-abstract]
     if model is None or issubclass(model, operators[DEFAULT_OPERATOR].accepts):
         return

@@ -9,7 +9,7 @@ from refocal.io.image_source import ImageSource
 
 MAX_HOT_PIXELS = 100_000
 
-Pixels = Annotated[
+PixelList = Annotated[
     tuple[tuple[NonNegativeInt, NonNegativeInt], ...], Field(max_length=MAX_HOT_PIXELS)
 ]
 
@@ -46,7 +46,7 @@ class Camera(Settings):
     deltavision_rows: Literal["upright", "stored"] = Field(
         "upright", description="As input.deltavision_rows, for dark, flat and a background image."
     )
-    hot_pixels: Pixels | Auto = Field(
+    hot_pixels: PixelList | Auto = Field(
         "auto", description="The [y, x] of each pixel that is never to be fitted."
     )
     blank: float | Auto | None = Field(

@@ -24,7 +24,7 @@ COMMANDS = [
     "plugins",
     "schema",
 ]
-"""In the order of `--help`. Each is the function of that name in the module of that name."""
+"""The commands, in the order of `--help`. Each is a function in a module of the same name."""
 
 MISTAKE = 2
 
@@ -60,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 class _Warnings(logging.Handler):
-    """Says each once, though every position of a file gives rise to it."""
+    """Prints each warning once, though every position of a file may give rise to it."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
@@ -73,7 +73,7 @@ class _Warnings(logging.Handler):
 
 
 def _application(wanted: str | None) -> typer.Typer:
-    """With only the wanted command if it is refocal's own, as the others cost time to import."""
+    """The Typer application. A built-in command is loaded alone, as imports cost time."""
     application = _new_application()
     application.callback()(_refocal)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
@@ -94,7 +94,7 @@ def _new_application() -> typer.Typer:
 
 
 def plugin_commands(wanted: str | None = None) -> dict[str, Callable[..., None]]:
-    """The plugins' commands that work. To want a disputed one is an error."""
+    """The plugins' usable commands. It is an error if several plugins claim the wanted one."""
     from refocal.components.registry import installed
 
     catalogue, working = installed().commands(), {}

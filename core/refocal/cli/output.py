@@ -8,18 +8,18 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def say(text: str = "") -> None:
-    """A result, on standard output."""
+    """Prints a result on standard output."""
     encoding = sys.stdout.encoding or "utf-8"  # A log's may lack the letters of a file's name.
-    print(_inert(text).encode(encoding, "backslashreplace").decode(encoding))
+    print(_escaped(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def tell(text: str) -> None:
-    """A warning or an error, on standard error."""
-    print(_inert(text), file=sys.stderr)
+    """Prints a warning or an error on standard error."""
+    print(_escaped(text), file=sys.stderr)
 
 
 def table(title: str, rows: Iterable[Sequence[object]]) -> None:
-    """A heading with aligned rows under it. Without rows, nothing."""
+    """Prints a heading with aligned rows under it, or nothing if there are no rows."""
     cells = [[str(cell) for cell in row] for row in rows]
     if not cells:
         return
@@ -30,6 +30,6 @@ def table(title: str, rows: Iterable[Sequence[object]]) -> None:
     say()
 
 
-def _inert(text: str) -> str:
+def _escaped(text: str) -> str:
     # Names come from files, and could otherwise steer the terminal.
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)

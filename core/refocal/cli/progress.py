@@ -59,7 +59,7 @@ class TerminalReporter(Reporter):
         lines = [
             f"Restored {shape} voxels of {lengths(record['voxel_um'])} um "
             f"in {record['iterations']} iterations and {duration(record['seconds']['total'])}.",
-            *_closeness(record.get("errors", {})),
+            *_error_lines(record.get("errors", {})),
             f"  volume   {short_path(output.path)}",
             f"  picture  {short_path(output.picture_path)}",
             f"  record   {short_path(output.record_path)}",
@@ -89,7 +89,7 @@ def _started_bar() -> Any:
     return bar
 
 
-def _closeness(errors: dict[str, float]) -> list[str]:
+def _error_lines(errors: dict[str, float]) -> list[str]:
     if not errors:
         return []
     after = errors["restored"]

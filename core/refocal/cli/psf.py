@@ -25,15 +25,15 @@ def psf(
     from refocal.apps.psf import export_psf
     from refocal.cli.output import say, table
 
-    export = export_psf(source, overrides or (), depth_um or (), overwrite)
-    for title, metadata in export.metadata.items():
-        table(title, metadata.items())
+    descriptions, views, picture = export_psf(source, overrides or (), depth_um or (), overwrite)
+    for title, description in descriptions.items():
+        table(title, description.items())
     widths = [
         [view.title, *("too wide" if math.isnan(um) else f"{um:.3f}" for um in view.widths_um)]
-        for view in export.views.values()
+        for view in views.values()
         if view.widths_um
     ]
     if widths:
         table("Full width at half maximum, um", [["", "z", "y", "x"], *widths])
-    for path in (*export.views, export.picture):
+    for path in (*views, picture):
         say(f"Wrote {path}")

@@ -58,11 +58,9 @@ class Draft(Generic[Kind]):
             raise ValueError("should be a name, or a mapping with `name` and its keys.")
         written, keys = located({} if value is None else value, location), Keys(location)
         keys.take(written, written.keys() - {"name"})
-        if written.get("name") is None:
-            return cls(base, None, keys)._checked()
-        return cls(
-            base, _look_up(base, written["name"], written.locations["name"]), keys
-        )._checked()
+        name = written.get("name")
+        component = None if name is None else _look_up(base, name, written.locations["name"])
+        return cls(base, component, keys)._checked()
 
     @property
     def name(self) -> str | None:

@@ -86,7 +86,7 @@ def with_geometry(setup: Setup, device: Device) -> Setup:
 
 
 def _geometry_window(setup: Setup, channel: ChannelSetup) -> Window:
-    """It may reach past a small crop, whose geometry is that of its file."""
+    """The window for the geometry search. It may exceed a small crop, which shares its geometry."""
     height, width = (min(GEOMETRY_SIDE, size) for size in setup.prepared.shape[1:])
     bright = within(setup.window, brightest_window(brightness(channel), (height, width)))
 

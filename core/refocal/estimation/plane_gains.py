@@ -22,7 +22,7 @@ SIDE = 256
 ITERATIONS = 30
 """The length of the one trial. After a second, the specimen would take up what trend is left."""
 DEFOCUS_SPACINGS = 6
-"""A defocus, in Nyquist spacings."""
+"""The defocus at which a microscope is tested for being widefield, in Nyquist spacings."""
 KEPT_LIGHT = 0.6
 """A widefield image of a uniform plane keeps this share, at that defocus."""
 

@@ -8,15 +8,15 @@ from refocal.camera.padding import padding_value
 from refocal.io import Recording
 
 FRAMES = 64
-"""So many are looked at."""
+"""The most frames that are compared."""
 PLANES, PIXELS = 8, 1 << 18
-"""Of each frame, at most so many planes, and fewer where they have more than so many pixels."""
-CLEARER = 1.25
-"""Times the first frame's contrast. With less, another frame would choose much the same."""
+"""The most planes that are read of a frame, and the pixels above which fewer are read."""
+CONTRAST_MARGIN = 1.25
+"""The factor by which another frame's contrast has to exceed the first frame's."""
 
 
 def reference_time(recording: Recording, channel: int, times: range) -> int:
-    """The first, unless it shows clearly less than another, as before a stimulus."""
+    """The first time point, unless another has clearly more contrast, as after a stimulus."""
     if len(times) == 1:
         return times.start
 
@@ -27,14 +27,14 @@ def reference_time(recording: Recording, channel: int, times: range) -> int:
             float(values.std(dtype=float)) for p in planes if (values := p[np.isfinite(p)]).size
         )
 
-    spread: list[int] = [times[place] for place in evenly(len(times), FRAMES)]
+    spread: list[int] = [times[index] for index in evenly(len(times), FRAMES)]
     contrasts = {time: contrast(time) for time in spread}
-    contrasts[times.start] *= CLEARER
+    contrasts[times.start] *= CONTRAST_MARGIN
     return max(contrasts, key=contrasts.__getitem__)
 
 
 def sampled(recording: Recording, channel: int, time: int) -> Raw:
-    """A few planes of a frame, from the middle of each of as many runs."""
+    """A few evenly spaced planes of a frame."""
     planes, rows, columns = recording.shape[2:]
     count = min(planes, PLANES, max(PIXELS // (rows * columns), 3))
     middles = ((np.arange(count) + 0.5) * planes / count).astype(int)

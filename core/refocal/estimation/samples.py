@@ -18,7 +18,7 @@ from refocal.pipeline.tiles import within
 from refocal.recipe.sections import Recipe
 
 SAMPLE_PIXELS = 1 << 17
-"""Enough for the fitter to tell values apart."""
+"""The size of a sample: enough pixels for the fitter to tell values apart."""
 
 
 def sample(setup: Setup, channel: ChannelSetup, shape: tuple[int, int] | None = None) -> Setup:

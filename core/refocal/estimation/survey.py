@@ -47,9 +47,8 @@ def with_camera(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
         series=series if len(times) > 1 else None,
         own_estimate=None if preprocessor.is_identity else preprocessor.background,
     )
-    channel = replace(
-        channel, origins={"input.background": FROM_DATA, **channel.origins}
-    ).estimated(
+    origins = {"input.background": FROM_DATA, **channel.origins}
+    channel = replace(channel, origins=origins).estimated(
         *(f"camera.{key}" for key, value in camera if value != getattr(channel.camera, key)),
         camera=camera,
         background=background,
@@ -68,7 +67,7 @@ def _prepared_projections(setup: Setup, channel: ChannelSetup, time: int) -> Pro
 
 
 def _survey(setup: Setup, channel: ChannelSetup, time: int) -> tuple[Raw, Projections]:
-    """A frame, or from each run of its planes the brightest, where clipping would show."""
+    """A frame and its projections. Of a large one, the brightest of every few planes is kept."""
     recording, shape = setup.recording, setup.acquisition.shape
     window = setup.window if setup.preprocessor.is_identity else EVERYWHERE
     if (stride := survey_stride(shape)) == 1:

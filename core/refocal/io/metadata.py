@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-Voxel = tuple[float | None, float | None, float | None]
+StatedVoxel = tuple[float | None, float | None, float | None]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from refocal.errors import RefocalError
 from refocal.io.axes import recordings
 from refocal.io.image_source import ArrayImage, wrap_array
-from refocal.io.metadata import Voxel
+from refocal.io.metadata import StatedVoxel
 from refocal.io.reader import reader_for
 from refocal.io.recording import Pixels, Recording, Region
 from refocal.io.stored import StoredImage
@@ -29,9 +29,11 @@ def open_positions(path: Path | str | ArrayLike, axes: str | None = None) -> tup
     if isinstance(image, ArrayImage):
         return (Recording.of(image, image.name),)
     path = Path(image)
-    source = _Source()
+    # A library's handles serve one thread at a time, and stay open while any recording is alive.
+    lock, handles = threading.Lock(), ExitStack()
+    weakref.finalize(lock, handles.close)
     with _naming_damage(path):
-        images = [source.guard(image) for image in stored_images(path, source.handles)]
+        images = [_locked(image, lock) for image in stored_images(path, handles)]
         positions, refusals = _usable(path, images, axes)
     if not positions:
         raise refusals[0] if refusals else RefocalError(f"{path}: holds no image.")
@@ -55,7 +57,7 @@ def _usable(
 
 def read_volume(
     path: Path | str | ArrayLike, channel: int | None = None, *, deltavision_rows: str = "upright"
-) -> tuple[NDArray[np.float32], Voxel]:
+) -> tuple[NDArray[np.float32], StatedVoxel]:
     """A file's only plane, stack or series of frames as (z, y, x), and its voxel size."""
     first, *others = open_positions(path)
     times, channels, planes = first.shape[:3]
@@ -102,17 +104,9 @@ def _naming_damage(path: Path, by: str = "") -> Iterator[None]:
         ) from error
 
 
-class _Source:
-    """Keeps a library's handles open while any recording is alive, for one thread at a time."""
+def _locked(image: StoredImage, lock: threading.Lock) -> StoredImage:
+    def fetch(region: Region) -> Pixels:
+        with lock:
+            return image.fetch(region)
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.handles = ExitStack()
-        weakref.finalize(self, self.handles.close)
-
-    def guard(self, image: StoredImage) -> StoredImage:
-        def fetch(region: Region) -> Pixels:
-            with self.lock:
-                return image.fetch(region)
-
-        return replace(image, fetch=fetch)
+    return replace(image, fetch=fetch)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from refocal.errors import RefocalError
-from refocal.io.metadata import ChannelMetadata, Metadata, MetadataValue, Voxel
+from refocal.io.metadata import ChannelMetadata, Metadata, MetadataValue, StatedVoxel
 
 Pixels = NDArray[Any]
 Region = tuple[slice, ...]
@@ -45,7 +45,7 @@ class Recording:
         return cls(Path(name), shape, pixels.dtype, lambda part: pixels[part].copy(), channels)
 
     @property
-    def voxel_um(self) -> Voxel:
+    def voxel_um(self) -> StatedVoxel:
         entry = self.metadata.get("input.voxel_um")
         return entry.value if entry else (None, None, None)
 

@@ -33,9 +33,9 @@ class Axis:
         # One voxel that takes nothing at each end, so that dye fades out of the volume.
         nodes = np.concatenate([[centres[0] - sizes[0]], centres, [centres[-1] + sizes[-1]]])
         index, real = np.pad(order, 1), np.pad(np.ones(len(order)), 1)
-        place = np.interp(positions, nodes, np.arange(len(nodes)))
-        below = np.minimum(place.astype(np.intp), len(order))
-        past = place - below
+        fractional = np.interp(positions, nodes, np.arange(len(nodes)))
+        below = np.minimum(fractional.astype(np.intp), len(order))
+        past = fractional - below
         return [
             (index[below], (1 - past) * real[below]),
             (index[below + 1], past * real[below + 1]),

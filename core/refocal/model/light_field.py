@@ -49,7 +49,7 @@ class LightFieldPsf(PsfModel):
 
     @abstractmethod
     def reach(self, z_um: float) -> float:
-        """The radius, about an emitter in this plane, that holds nearly all of its image."""
+        """The radius of the support: it holds nearly all of the image of an emitter at this z."""
 
     @abstractmethod
     def band(self, z_um: float) -> float:
@@ -67,7 +67,7 @@ class LightFieldPsf(PsfModel):
 
     @abstractmethod
     def sheet(self) -> Floats:
-        """The image of an even sheet over one lenslet, with its centre at index samples // 2.
+        """The image of a uniform plane over one lenslet, with its centre at index samples // 2.
 
         It is the same at every z, and sums to the share of the light that the lenslets pass.
         """

@@ -19,7 +19,7 @@ class Prior(Component):
     plugin_hook = "prior", "refocal_priors"
 
     reach: ClassVar[int] = 1
-    """From how many voxels away the density bears on `gradient`."""
+    """The radius of `gradient`'s support, in voxels."""
     fuses: ClassVar[bool] = False
     """True lets a GPU run `gradient` as one kernel. It may then use only + - * /, `Space`'s
     derivatives and `volumes`, and `xp.sqrt` and `xp.ones_like`."""
@@ -30,7 +30,7 @@ class Prior(Component):
 
     @property
     def unit_counts(self) -> float | None:
-        """What a voxel of density 1 holds. None is the mean, which differs by frame and by tile."""
+        """The counts in a voxel of density 1. None is the mean, which differs by frame and tile."""
         return None
 
     def settle(self, problem: Problem) -> Self:
@@ -39,11 +39,11 @@ class Prior(Component):
 
     @abstractmethod
     def penalty(self, density: Array, space: Space) -> Array:
-        """At each voxel. The solver minimises its sum over the volume."""
+        """The penalty at each voxel. The solver minimises its sum over the volume."""
 
     @abstractmethod
     def gradient(self, density: Array, space: Space) -> Array:
-        """Of that sum, with respect to each voxel's content, as a new array."""
+        """The gradient of that sum with respect to each voxel's content, as a new array."""
 
     @abstractmethod
     def stiffness(self, space: Space) -> float:

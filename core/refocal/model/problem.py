@@ -19,7 +19,7 @@ LEAST_START = 0.05
 """The least light in a first estimate, as a share of the light above the background."""
 LARGEST_RATIO = 100.0
 """The largest ratio of a count to its expectation. More is due to ringing, and would amplify it."""
-BLAND_CONTRAST = 0.15
+FLAT_CONTRAST = 0.15
 """An image's standard deviation over its mean, below which it is mostly an even glow."""
 RIDGE = 1e-3
 INNER_FREEDOM = 0.03
@@ -135,28 +135,28 @@ class Problem:
 
 
 def _starting_profile(imaging: Imaging, contrast: Floats) -> Floats:
-    """Amounts with axes (frames, planes): an even density, unless a frame's image is bland.
+    """Amounts with axes (frames, planes): an even density, unless a frame's image is flat.
 
     The grid ends where a glow does not, so an even density images darker at the stack's ends.
     With no detail to go by, a solver would make up for that with a rim.
     """
     thickness = np.array(imaging.grid.thickness_um)
-    blandness = 1 / (1 + (contrast[:, None] / BLAND_CONTRAST) ** 4)
-    if blandness.max() < 0.01 or (sheets := imaging.uniform_plane_images()) is None:
+    flatness = 1 / (1 + (contrast[:, None] / FLAT_CONTRAST) ** 4)
+    if flatness.max() < 0.01 or (plane_images := imaging.uniform_plane_images()) is None:
         return np.tile(thickness, (len(contrast), 1))
     freedom = np.ones(len(thickness))
     freedom[imaging.grid.crop[0]] = INNER_FREEDOM
     amounts = thickness.copy()
     for _ in range(8):  # Gauss-Newton on the logarithms, toward an even image.
-        image = np.maximum(sheets @ amounts, 1e-30)
-        slopes = sheets * (amounts * freedom) / image[:, None]
+        image = np.maximum(plane_images @ amounts, 1e-30)
+        slopes = plane_images * (amounts * freedom) / image[:, None]
         slopes -= slopes.mean(axis=0)
         unevenness = np.log(image) - np.log(image).mean()
         normal = slopes @ slopes.T + RIDGE**2 * np.eye(len(image))
         amounts *= np.exp(
             -np.clip(freedom * (slopes.T @ np.linalg.solve(normal, unevenness)), -1, 1)
         )
-    return np.asarray(thickness * (amounts / thickness) ** blandness)
+    return np.asarray(thickness * (amounts / thickness) ** flatness)
 
 
 def _product(xp: Any, first: Array, second: Array) -> tuple[Array]:

@@ -39,7 +39,7 @@ class Solver(Component):
     volumes: ClassVar[float] = 4
     """How many arrays of the estimate's size it holds, for predicting memory."""
     images: ClassVar[float] = 2
-    """The same, for arrays of the data's size."""
+    """How many arrays of the data's size it holds."""
     converges: ClassVar[bool] = False
     """True if more iterations do no harm. `auto` then waits for it to converge."""
 

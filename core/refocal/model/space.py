@@ -19,7 +19,7 @@ class Space:
     def __init__(self, grid: Grid, device: Device, planes: slice = _ALL) -> None:
         self.device, self.xp = device, device.xp
         self.axes = tuple(axis for axis, size in enumerate(grid.shape, 1) if size > 1)
-        """Those along which there is a difference to take."""
+        """The axes that have more than one voxel."""
         step = grid.thickness_um[grid.crop_start[0] + grid.crop_shape[0] // 2]
         sides = dict(enumerate((step, *grid.pixel_um), 1))
         unit = min((sides[axis] for axis in self.axes), default=step)
@@ -32,23 +32,23 @@ class Space:
         self.bound = sum(4 * self._scales[axis] ** 2 for axis in self.axes if axis > 1) + float(
             np.max(2 * (flow + np.roll(flow, 1)) / thickness)
         )
-        """No eigenvalue of `-divergence(slopes(.))` is larger."""
+        """An upper bound on the eigenvalues of `-divergence(slopes(.))`."""
 
         def by_plane(values: Array) -> Array:
             return device.array(values[planes].reshape(1, -1, 1, 1))
 
         self.volumes = by_plane(thickness / step)
-        """Of each plane's voxels. A voxel's density is its content over this."""
+        """The volume of each plane's voxels. A voxel's density is its content over this."""
         self._across, self._outflow = by_plane(across), by_plane(across * thickness)
         self._per_thickness = by_plane(1 / thickness)
 
     def slope(self, values: Array, axis: int) -> Array:
-        """From each voxel to the next, and 0 at the last."""
+        """The forward difference along an axis, which is 0 at the last voxel."""
         slope = self.device.difference(values, axis)
         return self._scaled(slope, axis, self._across)
 
     def slopes(self, values: Array) -> dict[int, Array]:
-        """Along each of `axes`."""
+        """The `slope` along each of `axes`."""
         return {axis: self.slope(values, axis) for axis in self.axes}
 
     def outflow(self, flow: Array, axis: int) -> Array:

@@ -10,7 +10,7 @@ LISTED_FAILURES = 20
 
 
 class Failures:
-    """Those of a batch. While they are isolated, each is noted and the work goes on."""
+    """The failures of a batch. While they are isolated, each is noted and the work goes on."""
 
     def __init__(self) -> None:
         self.are_isolated = False

@@ -16,19 +16,21 @@ from refocal.recipe.sections import Recipe
 from refocal.recipe.yaml_text import parse_yaml
 
 NAME = "{name}"
-"""Stands in `output` for the input's name."""
+"""The placeholder in `output` for the input's name."""
 DEFAULT_OUTPUT = Path("restored", f"{NAME}.ome.tif")
 RESTORED, PSF, TRUTH = "restored", "psf", "truth"
-"""How the marks of images begin that are no recordings."""
+"""The prefixes of the marks in images that refocal computed, and that are not recordings."""
 SIMULATED_IMAGE = ".image.ome.tif"
 _RECORD, _PICTURE, _PARTS = ".run.yaml", ".before-after.png", ".parts"
 
 
 @dataclass(frozen=True)
 class Outputs:
+    """The paths of a volume, and of its record, picture and parts."""
+
     volume: Path
     shares_stem: bool = False
-    """With a result in another format. Its record and picture then have its whole name."""
+    """Whether a result in another format has its stem, so that its record needs the full name."""
 
     @classmethod
     def of(cls, volume: Path) -> "Outputs":
@@ -89,7 +91,7 @@ class Inputs:
         }
 
     def changed_by(self, output: Path) -> Path | None:
-        """The input that it is, that it holds, or that it would become a part of."""
+        """The input that an output is, contains, or would become a part of, if any."""
         location = Path(os.path.realpath(output))
         stores = [folder for folder in location.parents if folder.suffix.lower() == ".zarr"]
         for path in (location, location.parent, *stores):
@@ -128,7 +130,7 @@ def named_inputs(recipe: Recipe) -> list[Path]:
 
 
 def output_pattern(recipe: Recipe, folder: Path, is_batch: bool) -> Path:
-    """The recipe's `output`. For a batch it always has a place for the input's name."""
+    """The recipe's `output`. For a batch it always has a placeholder for the input's name."""
     output = recipe.output or folder / DEFAULT_OUTPUT
     output = output.with_name(output.name.replace("*", NAME)) if "*" in output.name else output
     if not output.name:
@@ -141,13 +143,13 @@ def output_pattern(recipe: Recipe, folder: Path, is_batch: bool) -> Path:
 
 
 def extended(output: Path, label: str) -> Path:
-    """cell.ome.tif as cell-label.ome.tif."""
+    """The name with a label added: cell-label.ome.tif for cell.ome.tif."""
     stem = output_stem(output)
     return output.with_name(f"{stem}-{label}{output.name.removeprefix(stem)}")
 
 
 def read_keys(path: Path) -> dict[str, Any]:
-    """Those of a YAML file, unchecked. Any other file has none."""
+    """The keys of a YAML file, unchecked. Any other file has none."""
     with suppress(OSError, RefocalError), path.open("rb") as file:
         return section(parse_yaml(file.read(MAX_BYTES), Location(str(path), line=1)))
     return {}
@@ -178,7 +180,7 @@ def recorded_input(record: Mapping[str, Any], folder: Path) -> Path | None:
 
 
 def predates_marks(record: Mapping[str, Any]) -> bool:
-    """Whether its volume does not say what it is."""
+    """Whether a record is from a version that left no mark in its volumes."""
     return section(record, "record", "versions").get("refocal") == "0.1.0"
 
 

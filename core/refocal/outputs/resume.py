@@ -56,7 +56,7 @@ def claiming(outputs: Outputs) -> Iterator[None]:
 
 @contextmanager
 def _locked(parts: Path) -> Iterator[None]:
-    """The system frees the lock when its holder dies. The folders made for it go if left empty."""
+    """Locks a folder, until the block or the process ends. Folders made for it go if empty."""
     from filelock import FileLock, Timeout
 
     path, is_waiting = parts / ".lock", False

@@ -27,9 +27,9 @@ LEAST_START = 1e-3
 """The floor of a given estimate, relative to the uniform one. EM could never raise a 0."""
 
 _ONE_AT_A_TIME = threading.RLock()
-"""A job takes all of its process's threads and memory."""
+"""The lock that jobs take turns on, as each uses all of its process's threads and memory."""
 _built: list[tuple[object, Imaging, float]] = []
-"""The operators that this process holds, each between its key and its bytes."""
+"""The operators that this process has built, as (key, operator, bytes)."""
 
 
 def run_job(

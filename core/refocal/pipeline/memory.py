@@ -14,14 +14,14 @@ from refocal.solving.plateau import KEPT_VOLUMES
 THREAD_BYTES = 2.5e6
 """A further thread's stack, heap and buffers in BLAS."""
 THREAD_PLANES, THREAD_PIECES = 4, 3
-"""What a busy thread holds for its transforms, and for its kernels."""
+"""The planes that a busy thread holds for its transforms, and the pieces for its kernels."""
 
 SURVEY_PIXELS = 1 << 25
 """The most pixels of a frame that are held to estimate the camera, whatever memory there is."""
 
 
 def survey_stride(shape: Shape) -> int:
-    """One plane in this many is surveyed."""
+    """The stride between the planes that are read to estimate the camera."""
     return min(math.ceil(math.prod(shape) / SURVEY_PIXELS), shape[0])
 
 

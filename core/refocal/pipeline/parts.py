@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refocal.io import atomic_write
+from refocal.model.geometry import Floats
 from refocal.pipeline.plan import Job, Plan
 from refocal.solving.loop import Solution
 
@@ -31,6 +32,8 @@ class JobReport:
 
 
 class Parts(ABC):
+    """A store of the jobs' results."""
+
     @abstractmethod
     def keep(self, plan: Plan, job: Job, solution: Solution, report: JobReport) -> None: ...
 
@@ -47,8 +50,8 @@ class Parts(ABC):
         restored = {channel.index: number for number, channel in enumerate(setup.channels)}
         shares = {tile: plan.tiles.share(tile) for tile in plan.tiles}
         for times in plan.batches:
-            for frame, place, z in np.ndindex(len(times), *plan.shape[1:3]):
-                time, index = times[frame], setup.written[place]
+            for frame, c, z in np.ndindex(len(times), *plan.shape[1:3]):
+                time, index = times[frame], setup.written[c]
                 if index not in restored:
                     own = slice(setup.planes.start + z, setup.planes.start + z + 1)
                     (plane,) = setup.recording.read(time, index, (own, *setup.window))
@@ -64,17 +67,22 @@ class Parts(ABC):
     def array(self, plan: Plan) -> Volumes:
         """The whole result, with axes TCZYX."""
         volume = np.empty(plan.shape, np.float32)
-        for place, (*_, plane) in zip(np.ndindex(plan.shape[:3]), self.planes(plan), strict=True):
-            volume[place] = plane
+        for index, (*_, plane) in zip(np.ndindex(plan.shape[:3]), self.planes(plan), strict=True):
+            volume[index] = plane
         return volume
 
 
 class PartsInMemory(Parts):
-    def __init__(self) -> None:
+    def __init__(self, with_images: bool = False) -> None:
         self._volumes: dict[Job, Volumes] = {}
+        self._with_images = with_images
+        self.images: dict[Job, Floats] = {}
+        """Each job's predicted image. It needs the light from the margins, which a result lacks."""
 
     def keep(self, plan: Plan, job: Job, solution: Solution, report: JobReport) -> None:
-        self._volumes[job] = solution.volumes
+        self._volumes[job], imaging = solution.volumes, solution.imaging
+        if self._with_images:
+            self.images[job] = imaging.device.host(imaging.project(solution.estimate))
 
     def plane(self, plan: Plan, job: Job, frame: int, z: int) -> Volumes:
         if job not in self._volumes:  # The run was cancelled before it.
@@ -85,7 +93,7 @@ class PartsInMemory(Parts):
 
 @dataclass(frozen=True)
 class PartsOnDisk(Parts):
-    """Each is one file, which appears whole: bare float32 planes, then the report as JSON."""
+    """One atomically written file for each job: raw float32 planes, then the report as JSON."""
 
     folder: Path
 

@@ -28,6 +28,8 @@ WRITING_PLANES = 6
 
 @dataclass(frozen=True)
 class Job:
+    """One independent solve: a tile of one channel, at some time points."""
+
     channel: int
     """Its index among the channels that are restored."""
     times: range
@@ -43,15 +45,17 @@ class Resources:
     processes: int = 1
     threads: int | None = None
     reserved_bytes: float = 0
-    """What is set aside, as for the process that only directs the workers."""
+    """The memory that is set aside, as for the process that only directs the workers."""
     layout: tuple[int, int, int] | None = None
     """Tiles along y and x, and frames in a job (0 if unknown): used if they can be, and fit."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
-    """Jobs of one run may share a built operator. Between runs, its files may have changed."""
+    """An identifier of the run. Only its own jobs share a built operator, as files may change."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A setup cut into jobs, with their device and their memory."""
+
     setup: Setup
     tiles: Tiles
     frames: int
@@ -146,10 +150,10 @@ def make_plan(setup: Setup, resources: Resources) -> Plan:
     tiles = Tiles.whole(setup.prepared.shape[1:], setup.tiling)
     frames = min(setup.operator.batch_frames(), len(setup.times))
     whole = Plan(setup, tiles, frames, resources, limit, device.name)
-    return _laid_out(whole) or _fitted(whole)
+    return _in_given_layout(whole) or _fitting_in_memory(whole)
 
 
-def _laid_out(whole: Plan) -> Plan | None:
+def _in_given_layout(whole: Plan) -> Plan | None:
     """The plan in the layout that was asked for, if that is possible and fits."""
     if whole.resources.layout is None:
         return None
@@ -172,7 +176,7 @@ def _with_frames_that_fit(plan: Plan) -> Plan:
     return plan
 
 
-def _fitted(whole: Plan) -> Plan:
+def _fitting_in_memory(whole: Plan) -> Plan:
     """The plan with as many frames together as fit, or else with the least wasteful tiles."""
     plan = _with_frames_that_fit(whole)
     if plan.fits:
@@ -182,7 +186,7 @@ def _fitted(whole: Plan) -> Plan:
     if plan.threads > 1 and (
         not best.fits or best.thread_bytes > THREAD_SHARE * best.memory_gb * GB
     ):
-        return _fitted(whole.with_fewer_threads())
+        return _fitting_in_memory(whole.with_fewer_threads())
     if not best.fits:
         raise RefocalError(_refusal(best))
     return best

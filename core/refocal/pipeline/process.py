@@ -22,7 +22,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 
 
 class WorkerDiedError(Exception):
-    """With the process's exit code."""
+    """A worker process has ended. The argument is its exit code."""
 
 
 class WorkerProcess:
@@ -55,7 +55,7 @@ class WorkerProcess:
         return value
 
     def kill(self) -> None:
-        """From any thread. A call in progress then fails."""
+        """Kills the process, from any thread. A call in progress then fails."""
         self._process.kill()
 
     def close(self) -> int:
@@ -80,7 +80,7 @@ def serve() -> None:
 
 
 def _receive(requests: BinaryIO, inbox: SimpleQueue[bytes]) -> None:
-    """The pipe closes however the parent ends, and that ends the worker, even in mid-task."""
+    """Queues requests until the pipe closes with the parent, and then exits, even in mid-task."""
     try:
         while True:
             inbox.put(pickle.load(requests))

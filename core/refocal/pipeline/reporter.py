@@ -20,13 +20,13 @@ class Output:
 
 
 class Reporter:
-    """Tells nobody. Warnings go to the logger `refocal`."""
+    """The hooks for a run's progress, which here do nothing. Warnings go to the log `refocal`."""
 
     def solving(self, plan: Plan, resumed: int) -> None:
         """The jobs start. An earlier run has finished `resumed` of them."""
 
     def advance(self, share: float) -> None:
-        """This much of what was left is done."""
+        """Reports the share of this run's jobs that is done, from 0 to 1."""
 
     def iterated(self, job: Job, progress: Progress) -> object:
         """A job in this process has made an iteration. Returning True cancels the run."""

@@ -23,7 +23,7 @@ from refocal.recipe.sections import Input, Recipe
 
 RECIPE, DEFAULT, INPUT = "the recipe", "the default", "the input"
 AGREEMENT = 1e-4
-"""`init` rounds what it copies from a file to five digits."""
+"""The tolerance within which a recipe agrees with its file. `init` rounds to five digits."""
 _NAME_A_MICROSCOPE = (
     "Give `measured` with a stack of beads from this microscope, or name the model to use."
 )
@@ -82,7 +82,7 @@ def channel_actions(recipe: Recipe, recording: Recording) -> list[str]:
 
 
 def _refuse_idle_overrides(recipe: Recipe, restored: list[int]) -> None:
-    """As when `--set` gives one wavelength, and the recipe one for each channel."""
+    """Refuses a `--set` of a key that every channel overrides, such as the wavelength."""
     if restored[-1] >= len(recipe.channels):
         return
     for section in ("microscope", "solver"):
@@ -178,7 +178,7 @@ def _agree(one: Any, other: Any) -> bool:
 
 
 def _ask_if_frames_are_planes(given: Input, recording: Recording) -> None:
-    """A focus step in the recipe suggests that untimed frames of one plane are a stack."""
+    """Refuses untimed frames of one plane if the recipe's focus step suggests a stack."""
     frames = recording.metadata.get("input.untimed_frames")
     if frames and not given.axes and given.voxel_um and given.voxel_um[0]:
         raise RefocalError(

@@ -70,6 +70,8 @@ class ChannelSetup:
 
 @dataclass(frozen=True)
 class Setup:
+    """A recipe applied to one recording. Resolve makes it, and estimate fills in the rest."""
+
     recipe: Recipe
     """The recipe as it was given."""
     source: Source
@@ -84,7 +86,7 @@ class Setup:
     warnings: tuple[str, ...] = ()
     """What had to be assumed about the files."""
     findings: tuple[str, ...] = ()
-    """What the pixels showed."""
+    """Notes on what was estimated from the data."""
     _sensors: dict[int, Sensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -122,7 +124,7 @@ class Setup:
 
     @cached_property
     def preprocessor(self) -> Preprocessor:
-        """It takes the planes that are restored, whose sampling is its `recorded`."""
+        """The operator's preprocessor, for the planes that are restored."""
         return self.operator.preprocessor(self.channels[0].psf, self.acquisition.cut(self.planes))
 
     @cached_property

@@ -49,7 +49,7 @@ class Cuts:
     def share(self, index: int) -> NDArray[np.float32]:
         """A tile's weight at each of its voxels. Over all tiles, each voxel's weights sum to 1."""
         at = self.start(index) + (np.arange(self.size * self.voxels) + 0.5) / self.voxels
-        return (self._past(index, at) - self._past(index + 1, at)).astype(np.float32)
+        return (self._ramp(index, at) - self._ramp(index + 1, at)).astype(np.float32)
 
     def finer(self) -> "Cuts | None":
         """The next way to cut the axis into narrower tiles, if they would be wide enough."""
@@ -67,8 +67,8 @@ class Cuts:
             return self.length if index else 0
         return (self.start(index) + self.start(index - 1) + self.size) / 2
 
-    def _past(self, seam: int, at: NDArray[np.floating]) -> NDArray[np.floating]:
-        """Rises from 0 to 1 across a seam, over the half of the overlap that both tiles trust."""
+    def _ramp(self, seam: int, at: NDArray[np.floating]) -> NDArray[np.floating]:
+        """A ramp from 0 to 1 across a seam, over the half of the overlap that both tiles trust."""
         if seam in (0, self.count):
             return np.full(len(at), float(seam == 0))
         return np.clip(0.5 + (at - self._seam(seam)) / max(self.overlap, 1e-6), 0, 1)
@@ -125,7 +125,7 @@ class Tiles:
         return np.outer(self.y.share(row), self.x.share(column))
 
     def cut(self, rows: int, columns: int) -> "Tiles | None":
-        """Into so many along y and x, if that is among the ways to cut this field."""
+        """The field in this many tiles along y and x, or None if it cannot be cut that way."""
         y, x = ({cuts.count: cuts for cuts in _refinements(axis)} for axis in (self.y, self.x))
         return Tiles(y[rows], x[columns]) if rows in y and columns in x else None
 

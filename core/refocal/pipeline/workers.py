@@ -29,13 +29,13 @@ Value = TypeVar("Value")
 CONNECT_SECONDS = 15
 POLL_SECONDS = 1
 ATTEMPTS = 3
-"""How often a job is tried whose worker dies."""
+"""The number of times that a job is tried if its worker dies."""
 DASK_BYTES = 25e6
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 
 class Workers:
-    """This process alone."""
+    """Runs jobs in this process. Its subclasses run them in others."""
 
     is_remote = False
 
@@ -47,7 +47,7 @@ class Workers:
         return 1
 
     def share(self, value: Value) -> Value:
-        """What stands for a value among the arguments of many tasks."""
+        """A handle to a value that many tasks take as an argument, so that it is sent once."""
         return value
 
     def submit(self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
@@ -119,7 +119,7 @@ class LocalWorkers(Workers):
                     process, code = self._start(), str(death)
         finally:
             self._idle.put(process)
-        raise _deadly_job(f"{ATTEMPTS} workers in turn (exit code {code})")
+        raise _killed_workers_error(f"{ATTEMPTS} workers in turn (exit code {code})")
 
 
 class _Pickled:
@@ -138,7 +138,7 @@ def _unpickled(data: bytes) -> object:
 
 
 class DaskWorkers(Workers):
-    """Dask runs a job again if its worker dies."""
+    """The workers of a Dask scheduler, which runs a job again if its worker dies."""
 
     is_remote = True
 
@@ -189,10 +189,10 @@ class DaskWorkers(Workers):
         try:
             return super().result(future)
         except KilledWorker as error:
-            raise _deadly_job("every worker that tried it") from error
+            raise _killed_workers_error("every worker that tried it") from error
 
 
-def _deadly_job(victims: str) -> RefocalError:
+def _killed_workers_error(victims: str) -> RefocalError:
     return RefocalError(
         f"cluster: one job ended {victims}, most likely for want of memory. "
         "Lower memory_gb, or give the workers more."
@@ -200,7 +200,7 @@ def _deadly_job(victims: str) -> RefocalError:
 
 
 def _with_planned_threads(task: Callable[..., Value], *arguments: Any) -> Value:
-    """A job keeps to its plan's threads even where it asks for `cpu()` by itself."""
+    """Runs a task with its plan's thread count, which also holds where it calls `cpu()`."""
     threads = next((each.threads for each in arguments if isinstance(each, Plan | Resources)), None)
     with using_threads(threads):
         return task(*arguments)
@@ -275,7 +275,7 @@ def _connect(address: str) -> Any:
 
 
 def _remote_resources(resources: Resources, client: Any) -> Resources:
-    """Another machine's worker has `memory_gb` to itself, within its own limit."""
+    """The resources of a Dask worker, which has `memory_gb` to itself within its own limit."""
     if not client.nthreads():
         logging.getLogger("refocal").warning("The scheduler has no workers yet. Waiting for one.")
         client.wait_for_workers(1)

@@ -74,7 +74,7 @@ def _in_order(levels: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float],
 FocusStep = Annotated[float, _plausible("focus step", MAX_STEP_UM)]
 Pixel = Annotated[float, _plausible("pixel", MAX_PIXEL_UM)]
 Counts = Annotated[float, Field(ge=0)]
-Background = Annotated[
+BackgroundKey = Annotated[
     Auto
     | Counts
     | ImageSource
@@ -120,7 +120,7 @@ class Input(Settings):
     z_direction: ZDirection | Auto = Field(
         "auto", description="Which way the focus moves from one plane of the file to the next."
     )
-    background: Background = Field(
+    background: BackgroundKey = Field(
         "auto",
         description="Counts per pixel that are not from the specimen, or an image of them. In a "
         "series, [[time point, counts], ...] holds from each time point on.",
@@ -131,7 +131,7 @@ class Channel(Settings):
     """The keys in which one channel of the file differs from the recipe."""
 
     microscope: Draft[PsfModel] = _draft("Keys that replace those of the recipe's microscope.")
-    background: Background | None = Field(None, description="Replaces input.background.")
+    background: BackgroundKey | None = Field(None, description="Replaces input.background.")
     camera: Camera | None = Field(None, description="Keys that replace the recipe's camera's.")
     solver: Draft[Solver] = _draft("Keys that replace those of the recipe's solver.")
     action: Literal["restore", "copy", "skip"] | None = Field(

@@ -11,7 +11,7 @@ from refocal.model.psf import PsfModel
 from refocal.model.specimen import Specimen
 
 Size = Annotated[int, Field(ge=1, le=16_384)]
-Counts = Annotated[float, Field(ge=0, le=1e12)]
+SimulatedCounts = Annotated[float, Field(ge=0, le=1e12)]
 
 
 class Simulation(Settings):
@@ -36,13 +36,17 @@ class Simulation(Settings):
         description="A focal stack is formed on voxels this many times finer than those that "
         "restore it, so that the test is a fair one. auto is 2.",
     )
-    peak_counts: Annotated[Counts, Field(gt=0)] | None = Field(
+    peak_counts: Annotated[SimulatedCounts, Field(gt=0)] | None = Field(
         1000,
         description="What the specimen adds to its brightest pixel. null takes its own values.",
     )
-    background_counts: Counts = Field(0, description="Even stray light, which has shot noise.")
-    offset_counts: Counts = Field(0, description="What the camera adds to every pixel.")
+    background_counts: SimulatedCounts = Field(
+        0, description="Even stray light, which has shot noise."
+    )
+    offset_counts: SimulatedCounts = Field(0, description="What the camera adds to every pixel.")
     gain: float = Field(1, ge=1e-4, le=1e4, description="Counts for each photon.")
-    read_noise_counts: Counts = Field(0, description="The standard deviation of the read-out.")
+    read_noise_counts: SimulatedCounts = Field(
+        0, description="The standard deviation of the read-out."
+    )
     noise: bool = Field(True, description="False gives the expected image.")
     seed: int = Field(0, ge=0, description="Decides the specimen's layout and the noise.")

@@ -38,7 +38,7 @@ def parse_yaml(text: str | bytes, location: Location) -> Any:
         raise location.error(f"not UTF-8 text ({reason}). Save the recipe as UTF-8.") from None
     except RecursionError:
         raise location.error(f"nested more than {MAX_DEPTH} levels deep.") from None
-    return None if node is None else _Reader().read(node, location, 0)
+    return None if node is None else _NodeReader().read(node, location, 0)
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, location: Location) -> Exception:
@@ -60,7 +60,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, location: Location) -> Exception:
     return location.error(f"not valid YAML: {cause}. {remedy}")
 
 
-class _Reader:
+class _NodeReader:
     def __init__(self) -> None:
         self.values = 0
 

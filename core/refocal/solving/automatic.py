@@ -1,4 +1,4 @@
-"""From a solver with automatic keys to one that only has to run, and `solve`, which does both."""
+"""Choosing a solver's stopping criterion, and `solve`, which estimates its keys and runs it."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from refocal.solving.stopping import MaxIterations, StoppingCriterion
 from refocal.solving.validation import ValidationSplit
 
 MOST_LOST_SENSITIVITY = 0.07
-"""What held-out pixels may cost a voxel. Pixels larger than the spot of light cost more."""
+"""The share of a voxel's sensitivity that held-out pixels may take. Large pixels take more."""
 COUNTING_STRIDE = 20
 """A trial that finds the count holds out one pixel in this many."""
 

@@ -15,15 +15,15 @@ from refocal.model.solver import Solver
 from refocal.solving.validation import ValidationSplit
 
 TRIAL_STRIDE = 6
-"""Trials are thrown away, so they can hold out one pixel in this many."""
+"""A trial holds out one pixel in this many. Its result is discarded, so it can spare more."""
 REFINEMENT = 0.4
 """The spacing of closer candidates, relative to that of the last ones."""
 
-Model = Callable[[float], tuple[Problem, Solver]]
+TrialModel = Callable[[float], tuple[Problem, Solver]]
 """The sample's problem and the solver, with one value of a parameter."""
 
 
-def fit(parameter: Parameter, model: Model) -> tuple[float, float]:
+def fit(parameter: Parameter, model: TrialModel) -> tuple[float, float]:
     """The best value, and the validation loss of the nearest candidate."""
     values, last = parameter.values, len(parameter.values) - 1
 
@@ -75,7 +75,7 @@ def trial_estimate(problem: Problem, solver: Solver, iterations: int) -> Array:
 
 
 def _with_fitted(solver: Solver, parameter: Parameter, sample: Problem) -> Solver:
-    """The trials share the solver's warm-up, which its parameters take no part in."""
+    """The solver with one parameter fitted. The trials share a warm-up, which it cannot affect."""
     warm, count = None, 0
     if split := ValidationSplit(sample, 0, TRIAL_STRIDE):
         for step in solver.but(iterations="auto").steps(split.training):

@@ -18,7 +18,7 @@ from refocal.solving.stopping import Converged, MaxIterations, Progress, Stoppin
 from refocal.solving.validation import ValidationSplit
 
 MOST_ITERATIONS = 1000
-"""Where `iterations: auto` ends at the latest."""
+"""The iteration at which `iterations: auto` ends at the latest."""
 
 Callback = Callable[[Progress], object]
 """Called after each iteration. Returning True stops the run there."""
@@ -52,7 +52,7 @@ def iterate(
     progress, is_cancelled = None, False
     for iteration, step in enumerate(solver.steps(split.training if split else problem), 1):
         if iteration.bit_count() == 1:
-            _require_sound(step, problem, solver, iteration)
+            _require_valid_step(step, problem, solver, iteration)
         if callback:
             problem.device.wait()
         progress = Progress(iteration, 0, time.perf_counter() - started, step, problem)
@@ -92,7 +92,7 @@ def _criterion(solver: Solver, split: ValidationSplit | None) -> StoppingCriteri
     return ValidationPlateau(split, solver.usual_iterations) | MaxIterations(MOST_ITERATIONS)
 
 
-def _require_sound(step: object, problem: Problem, solver: Solver, iteration: int) -> None:
+def _require_valid_step(step: object, problem: Problem, solver: Solver, iteration: int) -> None:
     def is_like(array: Array, shape: tuple[int, ...]) -> bool:
         kind, float32 = type(problem.data), problem.device.xp.float32
         return isinstance(array, kind) and (array.shape, array.dtype) == (shape, float32)

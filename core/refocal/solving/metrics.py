@@ -7,9 +7,9 @@ from refocal.model.geometry import Floats
 SMOOTHING_UM = (0.2, 0.08, 0.08)
 """About what a 1.4 NA objective resolves, as a Gaussian's sigma along z, y and x."""
 SMOOTHING_VOXELS = 0.8
-"""On a coarser grid, a point's place within its voxel would otherwise count as an error."""
+"""The least sigma, in voxels. With less, a point's position in its voxel would count as error."""
 ESTIMATE_FLOOR = 1e-12
-"""Relative to the truth's peak. The I-divergence of an estimate that reaches 0 is infinite."""
+"""The least estimate, relative to the truth's peak. At 0 the I-divergence is infinite."""
 
 
 def relative_error(estimate: Floats, truth: Floats) -> float:

@@ -9,7 +9,7 @@ from refocal.solving.validation import ValidationSplit
 SPACING = 1.05
 """The ratio of one judged iteration to the one before."""
 PATIENCE = 1.36
-"""A gain is measured between two iterations with this ratio."""
+"""The ratio of the two iterations between which a gain is measured."""
 TIE = 0.001
 """A later iteration is preferred to the best unless its loss is higher by this share."""
 LEAST_GAIN = 0.0005

@@ -15,7 +15,7 @@ from refocal.model.solver import Step
 CONVERGENCE_ITERATIONS = 15
 """The change of an estimate is measured over this many iterations."""
 SLOWING = 0.3
-"""It has to fall to this share of its largest: a bright estimate is slow, but has far to go."""
+"""The share of its largest value to which that change has to fall, as it may start slowly."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class StoppingCriterion(ABC):
 
     @abstractmethod
     def is_met(self, progress: Progress) -> bool:
-        """Asked once after each iteration."""
+        """Whether to stop. It is called once after each iteration."""
 
     def ends_warm_up(self, iteration: int) -> bool:
-        """Asked after `is_met`, if the solver's warm-up can be cut short."""
+        """Whether to end the solver's warm-up. It is called after `is_met`, if that can be done."""
         return False
 
     def best(self, last: Progress) -> tuple[int, Array] | None:

@@ -17,13 +17,13 @@ STRIDE = 50
 MOST_PIXELS = 1 << 17
 """The most that are held out of a frame. More would tell little more, and be missed in the fit."""
 LEAST_PIXELS = 8
-"""With fewer to judge by, none is held out."""
+"""The fewest pixels that are worth holding out. With fewer, none is."""
 PEDESTAL = 0.5
-"""Added to all counts, relative to their mean: dark pixels have noise that is not Poisson's."""
+"""An offset on all counts, relative to their mean, as dark pixels' noise is not Poisson's."""
 LEAST_LOSS = 1e-4
 """A pixel's least loss, relative to the pedestal. It ends runs on noise-free data."""
 NEIGHBOUR = 2
-"""Pixels this far apart share the model's errors, but no noise, even in a resampled image."""
+"""The distance at which pixels share the model's errors but no noise, even after resampling."""
 RING = np.rint([(3 * math.sin(k * math.pi / 4), 3 * math.cos(k * math.pi / 4)) for k in range(8)])
 """Where the pixels lie, along y and x, that give a held-out one its local level."""
 
@@ -48,18 +48,20 @@ class ValidationSplit:
         self.training = problem.weighted(problem.device.array(kept) * problem.weights)
 
         self._chosen, self._shape = chosen, shape
-        self._pixels = _Pixels(problem, np.unravel_index(chosen, shape))
+        self._pixels = _PixelSample(problem, np.unravel_index(chosen, shape))
 
     @cached_property
-    def _neighbours(self) -> "_Pixels":
+    def _neighbours(self) -> "_PixelSample":
         alike = self._chosen + max(NEIGHBOUR, self._whole.imaging.period)
-        return _Pixels(self._whole, np.unravel_index(alike % math.prod(self._shape), self._shape))
+        return _PixelSample(
+            self._whole, np.unravel_index(alike % math.prod(self._shape), self._shape)
+        )
 
     @cached_property
-    def _ring(self) -> "_Pixels":
+    def _ring(self) -> "_PixelSample":
         z, y, x = np.unravel_index(self._chosen, self._shape)
         down, across = RING.astype(int).T[..., None]
-        return _Pixels(self.training, (z, y + down, x + across))
+        return _PixelSample(self.training, (z, y + down, x + across))
 
     def __bool__(self) -> bool:
         return bool(self._pixels.weights.any())
@@ -90,19 +92,19 @@ class ValidationSplit:
         """The share of its light that a voxel near a held-out pixel loses, on average."""
         device = self._whole.device
         whole = replace(self._whole).sensitivity  # A copy, so that this is not kept.
-        sums = device.sums(_lost, whole, self.training.sensitivity)
+        sums = device.sums(_lost_sensitivity, whole, self.training.sensitivity)
         deep, lost = (float(device.host(each).sum()) for each in sums)
         return deep / lost if lost > 0 else 0.0
 
 
-class _Pixels:
-    """What a problem says of some pixels (z, y, x), on the host, after an axis of frames."""
+class _PixelSample:
+    """A problem's counts and weights at some pixels (z, y, x), on the host, frame by frame."""
 
-    def __init__(self, problem: Problem, places: Sequence[NDArray[np.integer]]) -> None:
-        self._device, self._places = problem.device, tuple(np.broadcast_arrays(*places))
+    def __init__(self, problem: Problem, indices: Sequence[NDArray[np.integer]]) -> None:
+        self._device, self._zyx = problem.device, tuple(np.broadcast_arrays(*indices))
         self._indices: dict[tuple[int, ...], Array] = {}
         mean = self._device.host(problem.mean_count)
-        self.pedestal = PEDESTAL * mean.reshape(-1, *[1] * self._places[0].ndim)
+        self.pedestal = PEDESTAL * mean.reshape(-1, *[1] * self._zyx[0].ndim)
         self.counts = np.maximum(self._gather(problem.data) + self.pedestal, 1e-3 * self.pedestal)
         self.weights = self._gather(problem.weights)
         self._level = np.maximum(self._gather(problem.background), 0) + self.pedestal
@@ -121,12 +123,12 @@ class _Pixels:
     def _gather(self, array: Array) -> Values:
         device, shape = self._device, tuple(array.shape[1:])
         if shape not in self._indices:  # Clipping keeps them in the image, and broadcasts.
-            indices = np.ravel_multi_index(self._places, shape, mode="clip")
+            indices = np.ravel_multi_index(self._zyx, shape, mode="clip")
             self._indices[shape] = device.array(indices.ravel(), "int64")
         taken = device.take(device.xp.reshape(array, (array.shape[0], -1)), self._indices[shape])
-        return device.host(taken).astype(float).reshape(array.shape[0], *self._places[0].shape)
+        return device.host(taken).astype(float).reshape(array.shape[0], *self._zyx[0].shape)
 
 
-def _lost(xp: Any, whole: Array, training: Array) -> tuple[Array, Array]:
+def _lost_sensitivity(xp: Any, whole: Array, training: Array) -> tuple[Array, Array]:
     lost = whole - training
     return lost * lost / whole, lost

@@ -19,7 +19,7 @@ from refocal.recipe.yaml_text import format_yaml, parse_yaml
 
 
 def assert_close(actual: ArrayLike, expected: ArrayLike, tolerance: float, promise: str) -> None:
-    """In relative L2 distance, which any value that is not finite fails."""
+    """Asserts a relative L2 distance within the tolerance. Any value that is not finite fails."""
     found, wanted = np.asarray(actual, float), np.asarray(expected, float)
     assert found.shape == wanted.shape, f"{promise}, but the shapes differ"
     distance, size = np.linalg.norm(found - wanted), np.linalg.norm(wanted)
@@ -27,7 +27,7 @@ def assert_close(actual: ArrayLike, expected: ArrayLike, tolerance: float, promi
 
 
 class ComponentConformance:
-    """Each suite supplies `component` from its own fixture."""
+    """The tests of any component. Each suite supplies `component` from its own fixture."""
 
     def test_is_installed_under_its_name(self, component: Component) -> None:
         assert installed().components(type(component))[component.name] is type(component)
@@ -50,7 +50,7 @@ class ComponentConformance:
 class DeviceConformance(ComponentConformance):
     @pytest.fixture(params=["cpu", "gpu"])
     def device(self, request: pytest.FixtureRequest) -> Device:
-        """Override it to test on other devices, or on fewer."""
+        """The CPU, and a GPU if there is one. Override it to test on other devices."""
         if request.param == "gpu":
             pytest.importorskip("cupy")
         return select_device(request.param)

@@ -48,11 +48,11 @@ class RadialPsfConformance(StackPsfConformance):
     @staticmethod
     def _transfer(psf: RadialPsf, frequencies: Floats) -> Floats:
         """The Hankel transform of the in-focus plane, at multiples of the band limit."""
-        step, reach = 1 / 16, 24
-        radius = np.arange(step / 2, reach, step)
+        step, support = 1 / 16, 24
+        radius = np.arange(step / 2, support, step)
         focus_um, band = psf.best_focus_um(_AT_ZERO), psf.band_limit_per_um
         plane = psf.intensity(focus_um, _AT_ZERO, radius / band)[0, 0]
-        taper = np.cos(np.pi / 2 * radius / reach) ** 2
+        taper = np.cos(np.pi / 2 * radius / support) ** 2
         rings = 2 * np.pi * radius * step / band**2 * plane * taper
         return np.asarray(j0(2 * np.pi * np.outer(frequencies, radius)) @ rings)
 
@@ -154,11 +154,13 @@ class LightFieldPsfConformance(PsfConformance):
     def test_an_emitter_gives_the_light_that_the_lenslets_pass(
         self, psf: LightFieldPsf, z_um: float
     ) -> None:
-        sheet, image = psf.sheet(), self._images(psf, z_um, (0.1, 0.3))
-        assert sheet.shape == (psf.samples, psf.samples)
-        assert 0 < sheet.sum() <= 1.01
+        uniform, image = psf.sheet(), self._images(psf, z_um, (0.1, 0.3))
+        assert uniform.shape == (psf.samples, psf.samples)
+        assert 0 < uniform.sum() <= 1.01
         assert image.min() >= -1e-3 * image.max()
-        assert_close(image.sum(), sheet.sum(), 0.15, "an image holds the share that a sheet does")
+        assert_close(
+            image.sum(), uniform.sum(), 0.15, "an image holds the share that a uniform plane does"
+        )
 
     def test_has_the_symmetries_of_a_square(self, psf: LightFieldPsf, z_um: float) -> None:
         image, swapped, mirrored = self._images(psf, z_um, (0.1, 0.3), (0.3, 0.1), (-0.1, 0.3))

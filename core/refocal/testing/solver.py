@@ -115,9 +115,9 @@ class SolverConformance(DeviceConformance):
 
     @pytest.mark.parametrize("scale", [2.0**-40, 2.0**20])
     def test_scales_with_its_input(self, solver: Solver, component: Solver, scale: float) -> None:
-        unsettled, usual = solver.but(iterations=component.iterations), _spots()
+        with_auto_keys, usual = solver.but(iterations=component.iterations), _spots()
         scaled = Measurement(scale * usual.data, scale * usual.background, usual.weights)
-        expected, found = (_restore(unsettled, each, cpu()) for each in (usual, scaled))
+        expected, found = (_restore(with_auto_keys, each, cpu()) for each in (usual, scaled))
         assert_close(found / scale, expected, ROUNDING, "the result scales with the input")
 
     def test_ignores_pixels_of_weight_zero(self, component: Solver) -> None:

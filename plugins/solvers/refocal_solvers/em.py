@@ -6,7 +6,7 @@ the log-likelihood.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import Field
 
@@ -15,9 +15,9 @@ from refocal import LARGEST_RATIO, Array, Problem, Solver, Step
 HEAD_START = 15
 """How many iterations use the preconditioned back-projector before the true adjoint takes over."""
 SHORTEST_HEAD_START = 9
-"""The fewest that `auto` leaves. Before that, a few faint points may have yet to show."""
+"""The shortest head start under `auto`. Before that, a few faint points may have yet to show."""
 LARGEST_GAIN, GAIN_DECAY = 2.0, 0.78
-"""A voxel's largest relative gain in one of them. It decays, or a lone emitter would oscillate."""
+"""A voxel's largest gain in a head-start step, and its decay, lest a lone emitter oscillate."""
 PLAIN_ITERATIONS = 2
 """Iterations without momentum that follow, lest it carry on a mere correction of the haze."""
 HEAD_START_WORTH = 50
@@ -28,19 +28,11 @@ LATER_KEPT = 0.92
 """The same after the head start, whose noise would otherwise sweep a dim specimen away with it."""
 EDGE_SHARE = 0.7
 """The least sensitivity in the head start, relative to the plane's largest."""
-
-
-class Momentum(NamedTuple):
-    """Nesterov's momentum k / (k + friction), with an adaptive restart."""
-
-    friction: float
-    restart: float
-    """The factor on k after a step that went downhill. A full restart would lose too much."""
-
-
-USUAL_MOMENTUM = Momentum(friction=3, restart=0.7)
-STRONG_MOMENTUM = Momentum(friction=2, restart=0.95)
-"""For after the head start, when only slow modes are left."""
+USUAL_MOMENTUM = 3, 0.7
+"""The friction in Nesterov's momentum k / (k + friction), and the adaptive restart's factor on k
+after a step that went downhill. A full restart would lose too much."""
+STRONG_MOMENTUM = 2, 0.95
+"""The same after the head start, when only slow modes are left."""
 
 
 class DepthVariantEm(Solver):
@@ -101,14 +93,14 @@ class EmState:
         return self.climb(accelerate)
 
     def find_slope(self) -> None:
-        """Of the log-likelihood, at the point."""
+        """Computes the gradient of the log-likelihood at the point, into `slope`."""
         self._compare(_residual)
         self.problem.imaging.adjoint(self.residual, self.slope)
 
     def climb(self, accelerate: bool, damping: float = 0) -> Step:
         """A step, shorter by `damping`. A frame that was carried downhill loses momentum."""
-        device = self.device
-        momentum = self.run_length / (self.run_length + self.momentum.friction)
+        device, (friction, restart) = self.device, self.momentum
+        momentum = self.run_length / (self.run_length + friction)
         arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
         (rise,) = device.map(
             _update,
@@ -119,17 +111,14 @@ class EmState:
             out=[self.point, self.estimate],
         )
         if accelerate:
-            self.run_length = (
-                device.xp.where(rise < 0, self.momentum.restart * self.run_length, self.run_length)
-                + 1
-            )
+            restarted = device.xp.where(rise < 0, restart * self.run_length, self.run_length)
+            self.run_length = restarted + 1
         return Step(self.estimate, self.prediction)
 
     def head_start(self, count: int) -> Iterator[Step]:
         """A head start, if the operator offers one. It leads near the maximum, but not to it."""
-        if not (
-            count and (preconditioned_adjoint := self.problem.imaging.preconditioned_adjoint())
-        ):
+        preconditioned_adjoint = self.problem.imaging.preconditioned_adjoint() if count else None
+        if not preconditioned_adjoint:
             return
         device, xp, sensitivity = self.device, self.device.xp, self.problem.sensitivity
         edge = EDGE_SHARE * xp.max(sensitivity, axis=(2, 3), keepdims=True)
@@ -203,7 +192,7 @@ def _update(
 ) -> tuple[Array, Array, Array]:
     estimate = xp.maximum(point * (slope / (sensitivity + damping) + 1), least)
     change = estimate - previous
-    return _carried(xp, estimate, momentum * change, kept), estimate, slope * change
+    return _extrapolated(xp, estimate, momentum * change, kept), estimate, slope * change
 
 
 def _preconditioned_update(
@@ -222,10 +211,10 @@ def _preconditioned_update(
     # Bright emitters would ring, so each voxel that has overshot loses its own momentum.
     # It does so by degrees: a hard switch would make the result hang on rounding.
     onward = momentum * change * xp.clip(1 + 5 * gain * xp.sign(change), 0.0, 1.0)
-    return _carried(xp, estimate, onward, LEAST_KEPT), estimate, estimate * sensitivity
+    return _extrapolated(xp, estimate, onward, LEAST_KEPT), estimate, estimate * sensitivity
 
 
-def _carried(xp: Any, estimate: Array, onward: Array, kept: Array) -> Array:
+def _extrapolated(xp: Any, estimate: Array, onward: Array, kept: Array) -> Array:
     return xp.maximum(estimate + onward, kept * estimate)
 
 

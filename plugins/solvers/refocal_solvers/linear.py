@@ -6,8 +6,8 @@ from pydantic import Field
 
 from refocal import Array, Problem, Solver, Step
 
-RESOLVED = 1e-14
-"""Of the squared gradient, relative to the first. Past it, CGLS would step on rounding errors."""
+LEAST_GRADIENT = 1e-14
+"""The squared gradient, relative to the first, below which CGLS would step on rounding errors."""
 
 
 class LeastSquares(Solver):
@@ -26,7 +26,7 @@ class LeastSquares(Solver):
     )
 
     def steps(self, problem: Problem) -> Iterator[Step]:
-        strongest = _round_trip(problem) ** 0.5
+        strongest = _eigenvalue_bound(problem) ** 0.5
         frames = [self._frame(problem, frame, strongest) for frame in range(problem.frames)]
         for estimates in zip(*frames, strict=True):
             yield Step(problem.device.xp.stack(estimates))
@@ -46,9 +46,9 @@ class LeastSquares(Solver):
         cgls = CGLS(Diagonal(root / strongest, dtype="float32") @ problem.operator)
         signal = root * (vector(problem.data) - vector(problem.background)) / level
         estimate = cgls.setup(signal, damp=self.damping)
-        resolved = RESOLVED * cgls.kold
+        least = LEAST_GRADIENT * cgls.kold
         while True:
-            if cgls.kold > resolved:
+            if cgls.kold > least:
                 estimate = cgls.step(estimate)
             yield xp.reshape(device.array(estimate * (level / strongest)), problem.grid.shape)
 
@@ -61,12 +61,12 @@ class BackProjection(Solver):
     volumes = 2
 
     def steps(self, problem: Problem) -> Iterator[Step]:
-        signal = problem.weights * (problem.data - problem.background) / _round_trip(problem)
+        signal = problem.weights * (problem.data - problem.background) / _eigenvalue_bound(problem)
         yield Step(problem.imaging.back_project(signal))
 
 
-def _round_trip(problem: Problem) -> float:
-    """The most that an even specimen gains, there and back. It bounds the eigenvalues of A'A."""
+def _eigenvalue_bound(problem: Problem) -> float:
+    """A bound on the eigenvalues of A'A: the largest value of A'A applied to ones."""
     imaging, xp = problem.imaging, problem.device.xp
     image = imaging.project(xp.ones((1, *problem.grid.shape), dtype=xp.float32))
     return float(xp.max(imaging.back_project(image))) or 1.0

@@ -1,7 +1,7 @@
 """Maximum a posteriori: the Poisson likelihood, less a weighted penalty.
 
 Each voxel is multiplied by 1 + (likelihood's slope - weight * prior's gradient) / (A'w + weight *
-stiffness), so the estimate converges exactly to where the penalised likelihood is greatest.
+curvature bound), so the estimate converges exactly to where the penalised likelihood is greatest.
 """
 
 import math
@@ -15,7 +15,7 @@ from refocal_solvers.em import HEAD_START, PLAIN_ITERATIONS, USUAL_MOMENTUM, EmS
 from refocal_solvers.penalty import PenaltyGradient
 
 FIRST_WEIGHT = 0.046
-"""Where the search starts, relative to the root of the sensitivity over the prior's stiffness."""
+"""Where the search starts, relative to the sensitivity's root over the prior's curvature bound."""
 WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 7
 """The ratio of neighbouring candidates, and how many lie on either side of the first."""
 TIE = 5e-4
@@ -59,9 +59,9 @@ class MaximumAPosteriori(Solver):
     def parameters(self, problem: Problem) -> list[Parameter]:
         if self.weight != "auto":
             return []
-        stiffness = self.prior.stiffness(Space(problem.grid, problem.device))
+        curvature = self.prior.stiffness(Space(problem.grid, problem.device))
         sensitivity = float(problem.device.xp.max(problem.sensitivity))
-        first = FIRST_WEIGHT * math.sqrt(sensitivity) / max(stiffness, 1)
+        first = FIRST_WEIGHT * math.sqrt(sensitivity) / max(curvature, 1)
         weight = Parameter(
             tuple(first * WEIGHT_RATIO**step for step in range(-WEIGHT_STEPS, WEIGHT_STEPS + 1)),
             start=WEIGHT_STEPS,
@@ -82,13 +82,11 @@ class MaximumAPosteriori(Solver):
             yield from state.head_start(self._head_start)
         else:
             state.end_head_start()
-        state.momentum = (
-            USUAL_MOMENTUM  # A prior pulls back, so with more the estimate would swing.
-        )
+        state.momentum = USUAL_MOMENTUM  # A prior pulls back, so more would overshoot.
         while True:
             state.find_slope()
             penalty.subtract(weight, state.point, state.slope)
-            yield state.climb(accelerate=True, damping=weight * penalty.stiffness)
+            yield state.climb(accelerate=True, damping=weight * penalty.curvature_bound)
 
     @property
     def _head_start(self) -> int:

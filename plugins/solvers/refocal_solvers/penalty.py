@@ -6,7 +6,7 @@ from itertools import product
 from refocal import Array, Device, Prior, Problem, Space
 
 LEAST_DENSITY = 1e-12
-"""Keeps a dark frame from dividing by 0, and squares from becoming subnormal."""
+"""The least density. It keeps a dark frame from dividing by 0, and squares from underflowing."""
 BLOCK_SHARE = 0.8
 """A block's size relative to the device's piece. A prior holds more temporaries than a kernel."""
 BLOCK_SIDES = (0.4, 9.0)
@@ -17,7 +17,7 @@ class PenaltyGradient:
     def __init__(self, problem: Problem, prior: Prior) -> None:
         self._prior, self._device = prior, problem.device
         device, (planes, rows, columns) = problem.device, problem.grid.shape
-        self.stiffness = prior.stiffness(Space(problem.grid, device))
+        self.curvature_bound = prior.stiffness(Space(problem.grid, device))
         levels = [prior.unit_counts] * problem.frames
         if not prior.unit_counts:
             levels = device.host(device.xp.max(problem.uniform_estimate(), axis=(1, 2, 3))).tolist()
@@ -63,12 +63,12 @@ class PenaltyGradient:
         return gradient
 
 
-def _cut(size: int, longest: float, reach: int) -> list[tuple[slice, slice, slice]]:
-    """Even runs: each, the same with its surroundings, and where it lies in those."""
+def _cut(size: int, longest: float, support: int) -> list[tuple[slice, slice, slice]]:
+    """Equal blocks along an axis, as (block, block with its halo, block within that)."""
     step = math.ceil(size / math.ceil(size / max(longest, 1)))
     runs = []
     for start in range(0, size, step):
-        stop, first = min(start + step, size), max(start - reach, 0)
-        wide = slice(first, min(stop + reach, size))
+        stop, first = min(start + step, size), max(start - support, 0)
+        wide = slice(first, min(stop + support, size))
         runs.append((slice(start, stop), wide, slice(start - first, stop - first)))
     return runs

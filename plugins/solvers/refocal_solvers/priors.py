@@ -171,7 +171,7 @@ class Sparsity(Prior):
 def _second_derivatives(
     density: Array, space: Space
 ) -> tuple[dict[int, Array], dict[tuple[int, int], Array], Array]:
-    """The pure ones, the mixed ones, and the sum of their squares, where the mixed stand twice."""
+    """The pure and the mixed second derivatives, and the Hessian's squared Frobenius norm."""
     pure, mixed = {}, dict[tuple[int, int], Array]()
     for axis in space.axes:
         slope = space.slope(density, axis)
@@ -183,7 +183,7 @@ def _second_derivatives(
 
 
 def _squares(parts: Iterable[Array], total: Array = None) -> Array:
-    """Their sum, added in place to `total` if there is one. It is 0 for no parts."""
+    """The sum of the parts' squares, added in place to any `total`. It is 0 for no parts."""
     squares = (part * part for part in parts)
     total = next(squares, 0.0) if total is None else total
     for square in squares:

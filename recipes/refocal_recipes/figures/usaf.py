@@ -65,7 +65,7 @@ def cut_off(frequencies: Floats, contrast: Floats) -> float:
 
 
 @dataclass(frozen=True)
-class _Plane:
+class _TargetImage:
     """The target as one method shows it, with positions from the middle of the field."""
 
     values: Floats
@@ -124,7 +124,7 @@ class UsafThroughDepth(Figure):
         return measures
 
 
-def _trial(comparison: Comparison, target: Usaf, z_um: float) -> dict[str, _Plane]:
+def _trial(comparison: Comparison, target: Usaf, z_um: float) -> dict[str, _TargetImage]:
     """Each method's image of the target at one depth."""
     recipe, psf = comparison.recipe, imaging_optics(comparison.recipe)
     assert recipe.input.simulate
@@ -133,9 +133,11 @@ def _trial(comparison: Comparison, target: Usaf, z_um: float) -> dict[str, _Plan
     moved = recipe.but(operator=recipe.build_operator(psf).but(z_um=z_um))
     image = simulated(moved, operator=source, specimen=target.but(depth_um=z_um))
 
-    def placed(values: Floats, voxels: Grid | Restored) -> _Plane:
+    def placed(values: Floats, voxels: Grid | Restored) -> _TargetImage:
         _, y, x = Canvas.regular(voxels.origin_um, voxels.voxel_um, (1, *values.shape)).axes
-        return _Plane(values, y.centres - image.view.axis_um[1], x.centres - image.view.axis_um[2])
+        return _TargetImage(
+            values, y.centres - image.view.axis_um[1], x.centres - image.view.axis_um[2]
+        )
 
     planes = {WIDEFIELD: placed(_defocused(recipe, image, z_um), image.grid)}
     for outcome in comparison.outcomes:

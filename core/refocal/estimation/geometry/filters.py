@@ -10,15 +10,15 @@ from refocal.model.geometry import Floats
 from refocal.model.psf import RadialPsf, SampledPsf
 from refocal.optics.pupil import Complexes
 
-NEIGHBOUR_UNLIKENESS = 0.05
-"""Depths are spaced so that adjacent filters differ by about this much."""
+NEIGHBOUR_DISSIMILARITY = 0.05
+"""The dissimilarity of adjacent filters, by which their depths are spaced."""
 LEAST_CONTRAST = 0.28
-"""Finer patterns are mostly noise. A widefield microscope has it at 0.6 of its band limit."""
+"""The least contrast that is not mostly noise. A widefield has it at 0.6 of its band limit."""
 
 
 @dataclass(frozen=True)
 class Filters:
-    """Frequencies are evenly spaced, in cycles per micrometre; the axial ones symmetric about 0."""
+    """A PSF's matched filters, at even frequencies per um. The axial ones are symmetric about 0."""
 
     psf: RadialPsf | SampledPsf
     nyquist_um: tuple[float, float]
@@ -26,7 +26,7 @@ class Filters:
     lateral: Floats
 
     def at(self, depth_um: float) -> Complexes:
-        """With axes (axial, lateral), for planes that run into the sample, up to a factor.
+        """A depth's filter (axial, lateral), up to a factor, for planes that run into the sample.
 
         It undoes the phase of the transfer function, and takes the root of its modulus: the whole
         modulus would mistake a smooth specimen for a deep one, and none would let in noise.
@@ -42,8 +42,8 @@ class Filters:
         while depths[-1] < last_um:
             depths.append(depths[-1] + step)
             filters.append(self.at(depths[-1]))
-            unlike = 1 - likeness(np.array(filters[-2:]), power)[0, 1]
-            step *= float(np.clip(np.sqrt(NEIGHBOUR_UNLIKENESS / max(unlike, 1e-9)), 1.1, 2))
+            unlike = 1 - correlations(np.array(filters[-2:]), power)[0, 1]
+            step *= float(np.clip(np.sqrt(NEIGHBOUR_DISSIMILARITY / max(unlike, 1e-9)), 1.1, 2))
         return np.array(depths), np.array(filters)
 
     def passband_per_um(self, depth_um: float) -> float:
@@ -52,23 +52,23 @@ class Filters:
         return float(np.interp(-LEAST_CONTRAST * contrast[0], -contrast, self.lateral))
 
     def _transfer(self, depth_um: float) -> Complexes:
-        """About the best focus. The PSF fades out within the reach that the frequencies resolve."""
+        """The transfer function about best focus, of the PSF tapered to the support it resolves."""
         step, pixel = self.nyquist_um
-        length, reach = 0.5 / np.ptp(self.axial[:2]), 1 / np.ptp(self.lateral[:2])
+        length, support = 0.5 / np.ptp(self.axial[:2]), 1 / np.ptp(self.lateral[:2])
         if isinstance(self.psf, RadialPsf):
             defocus = step * np.arange(-(length // step), length // step + 1)
-            radii, depth = pixel * np.arange(0.5, reach / pixel), np.array([depth_um])
+            radii, depth = pixel * np.arange(0.5, support / pixel), np.array([depth_um])
             focus = self.psf.best_focus_um(depth) + defocus
             light = self.psf.intensity(focus, depth, radii)[:, 0] * radii
         else:
             light, radii = _by_radius(self.psf, depth_um, step, pixel)
             defocus = step * (np.arange(len(light)) - len(light) // 2)
-        hankel = j0(2 * np.pi * np.outer(radii, self.lateral)) * _fade(radii / reach)[:, None]
+        hankel = j0(2 * np.pi * np.outer(radii, self.lateral)) * _fade(radii / support)[:, None]
         fourier = np.exp(-2j * np.pi * np.outer(self.axial, defocus)) * _fade(defocus / length)
         return np.asarray(fourier @ (light @ hankel))
 
 
-def likeness(filters: Complexes, power: Floats) -> Floats:
+def correlations(filters: Complexes, power: Floats) -> Floats:
     """How well each two filters' outputs correlate, at best over shifts along z."""
     weighted = (filters * np.sqrt(power)).astype(np.complex64).swapaxes(0, 1)
     weighted /= np.sqrt(np.sum(np.abs(weighted) ** 2, axis=(0, 2), keepdims=True))

@@ -10,12 +10,12 @@ from refocal.model.geometry import Floats, Shape
 from refocal.model.measurement import Measurement
 
 CELLS = 4
-"""Patches are placed in steps of their size over this."""
+"""The number of positions that a patch can take within its own width."""
 SURVEYED_PLANES = 12
 PIXELS_PER_DETAIL = 3
 
 
-class Field:
+class PatchPicker:
     """A raw frame (z, y, x) that starts at `origin` on the sensor, and where its structure lies."""
 
     def __init__(self, frame: Raw, sensor: Sensor, origin: Shape, detail_px: int) -> None:
@@ -31,7 +31,7 @@ class Field:
         )
 
     def column(self, size: tuple[int, int]) -> tuple[Measurement, int]:
-        """All planes of the best window, binned if its pixels are needlessly fine, and by what."""
+        """All planes of the best window, binned if it is oversampled, and the binning factor."""
         (fine,), factor = self._columns(size, 1), max(self._detail_px // PIXELS_PER_DETAIL, 1)
         weights = np.broadcast_to(fine.weights, fine.data.shape)
         total = _binned(weights, factor)
@@ -61,7 +61,7 @@ class Field:
 
 
 def _light(measurement: Measurement) -> Floats:
-    """What lies above the background. A pixel that is not data takes after those beside it."""
+    """The light above the background. Pixels of weight 0 are filled from their neighbours."""
     light: Floats = (measurement.data - measurement.background)[0]
     if measurement.weights.all():
         return light

@@ -10,19 +10,19 @@ from refocal.optics.pupil import Complexes
 LOWEST = 0.11
 """Share of the top lateral frequency below which a patch holds mostly haze from elsewhere."""
 SAMPLES_PER_CYCLE = 2.6
-"""Of the top frequency, so that a peak's height hardly depends on where it falls."""
+"""Samples per cycle of the top frequency, so that a peak's height hardly depends on position."""
 PADDING = 14
-"""In axial samples. A filter also gathers emitters that lie just beyond the stack."""
+"""The padding along z, in samples. A filter also gathers emitters just beyond the stack."""
 FADING = 4
-"""In axial samples, at each end of the stack."""
+"""The length of the taper at each end of the stack, in axial samples."""
 WHITENING = 0.75
 """The power of the data's spectrum that is divided out; it suits the root in `Filters.at`."""
 DYNAMIC_RANGE = 0.002
 """Power below this share of a ring's greatest is not whitened further."""
 DAMPING, LEAST_SIGNAL = 0.25, 0.05
-"""Undamped noise favours the smooth filters of great depths; damped fully, the shallow ones."""
+"""The noise damping's exponent and floor. Too little favours deep filters, and too much shallow."""
 CHANCE_SIGMAS = 25
-"""About five standard deviations, as padding and fading leave few coefficients independent."""
+"""The threshold for structure: about five sigmas, as few coefficients are independent."""
 
 
 class Peaks:
@@ -70,7 +70,7 @@ class Peaks:
         weights *= taper(self.lateral / (LOWEST * top_per_um) - 1)
         weights /= np.sqrt(np.sum(counts * power * weights**2))
         self.power = counts * power * weights**2
-        """Of the whitened spectra, with axes (axial, lateral). It sums to 1."""
+        """The power of the whitened spectra, with axes (axial, lateral). It sums to 1."""
         self._spectra = spectra * weights.astype(np.float32)[:, self._ring]
 
     def heights(self, patches: slice, matched: Complexes) -> Floats:
@@ -97,7 +97,7 @@ def _is_correlated(spectra: Complexes, axial: Floats) -> bool:
 
 
 def _plane_spectra(patches: Floats) -> Complexes:
-    """Of each plane, faded towards its edges, on a scale that does not depend on the input's."""
+    """The spectrum of each plane, tapered at its edges and independent of the input's scale."""
     centres = [(np.arange(size) + 0.5) / size for size in patches.shape[2:]]
     window = np.outer(*(taper(5 * np.minimum(at, 1 - at)) for at in centres)).astype(np.float32)
     scaled = patches / np.abs(patches).max()

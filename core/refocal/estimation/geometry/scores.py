@@ -6,20 +6,20 @@ from functools import partial
 import numpy as np
 
 from refocal.arrays.device import Device
-from refocal.estimation.geometry.filters import Filters, likeness
+from refocal.estimation.geometry.filters import Filters, correlations
 from refocal.estimation.geometry.peaks import Peaks
 from refocal.model.geometry import Floats
 
 SCREENING_PATCHES = 2
-HOPEFUL = 0.6
-"""Only candidates with this share of the best score in the first patches are tried on the rest."""
+SHORTLIST_SHARE = 0.6
+"""The share of the best score in the first patches that a candidate needs to go on."""
 GLASS_SHARE = 0.5
-"""What a peak counts for if it would lie inside the coverslip, where nothing shines."""
+"""The weight of a peak that would lie inside the coverslip, where nothing shines."""
 GLASS_SAMPLES = 2.0, 5.0
-"""Between these distances from the coverslip, in axial Nyquist spacings, it falls to that."""
-DEPTH_TOLL = 0.08
+"""The distances into the glass, in axial Nyquist spacings, over which the weight falls to that."""
+DEPTH_PENALTY = 0.08
 """Share of its score that a peak loses for each e-fold of depth: near ties go to the shallower."""
-TOLL_FREE_UM = 10.0
+PENALTY_SCALE_UM = 10.0
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Ranking:
     """The best score for each voxel: about the skew of the filtered stack. Spots raise it."""
     shares: Floats
     """Each candidate's score as a share of the best, with axes (sign, first focus)."""
-    likeness: Floats
+    correlations: Floats
     """How well what each would restore correlates with what the best would."""
 
 
@@ -46,7 +46,7 @@ def rank(
     signs: tuple[int, ...],
     device: Device,
 ) -> Ranking:
-    """A candidate gives each plane a depth, and scores the sum of their peaks at those depths."""
+    """Ranks the candidates, each by the sum of the peaks at the depths that it gives the planes."""
     depths, forward = filters.through(*depth_range_um, peaks.power)
     matched = np.concatenate([forward if sign > 0 else forward.conj() for sign in signs])
     focus = firsts_um[:, None] + np.reshape(signs, (-1, 1, 1)) * peaks.travel_um
@@ -61,9 +61,9 @@ def rank(
             heights[wanted] += device.each(partial(peaks.heights, patches), matched[wanted])
         terms = prior * np.array([*map(_cubic, np.split(heights, len(signs)), position)])
         scores = terms.sum(axis=-1)
-        hopeful = nearest[scores >= scores.max() - (1 - HOPEFUL) * abs(scores.max())]
+        shortlist = nearest[scores >= scores.max() - (1 - SHORTLIST_SHARE) * abs(scores.max())]
         # The spline also reads the depths on either side.
-        wanted = np.abs(np.arange(len(matched))[:, None] - np.unique(hopeful)).min(axis=1) <= 2
+        wanted = np.abs(np.arange(len(matched))[:, None] - np.unique(shortlist)).min(axis=1) <= 2
 
     side, first = divmod(int(scores.argmax()), len(firsts_um))
     weights, chosen = np.maximum(terms[side][first], 0) + 1e-30, nearest[side][first]
@@ -76,7 +76,8 @@ def rank(
         lit_um=(float(top), float(middle)),
         moment=float(scores[side, first]) / peaks.voxels,
         shares=scores / scores[side, first],
-        likeness=likeness(matched, peaks.power)[chosen, nearest] @ (weights / weights.sum()),
+        correlations=correlations(matched, peaks.power)[chosen, nearest]
+        @ (weights / weights.sum()),
     )
 
 
@@ -85,7 +86,7 @@ def _prior(focus_um: Floats, filters: Filters) -> Floats:
         return np.ones(1)
     beyond_um = focus_um - filters.psf.best_focus_um(np.zeros(1))
     glass = np.interp(-beyond_um / filters.nyquist_um[0], GLASS_SAMPLES, (1, GLASS_SHARE))
-    return np.asarray(glass * (1 + np.maximum(beyond_um, 0) / TOLL_FREE_UM) ** -DEPTH_TOLL)
+    return np.asarray(glass * (1 + np.maximum(beyond_um, 0) / PENALTY_SCALE_UM) ** -DEPTH_PENALTY)
 
 
 def _cubic(table: Floats, position: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Finds what an operator does not know of a stack's place, goes on without it, or asks for it."""
+"""The search for a stack's first focus and z direction. If the data cannot tell, it asks."""
 
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -9,7 +9,7 @@ from refocal.arrays.device import Device
 from refocal.camera.noise import Raw
 from refocal.camera.sensor import Sensor
 from refocal.errors import RefocalError
-from refocal.estimation.geometry.patches import Field
+from refocal.estimation.geometry.patches import PatchPicker
 from refocal.estimation.geometry.search_range import SearchRange
 from refocal.estimation.geometry.trials import refined
 from refocal.model.geometry import Acquisition, Shape
@@ -22,7 +22,7 @@ WORTH_A_TRIAL = 0.8
 """The share of the best score at which the other direction gets a trial restoration too."""
 TRIAL_CYCLES, HAZY_TRIAL_CYCLES = 12, 26
 """The width of a trial's column. The direction shows in haze, which needs the wider one."""
-SPOTTY = 3000
+LEAST_SPOT_MOMENT = 3000
 """The moment below which smooth structures pass for deep ones, so that trials have to follow."""
 
 TIE = "quite different values explain the stack equally well"
@@ -54,14 +54,14 @@ def find_geometry(
     search_range = SearchRange(psf, acquisition)
     names = " and ".join(f"input.{key}" for key in keys)
     assumed = _filled(acquisition, keys, 0.0, 1)
-    if search_range.is_moot():
+    if search_range.is_irrelevant():
         return assumed, f"With these optics, {names} hardly change the result."
 
-    field = Field(frame, sensor, origin, search_range.detail_px)
-    patches = search_range.patches(field)
+    picker = PatchPicker(frame, sensor, origin, search_range.detail_px)
+    patches = search_range.patches(picker)
     if not np.ptp(patches, axis=(2, 3)).any():
         return assumed, f"The stack is featureless, so {names} change nothing."
-    if not search_range.can_read(patches):
+    if not search_range.is_large_enough(patches):
         _ask(keys, "the stack is too small to show where it lies")
     peaks = search_range.peaks(patches)
     if not peaks.show_structure:
@@ -69,18 +69,18 @@ def find_geometry(
 
     ranking = search_range.rank(peaks, device)
     tied = ranking.shares > TIED
-    rivals = tied & (ranking.likeness < UNLIKE)
+    rivals = tied & (ranking.correlations < UNLIKE)
     own = search_range.signs.index(ranking.z_sign)
     undecided = {"first_focus_um": rivals.any(), "z_direction": np.delete(rivals, own, 0).any()}
     open_keys = tuple(key for key in keys if undecided[key])
     is_even = "first_focus_um" in keys and search_range.blurs_evenly()
-    is_smooth = "first_focus_um" in keys and ranking.moment < SPOTTY and not is_even
+    is_smooth = "first_focus_um" in keys and ranking.moment < LEAST_SPOT_MOMENT and not is_even
     if open_keys and not is_smooth:
         _ask(open_keys, TIE)
     found = _filled(acquisition, keys, round(ranking.first_focus_um, 2), ranking.z_sign)
     if is_even or is_smooth:
         may_turn = bool(np.delete(ranking.shares, own, 0).max(initial=0) > WORTH_A_TRIAL)
-        column, binning = field.column(
+        column, binning = picker.column(
             search_range.size(TRIAL_CYCLES if is_even else HAZY_TRIAL_CYCLES)
         )
         step, dy, dx = found.spacing_um

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from refocal.arrays.device import Device
-from refocal.estimation.geometry.filters import Filters, likeness
-from refocal.estimation.geometry.patches import Field
+from refocal.estimation.geometry.filters import Filters, correlations
+from refocal.estimation.geometry.patches import PatchPicker
 from refocal.estimation.geometry.peaks import Peaks
 from refocal.estimation.geometry.scores import Ranking, rank
 from refocal.model.geometry import Acquisition, Floats
@@ -16,16 +16,16 @@ from refocal.model.psf import RadialPsf, SampledPsf
 
 PATCH_CYCLES = 18
 PATCHES = 4, 16
-"""The least, and the most for a large field."""
+"""The least number of patches, and the most for a large field."""
 PATCH_PLANES = 1200
 """The most resolved planes in all patches together, which bounds the time."""
 FEWEST_PLANES, FEWEST_CYCLES = 5, 2
 DEEPEST_UM = 200.0
 USUAL_DEPTH_UM = 50.0
-SAME = 0.95
-"""Filters this alike give the same result."""
+SAME_CORRELATION = 0.95
+"""The correlation above which two filters give the same result."""
 SYMMETRIC = 0.75
-"""A deep PSF that is this like its mirror image shows its depth mostly by its width."""
+"""The correlation with its mirror image above which a PSF shows its depth mostly by its width."""
 
 
 @dataclass(frozen=True)
@@ -72,19 +72,21 @@ class SearchRange:
         low, high = np.interp([first - span, first + span], self.psf.best_focus_um(depths), depths)
         return float(low), float(high)
 
-    def is_moot(self) -> bool:
+    def is_irrelevant(self) -> bool:
         """Whether the PSF is much the same at any usual depth, and from either side."""
         filters = self._coarse_filters(self.top_per_um)
         ends = np.array([filters.at(depth) for depth in self.depth_range_um(USUAL_DEPTH_UM)])
         if not self.acquisition.z_direction and self.acquisition.shape[0] > 1:
             ends = np.concatenate([ends, ends.conj()])
-        return bool(likeness(ends, filters.lateral).min() > SAME)
+        return bool(correlations(ends, filters.lateral).min() > SAME_CORRELATION)
 
     def blurs_evenly(self) -> bool:
         """Whether depth widens the PSF more than it skews it, as in scanning microscopes."""
         filters = self._coarse_filters(self.top_per_um)
         shallow, deep = (filters.at(depth) for depth in self.depth_range_um(USUAL_DEPTH_UM))
-        _, mirrored, widened = likeness(np.array([deep, deep.conj(), shallow]), filters.lateral)[0]
+        _, mirrored, widened = correlations(
+            np.array([deep, deep.conj(), shallow]), filters.lateral
+        )[0]
         return bool(mirrored > max(SYMMETRIC, widened))
 
     @property
@@ -93,17 +95,17 @@ class SearchRange:
         return round(1 / (self.top_per_um * max(self.acquisition.spacing_um[1:])))
 
     def size(self, cycles: int) -> tuple[int, int]:
-        """The rows and columns that span so many cycles of the top frequency."""
+        """The rows and columns that span this many cycles of the top frequency."""
         _, dy, dx = self.acquisition.spacing_um
         return round(cycles / self.top_per_um / dy), round(cycles / self.top_per_um / dx)
 
-    def patches(self, field: Field) -> Floats:
+    def patches(self, picker: PatchPicker) -> Floats:
         size = self.size(PATCH_CYCLES)
-        count = np.clip(field.frame[0].size // (2 * math.prod(size)), *PATCHES)
+        count = np.clip(picker.frame[0].size // (2 * math.prod(size)), *PATCHES)
         affordable = math.ceil(PATCH_PLANES / (1 + self.travel_um[-1] / self.sample_um))
-        return field.patches(size, min(count, affordable))
+        return picker.patches(size, min(count, affordable))
 
-    def can_read(self, patches: Floats) -> bool:
+    def is_large_enough(self, patches: Floats) -> bool:
         extent = np.multiply(patches.shape[2:], self.acquisition.spacing_um[1:]).max()
         resolved = 1 + self.travel_um[-1] / self.sample_um
         return bool(resolved >= FEWEST_PLANES and extent * self.top_per_um >= FEWEST_CYCLES)

@@ -18,7 +18,7 @@ from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
 from refocal.solving.fitter import fit
 
-SLIGHTLY, CLEARLY = 0.003, 0.01
+SLIGHT_GAIN, CLEAR_GAIN = 0.003, 0.01
 """The share of the loss that a shallower, and a deeper, move has to gain. A wide PSF gains a little
 just by smoothing."""
 KNEE = 0.2
@@ -50,7 +50,7 @@ def refined(
 
         shallower = [-share * gap_um for share in SHALLOWER if share * gap_um > LEAST_MOVE_UM]
         moves = *reversed(shallower), 0.0, *(share * middle_um for share in DEEPER)
-        gains = SLIGHTLY, CLEARLY
+        gains = SLIGHT_GAIN, CLEAR_GAIN
         offset = Parameter(
             moves, len(shallower), refinements=0, least_gains=gains, knee=KNEE, rounded=float
         )
@@ -66,9 +66,9 @@ def refined(
         z_direction="toward-coverslip" if best.z_sign > 0 else "into-sample",
     )
     further, value = descent(turned, middle + distance, middle + distance)
-    if value < (1 - CLEARLY) * least:
+    if value < (1 - CLEAR_GAIN) * least:
         return _moved(turned, further), False
-    return best, least > (1 - CLEARLY) * value
+    return best, least > (1 - CLEAR_GAIN) * value
 
 
 def _moved(acquisition: Acquisition, distance_um: float) -> Acquisition:

@@ -46,7 +46,7 @@ _NAMES = {
 }
 
 
-class _Header:
+class _ScanImageHeader:
     def __init__(self, tiff: Any) -> None:
         page = tiff.pages.first
         self.texts: dict[str, str] = {}
@@ -78,7 +78,7 @@ class _Scan:
     flyback: int = 0
 
 
-def _scan(header: _Header) -> _Scan:
+def _scan(header: _ScanImageHeader) -> _Scan:
     channels = (
         len(header.numbers("channels"))
         or header.count("numberOfChannelsSave")
@@ -104,7 +104,7 @@ def _scan(header: _Header) -> _Scan:
 
 
 def image(tiff: Any) -> StoredImage:
-    header, first = _Header(tiff), tiff.pages.first
+    header, first = _ScanImageHeader(tiff), tiff.pages.first
     scan = _scan(header)
     kept = scan.slices * scan.frames
     period = kept + scan.flyback
@@ -146,7 +146,7 @@ def image(tiff: Any) -> StoredImage:
     return _with_steps(found, header, scan)
 
 
-def _with_steps(image: StoredImage, header: _Header, scan: _Scan) -> StoredImage:
+def _with_steps(image: StoredImage, header: _ScanImageHeader, scan: _Scan) -> StoredImage:
     voxel = image.metadata.get("input.voxel_um")
     pixel = voxel.value[1:] if voxel else (None, None)
     if scan.slices == 1:

@@ -60,7 +60,7 @@ class Lattice:
 
 
 class AliasTransform:
-    """Between planes (frames, planes, y, x) and spectra (k, frames x symmetries, aliases).
+    """The transform of planes (frames, planes, y, x) to spectra (k, frames x symmetries, aliases).
 
     The spectra are Hartley's, real part less imaginary part, about the centre of a lenslet: a real
     matrix acts on them as it does on Fourier's. The transform is orthogonal, so where aliases are

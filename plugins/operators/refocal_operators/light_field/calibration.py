@@ -18,22 +18,22 @@ from refocal_operators.light_field.settings import MAX_PIXELS, LensletGrid
 
 MOST_TRIALS = 12
 LEAST_MODULATION = 0.015
-"""Of the light in a patch. Discs that just touch give 0.18, and an uneven field gives some too."""
+"""The least modulation in a patch. Discs that touch give 0.18, and an uneven field gives some."""
 MAX_SCATTER = 0.08
 CORNERS_SCATTER = 0.15
-"""Both of a wave's period. Noise alone gives 0.25."""
+"""The largest scatters of discs and of corners, in periods of the wave. Noise alone gives 0.25."""
 SPOTS_SCATTER = 0.05
-"""In lenslets. The outlines of true discs scatter less."""
+"""The scatter, in lenslets, above which a grid is taken for spots. True discs scatter less."""
 LEAST_LIKENESS = 0.6
 """The correlation of the mean lenslet with the disc that is expected."""
 LEAST_DIAGONALS = 14
-"""Waves across a specimen's frame. Fewer may be an array of beads, which has dark corners too."""
+"""The fewest diagonal waves across a specimen's frame. Fewer may be an array of beads."""
 MERGED = 1.15
-"""Discs wider than this, in lenslets, have next to no outlines or dark corners left."""
+"""The diameter, in lenslets, above which discs have next to no outlines or dark corners."""
 DARK_CORNER = 0.45
-"""Of the bright lenslets' mean. A grid that only the spots of some emitters suggest has more."""
+"""The most light in a corner, relative to the bright lenslets' mean. A grid of spots has more."""
 OUTLINE_LEVEL = 0.8
-"""Of a lenslet's mean light."""
+"""The level of a disc's outline, relative to the lenslet's mean light."""
 
 
 class NoGrid(RefocalError):
@@ -41,16 +41,16 @@ class NoGrid(RefocalError):
 
 
 @dataclass(frozen=True)
-class Fit:
+class GridFit:
     basis: Floats
-    """As a `LensletGrid`'s, though it need not be square."""
+    """The steps to the next lenslets, as in `LensletGrid.basis`, though they need not be square."""
     centre_px: Floats
     scatter_px: float
     """The median distance of a patch's pattern from the grid, along one axis."""
 
     @property
     def is_square(self) -> bool:
-        """Also after a turn by 45 degrees, which trades unequal pitches for skew."""
+        """Whether the steps are equal and at right angles, within one tolerance for both."""
         down, along = self.basis[1] + 1j * self.basis[0]
         return bool(abs(down / along - 1j) < 0.07)
 
@@ -66,7 +66,7 @@ def find_grid(
     is_white: bool,
     disc: float | None,
     longest_px: float = MAX_PIXELS,
-) -> Fit:
+) -> GridFit:
     """The square grid in a frame. `disc` is the pupil's image across, in lenslets, if known."""
     finite = np.isfinite(frame)
     light = np.where(finite, frame, np.median(frame[finite]) if finite.any() else 0).astype(float)
@@ -125,20 +125,20 @@ def likeness(rectified: Floats, pixels: int, disc: float) -> float:
     return float(np.corrcoef(mean.ravel(), expected.ravel())[0, 1])
 
 
-def _rectified(light: Floats, fit: Fit) -> tuple[Floats, int]:
+def _rectified(light: Floats, fit: GridFit) -> tuple[Floats, int]:
     rectifier = Rectifier(fit.lenslets, light.shape)
     return rectifier(light), rectifier.pixels
 
 
-def _is_spots(light: Floats, fit: Fit, disc: float | None) -> bool:
-    """An emitter out of focus also gives a square grid, but of spots and at another pitch."""
+def _is_spots(light: Floats, fit: GridFit, disc: float | None) -> bool:
+    """Whether a grid is only the spots of a defocused emitter, which have another pitch."""
     if fit.scatter_px > SPOTS_SCATTER * fit.lenslets.pixels:
         return True
     return disc is not None and likeness(*_rectified(light, fit), disc) < LEAST_LIKENESS
 
 
-def _by_discs(light: Floats, waves: Floats, disc: float) -> Fit | None:
-    """Takes the waves for the grid's own, if most patches agree on them."""
+def _by_discs(light: Floats, waves: Floats, disc: float) -> GridFit | None:
+    """The grid whose own waves these are, if most patches agree on them."""
     # Discs that overlap by much leave the lenslets' borders brighter than their centres.
     sign = np.sign(scipy.special.j1(np.pi * disc))
 
@@ -152,8 +152,8 @@ def _by_discs(light: Floats, waves: Floats, disc: float) -> Fit | None:
     return fit if fit and fit.scatter_px * np.hypot(*waves[0]) < MAX_SCATTER else None
 
 
-def _by_outlines(light: Floats, fit: Fit, disc: float, scatter_px: float) -> Fit:
-    """Refined on the discs' outlines, if those scatter less. Their insides are lit unevenly."""
+def _by_outlines(light: Floats, fit: GridFit, disc: float, scatter_px: float) -> GridFit:
+    """The fit refined on the discs' outlines, if those scatter less than the uneven insides."""
     if disc > MERGED:
         return fit
     level = OUTLINE_LEVEL * scipy.ndimage.uniform_filter(light, fit.lenslets.pixels)
@@ -161,7 +161,7 @@ def _by_outlines(light: Floats, fit: Fit, disc: float, scatter_px: float) -> Fit
     return better if better and better.scatter_px < scatter_px else fit
 
 
-def _by_corners(light: Floats, compressed: Floats, waves: Floats, disc: float) -> Fit | None:
+def _by_corners(light: Floats, compressed: Floats, waves: Floats, disc: float) -> GridFit | None:
     """Takes the waves for the diagonal ones, whose troughs are the corners and the centres.
 
     They are, if that makes the mean lenslet look right.
@@ -174,7 +174,7 @@ def _by_corners(light: Floats, compressed: Floats, waves: Floats, disc: float) -
     if not fit.is_square or np.hypot(*basis).max() > min(min(light.shape) / 2, MAX_PIXELS):
         return None
     for centre_px in (fit.centre_px, fit.centre_px + fit.basis[:, 0]):
-        trial = Fit(basis, centre_px, fit.scatter_px)
+        trial = GridFit(basis, centre_px, fit.scatter_px)
         rectified = _rectified(np.sqrt(light), trial)
         if likeness(*rectified, disc) > 0.8 if disc > MERGED else _has_dark_corners(*rectified):
             return trial
@@ -182,7 +182,7 @@ def _by_corners(light: Floats, compressed: Floats, waves: Floats, disc: float) -
 
 
 def _has_dark_corners(roots: Floats, pixels: int) -> bool:
-    """Unlike `likeness`, this holds where a few emitters light only spots of the discs."""
+    """Whether the lenslets' corners are dark. This holds even if emitters light only spots."""
     lenslets = by_lenslet(roots, pixels)
     x = np.abs((np.arange(pixels) + 0.5) / pixels - 0.5)
     at_centre, at_corner = (np.exp(-60 * (away[:, None] ** 2 + away**2)) for away in (x, 0.5 - x))
@@ -196,7 +196,7 @@ def _has_dark_corners(roots: Floats, pixels: int) -> bool:
 
 def _refined(
     frame: Floats, waves: Floats, fit_plane: Callable[[Complexes, Floats, Floats], Floats]
-) -> Fit | None:
+) -> GridFit | None:
     """The lattice of two waves' crests, given their rough (y, x) frequencies."""
     pitch = float(np.mean(1 / np.hypot(*waves.T)))
     middle = (np.array(frame.shape) - 1) / 2
@@ -218,7 +218,7 @@ def _refined(
         rest = pattern * np.exp(-2j * np.pi * design @ plane)
         scatters[axis] = _median_angle(rest * rest.sum().conj())
     basis = np.linalg.inv(found)
-    return Fit(basis, middle - basis @ phases, float(scatters.mean() * pitch / (2 * np.pi)))
+    return GridFit(basis, middle - basis @ phases, float(scatters.mean() * pitch / (2 * np.pi)))
 
 
 def _patches(pixels: Floats, pitch: float) -> tuple[Floats, Floats]:

@@ -11,15 +11,15 @@ import typer
 
 import refocal
 from refocal import Floats, LightFieldPsf, OverwriteOption, RefocalError, SetOption
-from refocal_operators.light_field.calibration import Fit, find_grid
+from refocal_operators.light_field.calibration import GridFit, find_grid
 from refocal_operators.light_field.frames import LensletKeys, read_plane
 from refocal_operators.light_field.rectify import Rectifier
 
 PATCH_LENSLETS, PATCH_PIXELS, GAP_PIXELS = 5, 300, 8
-SHEET_SIZE = (3 * PATCH_PIXELS + 2 * GAP_PIXELS,) * 2
+PICTURE_SIZE = (3 * PATCH_PIXELS + 2 * GAP_PIXELS,) * 2
 MARK = (255, 96, 0)
 FRAME_KEY = "refocal frame"
-"""Of the text in a picture that names the frame it shows."""
+"""The key of the PNG text that names the frame that a picture shows."""
 
 
 def calibrate(
@@ -76,14 +76,14 @@ def calibrate(
 
 
 def _is_picture_of(picture: Path, frame: Path) -> bool:
-    """Whether it is one to replace. Its frame may have been moved, and version 0.1.0 named none."""
+    """Whether a picture is of this frame, which may have moved. Version 0.1.0 named none."""
     from PIL import Image
 
-    with suppress(OSError), Image.open(picture) as sheet:
-        shown = Path(sheet.info.get(FRAME_KEY, frame))
+    with suppress(OSError), Image.open(picture) as drawing:
+        shown = Path(drawing.info.get(FRAME_KEY, frame))
         is_same = refocal.is_same_file(shown, frame) if shown.exists() else shown.name == frame.name
-        is_sheet = (sheet.size, sheet.mode) == (SHEET_SIZE, "RGB")
-        return is_same and is_sheet and bool(picture.stat().st_mode & stat.S_IWUSR)
+        is_alike = (drawing.size, drawing.mode) == (PICTURE_SIZE, "RGB")
+        return is_same and is_alike and bool(picture.stat().st_mode & stat.S_IWUSR)
     return False
 
 
@@ -99,7 +99,7 @@ def _named_by(recipe: "refocal.Recipe") -> tuple[Path, bool, float]:
     return path, operator.white is not None, psf.pupil_lenslets
 
 
-def _draw(frame: Floats, fit: Fit, path: Path, source: Path) -> None:
+def _draw(frame: Floats, fit: GridFit, path: Path, source: Path) -> None:
     """The frame's corners, edges and middle, each with the fitted borders and centres."""
     from PIL import Image, ImageDraw, PngImagePlugin
 
@@ -108,7 +108,7 @@ def _draw(frame: Floats, fit: Fit, path: Path, source: Path) -> None:
     rows, columns = (size // pixels + 1 for size in rectifier.shape)
     corners = np.array(rectifier.raw_position(*np.indices((rows, columns)) * pixels - 0.5))
     step = PATCH_PIXELS + GAP_PIXELS
-    sheet = Image.new("RGB", SHEET_SIZE, "white")
+    drawing = Image.new("RGB", PICTURE_SIZE, "white")
     for row, column in np.ndindex(3, 3):
         top, left = np.multiply((row, column), np.subtract(frame.shape, side)) // 2
         part = frame[top : top + side, left : left + side]
@@ -122,7 +122,7 @@ def _draw(frame: Floats, fit: Fit, path: Path, source: Path) -> None:
         centres = ((points[1:, 1:] + points[:-1, :-1]) / 2).reshape(-1, 2)
         for x, y in centres[np.all((centres > 0) & (centres < PATCH_PIXELS), axis=1)]:
             pen.ellipse([x - 2, y - 2, x + 2, y + 2], MARK)
-        sheet.paste(patch, (column * step, row * step))
+        drawing.paste(patch, (column * step, row * step))
     text = PngImagePlugin.PngInfo()
     text.add_text(FRAME_KEY, os.fsencode(source.resolve()).decode(errors="replace"))
-    sheet.save(path, pnginfo=text)
+    drawing.save(path, pnginfo=text)

@@ -8,9 +8,9 @@ from refocal_operators.light_field.calibration import by_lenslet
 from refocal_operators.light_field.refocus import pupil_pixels
 
 SHARP_VIEWS = 0.75
-"""Of the pupil's radius. Further out, diffraction mixes in views with less parallax."""
+"""The share of the pupil's radius that is used. Beyond it, diffraction mixes the views."""
 UNALIASED = 0.3
-"""Cycles per lenslet, up to which a view shows the specimen rather than its aliases."""
+"""The frequency, in cycles per lenslet, up to which a view is free of aliases."""
 TRIAL_PARALLAX = 0.1
 """The spacing of the candidate planes, as their parallax in lenslets."""
 

@@ -34,12 +34,12 @@ from refocal_operators.light_field.flat_field import (
     white_gains,
     without_offset,
 )
-from refocal_operators.light_field.matrices import sheet_pixels
+from refocal_operators.light_field.matrices import uniform_lenslet
 from refocal_operators.light_field.rectify import Rectifier
 from refocal_operators.light_field.settings import MAX_PIXELS, LensletGrid
 
 PLAIN_SCATTER = 0.03
-"""In lenslets. A grid that scatters more may be the specimen's own, and overrules no recipe."""
+"""The scatter, in lenslets, above which a grid may be the specimen's and overrules no recipe."""
 
 
 class LensletKeys(Settings):
@@ -75,7 +75,7 @@ class LensletKeys(Settings):
 
     @property
     def pixels(self) -> int:
-        """Across one lenslet of the rectified frame."""
+        """The pixels across one lenslet of the rectified frame."""
         if self.lenslets:
             return self.lenslets.pixels
         if self.pixels_per_lenslet is None:
@@ -131,19 +131,19 @@ class Rectification(Preprocessor):
     def background(self, frame: Floats) -> float:
         """What the darkest lenslets hold besides their discs: even haze belongs to the specimen."""
         if not (rectifier := self._rectifier):
-            return offset_level(frame[0], self._sheet)
+            return offset_level(frame[0], self._uniform)
         is_missing = ~np.isfinite(frame[0])
         rectified = rectifier(np.where(is_missing, 0, frame[0]))
         if is_missing.any():
             rectified[rectifier(is_missing.astype(np.float32)) > 0] = np.nan
-        return offset_level(rectified, self._sheet) / rectifier.pixel_area
+        return offset_level(rectified, self._uniform) / rectifier.pixel_area
 
     def apply(self, recorded: Measurement) -> Measurement:
-        rectifier, sheet, gaps = self._rectifier, self._sheet, recorded.gaps
+        rectifier, uniform, gaps = self._rectifier, self._uniform, recorded.gaps
         data, background = (
             _counts(rectifier, part) for part in (recorded.data, recorded.background)
         )
-        is_lit = across(sheet > LEAST_LIT * sheet.max(), data)
+        is_lit = across(uniform > LEAST_LIT * uniform.max(), data)
         weights = _weights(rectifier, recorded.weights) * is_lit
         if gaps is not None and rectifier:
             gaps = _counts(rectifier, gaps.astype(np.float32)) > rectifier.pixel_area / 2
@@ -152,8 +152,8 @@ class Rectification(Preprocessor):
             changed_ns = source.stat().st_mtime_ns if isinstance(source, Path) else 0
             white = _rectified_white(source, changed_ns, rectifier)
             dark = _counts(rectifier, recorded.background[:1] + recorded.offset)
-            measurement = flattened(measurement, white_gains(white, dark, sheet))
-        if self.keys.antialias and (gains := haze_gains(measurement, sheet)) is not None:
+            measurement = flattened(measurement, white_gains(white, dark, uniform))
+        if self.keys.antialias and (gains := haze_gains(measurement, uniform)) is not None:
             measurement = flattened(measurement, gains)
         return measurement
 
@@ -172,8 +172,8 @@ class Rectification(Preprocessor):
         return Rectifier(grid, self.recorded.shape[1:]) if grid else None
 
     @cached_property
-    def _sheet(self) -> Floats:
-        return sheet_pixels(self.psf, self.keys.pixels)
+    def _uniform(self) -> Floats:
+        return uniform_lenslet(self.psf, self.keys.pixels)
 
 
 def read_plane(path: ImageSource, first_only: bool = False) -> Floats:
@@ -221,7 +221,7 @@ def _counts(rectifier: Rectifier | None, frames: Floats) -> Floats:
 
 
 def _weights(rectifier: Rectifier | None, weights: Floats) -> Floats:
-    """A rectified pixel counts only if all that it was made of did."""
+    """The rectified weights. A pixel counts only if all raw pixels in it did."""
     if rectifier is None:
         return weights
     is_inside = rectifier.is_inside()

@@ -9,11 +9,11 @@ from refocal_operators.light_field.aliases import AliasTransform, Lattice
 from refocal_operators.light_field.matrices import Plane, build_matrices
 
 MATRIX_VALUES_PER_VALUE = 8
-"""How many are read in the time of one value of a transform."""
+"""The number of matrix values that are read in the time that one value is transformed."""
 
 
 class LightFieldImaging(Imaging):
-    """The grid repeats with its own size, so its two margins are one strip."""
+    """The light-field map. Its grid is periodic, so the two margins along an axis are one strip."""
 
     def __init__(
         self,
@@ -81,13 +81,13 @@ class LightFieldImaging(Imaging):
         return smoothed
 
     def _neighbours(self, axis: int, shift: int) -> Array:
-        """Mirrored at the frame's edge. The margin of these planes is unseen, and never moves."""
+        """The indices of each voxel's neighbour at this shift, mirrored at the frame's edge."""
         start, size = self.grid.crop_start[axis], self.grid.crop_shape[axis]
         at = (np.arange(self.grid.shape[axis]) + shift - start) % (2 * size)
         return self.device.array(start + np.minimum(at, 2 * size - 1 - at), "int64")
 
     def _mix(self, product: Callable[[Array, Array], Array], spectra: Array, width: int) -> Array:
-        """All frames and symmetries meet a matrix at once, as reading it is most of the cost."""
+        """Applies each matrix to all frames and symmetries at once, as reading it costs most."""
         size, rows, _ = spectra.shape
         mixed = self.device.empty((size, rows, width))
 

@@ -13,7 +13,7 @@ METHOD = 2
 RANK_TOLERANCE = 2e-3
 FIRST_SKETCH = 96
 
-Blocks = dict[tuple[int, int], Floats]
+ImageBlocks = dict[tuple[int, int], Floats]
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Kernel:
     factors: Floats
     """Axes (term, position, sample), with the emitter above the middle sample."""
     samples: int
-    """Per lenslet."""
+    """The samples per lenslet."""
 
     @property
     def positions(self) -> Floats:
@@ -39,7 +39,7 @@ def plane_kernel(psf: LightFieldPsf, z_um: float, depth_um: float) -> Kernel:
 
 
 def _positions(count: int) -> Floats:
-    """Evenly across half a lenslet. The other half is its mirror image."""
+    """Even positions across half a lenslet. The other half is its mirror image."""
     return (np.arange(count) + 0.5) / (2 * count)
 
 
@@ -52,18 +52,18 @@ def scratch_bytes(psf: LightFieldPsf, z_um: float, depth_um: float) -> int:
 def _sampling(psf: LightFieldPsf, z_um: float, depth_um: float) -> tuple[int, int, int]:
     """Emitters across half a lenslet, lenslets across their images, and steps to a voxel's end."""
     band = psf.band(math.copysign(max(abs(z_um) - depth_um, 0), z_um))
-    reach = max(psf.reach(z_um - depth_um), psf.reach(z_um + depth_um))
-    steps = 1 + math.ceil(2 * band * max(reach - psf.reach(z_um), 0))
-    return math.ceil(band), scipy.fft.next_fast_len(math.ceil(2 * reach)), steps
+    support = max(psf.reach(z_um - depth_um), psf.reach(z_um + depth_um))
+    steps = 1 + math.ceil(2 * band * max(support - psf.reach(z_um), 0))
+    return math.ceil(band), scipy.fft.next_fast_len(math.ceil(2 * support)), steps
 
 
-def _images(psf: LightFieldPsf, z_um: float, depth_um: float) -> Blocks:
+def _images(psf: LightFieldPsf, z_um: float, depth_um: float) -> ImageBlocks:
     """The images from an eighth of a lenslet, whose transposes are those from the next eighth."""
     count, lenslets, steps = _sampling(psf, z_um, depth_um)
     positions = _positions(count)
     pairs = [(i, j) for i in range(len(positions)) for j in range(i + 1)]
     offsets = [(positions[i], positions[j]) for i, j in pairs]
-    blocks: Blocks = {}
+    blocks: ImageBlocks = {}
     for step in range(1 - steps, steps):
         share = math.cos(math.pi / 2 * step / steps) ** 2 / steps
         images = psf.images(z_um + depth_um * step / steps, offsets, lenslets)
@@ -72,7 +72,7 @@ def _images(psf: LightFieldPsf, z_um: float, depth_um: float) -> Blocks:
     return blocks
 
 
-def _factorise(blocks: Blocks) -> dict[str, Floats]:
+def _factorise(blocks: ImageBlocks) -> dict[str, Floats]:
     """The leading eigenvectors of the symmetric matrix of these blocks, by a random sketch."""
     positions, size = max(blocks)[0] + 1, len(blocks[0, 0])
 

@@ -12,7 +12,7 @@ from refocal_operators.light_field.aliases import Integers, Lattice, alias_numbe
 from refocal_operators.light_field.kernel import Kernel
 
 PROBE_PERIOD = 7
-"""The frequencies of a field this small are enough to measure a plane's band."""
+"""The size, in lenslets, of a small field whose frequencies suffice to measure a plane's band."""
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,10 @@ def _hann(cycles_per_voxel: Floats) -> Floats:
     return np.asarray(np.sinc(f) + (np.sinc(f - 1) + np.sinc(f + 1)) / 2)
 
 
-def sheet_pixels(psf: LightFieldPsf, pixels: int) -> Floats:
-    """The image of an even sheet behind one lenslet, as each pixel's share of the light."""
+def uniform_lenslet(psf: LightFieldPsf, pixels: int) -> Floats:
+    """The image of a uniform plane behind one lenslet, as each pixel's share of the light."""
     waves = _cosines(alias_numbers(pixels), (np.arange(pixels) + 0.5) / pixels - 0.5)
-    return np.asarray(waves.T @ _sheet_spectrum(psf, pixels) @ waves / pixels**2)
+    return np.asarray(waves.T @ _uniform_spectrum(psf, pixels) @ waves / pixels**2)
 
 
 def build_matrices(
@@ -98,12 +98,12 @@ def build_matrices(
             matrices[row, starts[z] : starts[z + 1]] = pairs[m_y[row], :, k_x, m_x[row], :]
 
     refocal.cpu().each(fill, range(len(planes)))
-    # Light beyond a plane's reach is spread evenly, so that a sheet looks the same from any depth.
-    matrices[0, starts[:-1]] = _sheet_spectrum(psf, pixels) * (voxels / pixels)
+    # Light beyond the support is spread evenly, so that a uniform plane looks alike at any z.
+    matrices[0, starts[:-1]] = _uniform_spectrum(psf, pixels) * (voxels / pixels)
     return matrices.reshape(lattice.size, starts[-1], -1)
 
 
-def _sheet_spectrum(psf: LightFieldPsf, pixels: int) -> Floats:
+def _uniform_spectrum(psf: LightFieldPsf, pixels: int) -> Floats:
     n = alias_numbers(psf.samples - 1)
     waves = _cosines(n, np.arange(psf.samples) / psf.samples - 0.5) * np.sinc(n / pixels)[:, None]
     folded = _folding(n, pixels).T @ waves

@@ -30,8 +30,8 @@ from refocal_operators.light_field.matrices import Plane
 from refocal_operators.light_field.settings import DepthList, DepthRange
 from refocal_operators.light_field.views import psf_views
 
-MAX_REACH = 64
-"""In lenslets. A plane whose PSF is wider lies far outside any useful range."""
+MAX_SUPPORT = 64
+"""The largest radius of a PSF, in lenslets. A wider one lies far outside any useful range."""
 MAX_SCRATCH_BYTES = 4e9
 SQUARED_ASPECT = 1.25
 """A field up to this oblong is padded to a square, whose symmetry halves the matrices."""
@@ -39,9 +39,9 @@ REDUNDANT = (0.5, 0.9)
 """Parallax, in lenslets. Below the first the views miss part of each lenslet; at the second, they
 sample all of it nearly twice."""
 USUAL_PIXELS = 15
-"""Per lenslet, for showing a PSF where there is no camera."""
+"""The pixels per lenslet, for showing a PSF where there is no camera."""
 PLANES_PROBED = 16
-"""For predicting memory, which must not wait for every plane's PSF."""
+"""The number of planes from which memory is predicted, as all planes' PSFs take too long."""
 
 
 class LightField(LensletKeys, Operator[LightFieldPsf]):
@@ -78,10 +78,10 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         return [flat_depth(psf, measurement.data[0, 0], self.pixels)] if self.z_um == "auto" else []
 
     def grid(self, psf: LightFieldPsf, acquisition: Acquisition) -> Grid:
-        depths, voxels, reach = self._depths_um, self.supersample, self._reach(psf)
+        depths, voxels, support = self._depths_um, self.supersample, self._support(psf)
         lenslets = [size // self.pixels for size in acquisition.shape[1:]]
         # Nothing inside the frame wraps around. A wider margin moved real volumes by under 1%.
-        periods = [scipy.fft.next_fast_len(n + max(reach, 4), real=True) for n in lenslets]
+        periods = [scipy.fft.next_fast_len(n + max(support, 4), real=True) for n in lenslets]
         if max(periods) <= SQUARED_ASPECT * min(periods):
             periods = [max(periods)] * 2
         top, left = ((whole - n) // 2 * voxels for whole, n in zip(periods, lenslets, strict=True))
@@ -107,7 +107,7 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         return LightFieldImaging(psf, planes, kept, smoothers, grid, acquisition.shape, device)
 
     def tiling(self, psf: LightFieldPsf, acquisition: Acquisition) -> Tiling:
-        overlap = self._reach(psf) * self.pixels
+        overlap = self._support(psf) * self.pixels
         return Tiling((overlap, overlap), (self.pixels,) * 2, (self.supersample,) * 2)
 
     def memory_bytes(
@@ -131,7 +131,7 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         metadata = {"lenslets": f"{rows} x {columns}, each of {self.pixels} x {self.pixels} pixels"}
         if self.lenslets:
             metadata["lenslet grid"] = str(self.lenslets)
-        metadata["widest PSF"] = f"{2 * self._reach(psf)} lenslets"
+        metadata["widest PSF"] = f"{2 * self._support(psf)} lenslets"
         if (farthest := max(map(abs, grid.depths_um))) >= psf.peak_depth_um:
             limit = 1000 * psf.band_limit_per_um(farthest)
             metadata["band limit of the outermost plane"] = f"{limit:.0f} cycles/mm"
@@ -145,7 +145,7 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
     ) -> list[PsfView]:
         has_pixels = self.lenslets or self.pixels_per_lenslet
         operator = self if has_pixels else self.but(pixels_per_lenslet=USUAL_PIXELS)
-        side = (2 * self._reach(psf) - 1) * operator.pixels
+        side = (2 * self._support(psf) - 1) * operator.pixels
         field = Acquisition((1, side, side))
         return psf_views(operator.build(psf, field, operator.grid(psf, field), device))
 
@@ -155,23 +155,24 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
             raise RefocalError("operator.z_um: auto needs a recorded frame. List the planes.")
         return self.z_um.depths_um if isinstance(self.z_um, DepthRange) else self.z_um
 
-    def _reach(self, psf: LightFieldPsf) -> int:
+    def _support(self, psf: LightFieldPsf) -> int:
         ends = (
             min(self._depths_um) - self.voxel_depth_um,
             max(self._depths_um) + self.voxel_depth_um,
         )
-        reach, z_um = max((psf.reach(z_um), z_um) for z_um in ends)
-        if reach > MAX_REACH:
+        support, z_um = max((psf.reach(z_um), z_um) for z_um in ends)
+        if support > MAX_SUPPORT:
             raise RefocalError(
-                f"operator.z_um: an emitter at {z_um:g} um would light {2 * reach:.0f} lenslets "
-                f"across, and the limit is {2 * MAX_REACH}. Choose planes nearer to the native one."
+                f"operator.z_um: an emitter at {z_um:g} um would light {2 * support:.0f} lenslets "
+                f"across, and the limit is {2 * MAX_SUPPORT}. "
+                "Choose planes nearer to the native one."
             )
         if (scratch := self._scratch_bytes(psf)) > MAX_SCRATCH_BYTES:
             raise RefocalError(
                 f"operator.z_um: one plane's PSF would take {scratch / 1e9:.1f} GB "
                 "to compute. Choose planes nearer to the native one, or a shallower native plane."
             )
-        return round(reach)
+        return round(support)
 
     def _scratch_bytes(self, psf: LightFieldPsf) -> int:
         ends = min(self._depths_um), max(self._depths_um)
@@ -202,7 +203,7 @@ def _thickness(depths_um: tuple[float, ...]) -> tuple[float, ...]:
 def _aliases_expected(
     operator: LightField, psf: LightFieldPsf, depths_um: tuple[float, ...]
 ) -> float:
-    """In all planes together."""
+    """The expected number of aliases in all planes together, from a few of them."""
     rising = sorted(depths_um)
     probes = np.linspace(0, len(rising) - 1, min(len(rising), PLANES_PROBED)).round().astype(int)
 

@@ -18,7 +18,7 @@ LEAST_CONTRAST = 0.001
 
 
 def sharp_peaks(frame: Floats, is_white: bool) -> Complexes:
-    """Lowest first."""
+    """The peaks that may be a grid's, from the lowest frequency up."""
     top, left = (max(size - SEARCH_PIXELS, 0) // 2 for size in frame.shape)
     part = frame[top : top + SEARCH_PIXELS, left : left + SEARCH_PIXELS]
     window = np.outer(*(np.hanning(size + 2)[1:-1] for size in part.shape))

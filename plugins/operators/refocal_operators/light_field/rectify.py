@@ -30,7 +30,7 @@ class Rectifier:
 
     @property
     def pixel_area(self) -> float:
-        """Of a rectified pixel, in raw ones."""
+        """The area of a rectified pixel, in raw pixels."""
         return float(np.linalg.det(self.lenslets.basis)) / self.pixels**2
 
     def raw_position(self, y: Floats, x: Floats) -> tuple[Floats, Floats]:
@@ -47,7 +47,7 @@ class Rectifier:
         return (y > -edge) & (y < height - 1 + edge) & (x > -edge) & (x < width - 1 + edge)
 
     def __call__(self, frame: Floats) -> Floats:
-        """Along the rows, then along the columns: an affine map is two shears."""
+        """The rectified frame. It is resampled by rows and then by columns, as two shears."""
         if (lowest := float(frame.min())) < 0 and frame.max() < -lowest:  # Signed counts.
             return self(frame - lowest) + np.float32(lowest * self.pixel_area)
         (a, _), (c, _) = self.lenslets.basis

@@ -9,7 +9,7 @@ from pydantic import Field
 from refocal import Floats, LightFieldPsf, Problem, RefocalError, Solver, Step
 from refocal_operators.light_field.calibration import by_lenslet
 from refocal_operators.light_field.imaging import LightFieldImaging
-from refocal_operators.light_field.matrices import sheet_pixels
+from refocal_operators.light_field.matrices import uniform_lenslet
 
 
 class Refocus(Solver):
@@ -36,11 +36,11 @@ def pupil_pixels(
     psf: LightFieldPsf, pixels: int, limit: float
 ) -> tuple[NDArray[np.bool_], Floats, Floats]:
     """Which pixels of a lenslet lie within this radius of the pupil; their radii and directions."""
-    places = (np.indices((pixels, pixels)) + 0.5) / pixels - 0.5
-    distances = np.hypot(*places)
+    offsets = (np.indices((pixels, pixels)) + 0.5) / pixels - 0.5
+    distances = np.hypot(*offsets)
     radii = 2 * distances / psf.pupil_lenslets
     used = radii <= max(limit, radii.min())
-    return used, radii[used], places[:, used] / np.maximum(distances[used], 1e-9)
+    return used, radii[used], offsets[:, used] / np.maximum(distances[used], 1e-9)
 
 
 def _focal_stack(imaging: LightFieldImaging, light: Floats, weights: Floats) -> Floats:
@@ -48,7 +48,7 @@ def _focal_stack(imaging: LightFieldImaging, light: Floats, weights: Floats) -> 
     grid, pixels, voxels = imaging.grid, imaging.pixels, imaging.voxels
     used, radii, directions = pupil_pixels(imaging.psf, pixels, 1.0)
     views = np.stack([by_lenslet(part, pixels)[:, :, used] for part in (light, weights)])
-    views[1] *= sheet_pixels(imaging.psf, pixels)[used]
+    views[1] *= uniform_lenslet(imaging.psf, pixels)[used]
     views = np.ascontiguousarray(views.transpose(0, 3, 1, 2))
     rows, columns = views.shape[2:]
     onto_y, onto_x = (

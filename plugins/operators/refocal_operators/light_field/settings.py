@@ -10,7 +10,7 @@ from refocal import Floats, Settings
 
 MAX_PLANES = 2000
 MAX_PIXELS = 200
-"""Across one lenslet."""
+"""The most pixels across one lenslet."""
 
 Depth = Annotated[float, Field(ge=-10_000, le=10_000)]
 Pitch = Annotated[float, Field(ge=3, le=MAX_PIXELS)]
@@ -83,7 +83,7 @@ class LensletGrid(Settings):
 
     @property
     def pixels(self) -> int:
-        """Across a lenslet, once the frame is rectified."""
+        """The pixels across a lenslet, once the frame is rectified."""
         return round(sum(self.pitch_px) / 2)
 
     @property

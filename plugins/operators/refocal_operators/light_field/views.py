@@ -10,7 +10,7 @@ OBLIQUE = 0.6
 
 
 def psf_views(imaging: LightFieldImaging) -> list[PsfView]:
-    """From the middle of a frame with an odd number of lenslets."""
+    """A point's image and two pixels' back-projections, at the middle lenslet of a frame."""
     grid, device = imaging.grid, imaging.device
     middle = imaging.image_shape[1] // 2
     aside = round(OBLIQUE * min(imaging.psf.pupil_lenslets, 1) * imaging.pixels / 2)

@@ -12,11 +12,11 @@ import numpy as np
 from refocal import Floats
 
 KNOTS = 32
-"""Rings at which the filter is computed. Any filter near the ideal one will do."""
+"""The number of rings at which the filter is computed. Any filter near the ideal one will do."""
 GAIN_RANGE = (4.0, 120.0)
-"""Less is not worth having, and more amplifies noise."""
+"""The range of the filter's largest gain. Less is not worth having, and more amplifies noise."""
 LEAST_HAZE = 4.0
-"""Of all light over that in coarse detail. With less, as in a confocal, only noise would gain."""
+"""The least ratio of all light to that in coarse detail. Below it, only noise would gain."""
 
 
 def largest_gain(strongest: Callable[[float], float], sampled: float) -> float | None:
@@ -52,11 +52,11 @@ def equalised(
     filters = (modes * lift[:, None, :].astype(np.float32)) @ modes.mT
 
     by_frequency = np.argsort(frequency[knots])
-    place = np.interp(frequency, frequency[knots][by_frequency], np.arange(len(knots)))
+    position = np.interp(frequency, frequency[knots][by_frequency], np.arange(len(knots)))
     result = np.empty_like(matrices)
     for index, knot in enumerate(by_frequency):
         lower, upper = filters[knot], filters[by_frequency[min(index + 1, len(knots) - 1)]]
-        rings = np.flatnonzero(place.astype(int) == index)
-        share = (place[rings, None, None] - index).astype(np.float32)
+        rings = np.flatnonzero(position.astype(int) == index)
+        share = (position[rings, None, None] - index).astype(np.float32)
         result[rings] = (lower + share * (upper - lower)) @ matrices[rings]
     return result

@@ -9,11 +9,11 @@ from refocal import Acquisition, Floats, Grid, StackPsf
 
 MARGIN_PLANES = 5
 MARGIN_DEPTH = 20
-"""The free planes at each end lie from one step to so many axial resolutions away."""
+"""The distance of the farthest free plane from the stack, in axial resolutions."""
 MARGIN_RESOLUTIONS = 24
 """Least width of the free margin on each side, in lateral resolutions."""
 WIDENING = (8, 11, 22, 50), (1, 4 / 3, 4 / 3, 2)
-"""For fields of so many margins, how much wider one is made. It costs little, and less wraps."""
+"""Field sizes, in margins, and the factors that widen their margins so that less wraps around."""
 HAZE_MARGINS = 4.5
 """Radius at which the PSF is cut, in margins."""
 

@@ -24,7 +24,7 @@ Profiles = Callable[[Floats], Floats]
 """From radii to light per square micrometre, with axes (image plane, specimen plane, radius)."""
 
 RINGS_PER_CYCLE = 12
-"""Rings across 1 / (haze radius), the scale on which K changes."""
+"""The number of rings across 1 / (haze radius), the scale on which K changes."""
 CORE_CYCLES = 24
 """Radius that holds the in-focus spot, in periods of the band limit."""
 FADE_START = 0.5
@@ -64,13 +64,17 @@ class RadialImaging(Imaging):
         return self._mix(self._product, image, out, transpose=True)
 
     def preconditioned_adjoint(self) -> Callable[[Array, Array], Array] | None:
-        return partial(self._mix, self._sharp, transpose=True) if self._sharp else None
+        return (
+            partial(self._mix, self._preconditioned, transpose=True)
+            if self._preconditioned
+            else None
+        )
 
     def uniform_plane_images(self) -> Floats:
         return np.asarray(self.matrices[self.rings.frequency.argmin()])
 
     @cached_property
-    def _sharp(self) -> FrequencyProduct | None:
+    def _preconditioned(self) -> FrequencyProduct | None:
         sampled = 1 / (2 * self._band_limit * max(self.grid.pixel_um))
         matrices = equalised(self.matrices, self.rings.frequency, self._band_limit, sampled)
         if matrices is None:

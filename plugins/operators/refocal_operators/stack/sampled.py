@@ -22,7 +22,7 @@ from refocal_operators.stack.scratch import Scratch
 Mix = Callable[[Array, slice], Array]
 """K or its adjoint, on the spectra (planes, frequencies) of a span of frequencies."""
 WELL_SEEN = 0.25
-"""The share of the best-seen plane's light from which a plane takes EM's sharp steps in full."""
+"""The share of the best-seen plane's light above which a plane takes full preconditioned steps."""
 
 
 class SampledImaging(Imaging):
@@ -47,8 +47,8 @@ class SampledImaging(Imaging):
             stacks = stacks[:, ::-1]
         depths = _depths_um(psf, acquisition, grid)
         emitters, foci = _positions(psf, acquisition, depths)
-        reach, period = _axial_extent(stacks.shape[1], emitters, foci)
-        lags = np.arange(-reach, reach + 1)
+        support, period = _axial_extent(stacks.shape[1], emitters, foci)
+        lags = np.arange(-support, support + 1)
         haze_um = HAZE_MARGINS * margin_um(psf, acquisition)
         self._readout = device.array(_fourier(foci, period).conj().T / period, "complex64")
         self._strata = []
@@ -70,7 +70,7 @@ class SampledImaging(Imaging):
         return self._by_frequency(self._gather, image, out)
 
     def preconditioned_adjoint(self) -> Callable[[Array, Array], Array] | None:
-        """As for a radial PSF, with the transfer function's modulus for the singular values."""
+        """The equalised adjoint, with the transfer function's modulus for the singular values."""
         if self._nyquist_um is None:
             return None
         xp, (height, width), (dy, dx) = self.device.xp, self.grid.plane_shape, self.grid.pixel_um
@@ -94,8 +94,8 @@ class SampledImaging(Imaging):
         )
 
     def uniform_plane_images(self) -> Floats:
-        sheets = self.device.array(np.eye(self.grid.shape[0]), "complex64")
-        return self.device.host(self._blur(sheets, slice(0, 1))).real
+        uniform_planes = self.device.array(np.eye(self.grid.shape[0]), "complex64")
+        return self.device.host(self._blur(uniform_planes, slice(0, 1))).real
 
     def _blur(self, spectra: Array, span: slice) -> Array:
         parts = [
@@ -142,7 +142,7 @@ class SampledImaging(Imaging):
 
 
 def sampled_bytes(psf: SampledPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
-    """The memory of a `SampledImaging`: packed planes, the transfers and the sharp filter."""
+    """The memory of a `SampledImaging`: packed planes, the transfers and the preconditioner."""
     positions = _positions(psf, acquisition, _depths_um(psf, acquisition, grid))
     _, period = _axial_extent(psf.stacks(acquisition.spacing_um).shape[1], *positions)
     planes = frames * grid.shape[0] + (len(psf.known_depths_um) + 1) * period
@@ -157,7 +157,7 @@ def _depths_um(psf: SampledPsf, acquisition: Acquisition, grid: Grid) -> Floats:
 
 
 def _positions(psf: SampledPsf, acquisition: Acquisition, depths: Floats) -> tuple[Floats, Floats]:
-    """Of the specimen's planes and of the image's, in focus steps after the image's first."""
+    """The positions of the specimen's and the image's planes, in focus steps from the first."""
     focus, step = acquisition.focus_um, acquisition.z_sign * acquisition.spacing_um[0]
     sharp = FocusLine.over(psf, acquisition).focus_um(depths)
     return (sharp - focus[0]) / step, (focus - focus[0]) / step
@@ -166,12 +166,12 @@ def _positions(psf: SampledPsf, acquisition: Acquisition, depths: Floats) -> tup
 def _axial_extent(stack_planes: int, emitters: Floats, foci: Floats) -> tuple[int, int]:
     """How many planes of a stack are needed on each side, and a period that nothing wraps in."""
     farthest = math.ceil(max(foci.max() - emitters.min(), emitters.max() - foci.min())) + 1
-    reach = min(stack_planes // 2, farthest)
-    return reach, farthest + reach + 1
+    support = min(stack_planes // 2, farthest)
+    return support, farthest + support + 1
 
 
 def _fourier(positions: Floats, period: int) -> NDArray[np.complexfloating]:
-    """(frequency, position). One between two planes is shared by them, so that nothing rings."""
+    """The DFT matrix (frequency, position). Fractional positions are interpolated linearly."""
     step = -2j * np.pi * np.arange(period)[:, None] / period
     below, beyond = np.divmod(positions, 1)
     return np.asarray(np.exp(step * below) * (1 - beyond + beyond * np.exp(step)))
@@ -182,8 +182,8 @@ def _wrapped(stack: Floats, grid: Grid, haze_um: float) -> Floats:
     offsets = []
     for axis, pixel in enumerate(grid.pixel_um, start=1):
         middle = stack.shape[axis] // 2
-        reach = min(middle, int(haze_um / pixel))
-        offsets.append(np.arange(-reach, reach + 1))
+        support = min(middle, int(haze_um / pixel))
+        offsets.append(np.arange(-support, support + 1))
         stack = stack.take(middle + offsets[-1], axis)
     y, x = offsets
     stack = stack * fade(np.hypot(y[:, None] * grid.pixel_um[0], x * grid.pixel_um[1]), haze_um)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from refocal_psf.measured.beads import Distilled
 
 Voxel = tuple[float, float, float]
-Length = Annotated[float, Field(ge=0.001, le=100)]
+VoxelSide = Annotated[float, Field(ge=0.001, le=100)]
 MOST_VOXELS = 1 << 29
 
 
@@ -37,7 +37,7 @@ class Measured(SampledPsf):
     depths_um: tuple[float, ...] | None = Field(
         None, description="For a list: the stage travel from the coverslip to each one's beads."
     )
-    voxel_um: tuple[Length, Length, Length] | None = Field(
+    voxel_um: tuple[VoxelSide, VoxelSide, VoxelSide] | None = Field(
         None,
         description="The PSF stack's own focus step, y and x. Default: its file's, or the input's.",
     )
