@@ -13,11 +13,10 @@ from refocal import (
     RefocalError,
     atomic_write,
     open_positions,
-    output_stem,
     write_image,
     write_volume,
 )
-from refocal.io import check_output, writing
+from refocal.io import check_output, output_stem, writing
 
 NAMES = ['<b>"GFP" &amp; µ', "far\x00 red"]
 CLEAN_NAMES = ['<b>"GFP" &amp; µ', "far red"]
