@@ -60,9 +60,8 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
     psf = require_values(settings.microscope.over(optics).build())
     acquisition = _acquisition(recipe.input, settings, psf)
     psf, restoring = psf.settle(acquisition), with_first_guesses(optics.build()).settle(acquisition)
-    operator = recipe.but(operator=replacing(settings.operator, recipe.operator)).build_operator(
-        psf
-    )
+    simulating = recipe.but(operator=replacing(settings.operator, recipe.operator))
+    operator = simulating.build_operator(psf)
     grid = _grid(recipe.build_operator(restoring), restoring, acquisition)
     # The view is the simulating operator's, so that choosing another to restore moves no dye.
     view = View.of(_grid(operator, psf, acquisition), 0 if "Z" in psf.frame_axes else -math.inf)
@@ -119,10 +118,8 @@ def _finer(acquisition: Acquisition, factors: list[int]) -> Acquisition:
 def _refuse_too_large(
     operator: Operator[Any], psf: PsfModel, acquisition: Acquisition, budget: float
 ) -> None:
-    prepared, grid = (
-        operator.preprocessor(psf, acquisition).prepared,
-        _grid(operator, psf, acquisition),
-    )
+    prepared = operator.preprocessor(psf, acquisition).prepared
+    grid = operator.grid(psf, prepared)
     arrays = 4 * (math.prod(grid.shape) + 2 * math.prod(prepared.shape))
     if (needed := PROCESS_BYTES + arrays + operator.memory_bytes(psf, prepared, grid, 1)) > budget:
         raise RefocalError(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refocal
-from refocal import cache
+from refocal.arrays import cache
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:300], bytes.swapcase])

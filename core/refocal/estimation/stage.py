@@ -20,7 +20,7 @@ def estimate(setup: Setup, workers: Workers) -> Setup:
 
 
 def estimate_model(setup: Setup, resources: Resources) -> Setup:
-    """All that describes the instrument: preprocessing, camera, geometry and optics."""
+    """The setup with the instrument's values: preprocessing, camera, geometry and optics."""
     setup, threads = calibrate(setup), resources.threads
     is_operator_open = "auto" in dict(setup.operator).values()
     if not is_operator_open:  # What cannot fit is refused before any time goes on its pixels.

@@ -129,9 +129,7 @@ def _without_samples(path: Path, image: StoredImage) -> StoredImage:
         return replace(image, shape=resized(1), fetch=grey)
     if image.size("C") > 1:
         raise RefocalError(f"{path}: its channels are in colour. Save them as greyscale.")
-    names = [
-        ChannelMetadata(name) for name in ("red", "green", "blue")
-    ]  # Unused unless there are three.
+    names = list(map(ChannelMetadata, ("red", "green", "blue")))  # Used only if there are three.
     return _relabelled(replace(image, shape=resized(colours), channels=names), {axis: "C"})
 
 

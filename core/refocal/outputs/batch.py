@@ -1,4 +1,4 @@
-"""From one recipe to the files, and the positions in them, that it restores."""
+"""The files, and the positions in them, that a recipe restores."""
 
 import glob
 import os

@@ -62,7 +62,7 @@ def _background(channel: ChannelSetup) -> str:
 
 
 def _described(component: Component) -> str:
-    """Its name, its summary, and the keys that are required or differ from their defaults."""
+    """A component's name and summary, and the keys that are required or not at their default."""
     about = summary(type(component)).removesuffix(".")
     fields = type(component).model_fields
     keys = [

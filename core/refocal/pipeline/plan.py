@@ -31,7 +31,7 @@ class Job:
     """One independent solve: a tile of one channel, at some time points."""
 
     channel: int
-    """Its index among the channels that are restored."""
+    """The channel's index among those that are restored."""
     times: range
     tile: Tile
 

@@ -30,7 +30,7 @@ _NAME_A_MICROSCOPE = (
 
 
 def resolve(recipe: Recipe, source: Source) -> Setup:
-    """All that follows from the recipe and the metadata, without reading a pixel."""
+    """The setup that follows from the recipe and the metadata, without reading a pixel."""
     actions = channel_actions(recipe, source.recording)
     channels = [_channel(recipe, source, c) for c, act in enumerate(actions) if act == "restore"]
     _refuse_idle_overrides(recipe, [channel.index for channel in channels])

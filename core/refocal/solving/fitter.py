@@ -84,10 +84,8 @@ def _with_fitted(solver: Solver, parameter: Parameter, sample: Problem) -> Solve
             warm, count = sample.device.xp.asarray(step.estimate, copy=True), count + 1
     if count:
         left = parameter.iterations[0] - count
-        sample, parameter = (
-            replace(sample, initial=warm),
-            replace(parameter, iterations=(left, left)),
-        )
+        sample = replace(sample, initial=warm)
+        parameter = replace(parameter, iterations=(left, left))
     value, _ = fit(parameter, lambda value: (sample, solver.but(**{parameter.key: value})))
     return solver.but(**{parameter.key: value})
 

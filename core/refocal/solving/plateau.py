@@ -15,7 +15,7 @@ TIE = 0.001
 LEAST_GAIN = 0.0005
 """The share of the loss that is worth going on for. It grows with the square of the count."""
 LATE = 2
-"""Past this many times the usual count, a run goes on only while the detail gains too."""
+"""The multiple of the usual count past which a run goes on only while the detail gains too."""
 BRIGHT = 40
 """Data are bright if the loss has fallen by this factor. Their noise does little harm."""
 BRIGHT_TIE = 0.01
@@ -25,7 +25,7 @@ SYSTEMATIC_GAIN = 0.3
 """Another least gain, times the square of the misfit's systematic share. A misfit that shrinks
 more slowly is the model's own fault, and fitting it would spoil the specimen."""
 MISMATCH = 0.3
-"""With this share of the misfit systematic, the loss may fall while noise is being fitted."""
+"""The systematic share of the misfit above which the loss may fall while noise is being fitted."""
 NOISE_AMPLIFICATION = 0.01
 """If the detail's loss then rises by this share, the result is the estimate from before."""
 WARM_UP_GAIN = 0.003

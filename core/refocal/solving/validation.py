@@ -53,9 +53,8 @@ class ValidationSplit:
     @cached_property
     def _neighbours(self) -> "_PixelSample":
         alike = self._chosen + max(NEIGHBOUR, self._whole.imaging.period)
-        return _PixelSample(
-            self._whole, np.unravel_index(alike % math.prod(self._shape), self._shape)
-        )
+        indices = np.unravel_index(alike % math.prod(self._shape), self._shape)
+        return _PixelSample(self._whole, indices)
 
     @cached_property
     def _ring(self) -> "_PixelSample":

@@ -84,9 +84,8 @@ class SearchRange:
         """Whether depth widens the PSF more than it skews it, as in scanning microscopes."""
         filters = self._coarse_filters(self.top_per_um)
         shallow, deep = (filters.at(depth) for depth in self.depth_range_um(USUAL_DEPTH_UM))
-        _, mirrored, widened = correlations(
-            np.array([deep, deep.conj(), shallow]), filters.lateral
-        )[0]
+        alike = correlations(np.array([deep, deep.conj(), shallow]), filters.lateral)
+        _, mirrored, widened = alike[0]
         return bool(mirrored > max(SYMMETRIC, widened))
 
     @property

@@ -42,7 +42,7 @@ class Lattice:
         return np.broadcast_to(np.arange(count**2), (self.size, count**2))
 
     def frequencies(self, aliases: Integers, count: int) -> tuple[Integers, Integers]:
-        """Along y and x, in cycles per period, with axes (k, symmetry, alias)."""
+        """The frequencies along y and x, in cycles per period, with axes (k, symmetry, alias)."""
         numbers = alias_numbers(count)[np.stack(np.divmod(aliases, count))]
         y, x = self.steps[..., None] + np.reshape(self.periods, (2, 1, 1)) * numbers
         ys, xs = [y, y, -y, -y], [x, -x, x, -x]

@@ -1,7 +1,6 @@
 """One plane's PSF, as a short sum of products of one function of y and the same function of x."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import scipy
@@ -16,29 +15,18 @@ FIRST_SKETCH = 96
 ImageBlocks = dict[tuple[int, int], Floats]
 
 
-@dataclass(frozen=True)
-class Kernel:
-    """An emitter at (positions[i], positions[j]) has the image sum(w * outer(f[i], f[j]))."""
+def plane_kernel(psf: LightFieldPsf, z_um: float, depth_um: float) -> tuple[Floats, Floats]:
+    """The weights w and the terms f of the plane at `z_um`, in a Hann window of `depth_um` a side.
 
-    weights: Floats
-    factors: Floats
-    """Axes (term, position, sample), with the emitter above the middle sample."""
-    samples: int
-    """The samples per lenslet."""
-
-    @property
-    def positions(self) -> Floats:
-        return _positions(self.factors.shape[1])
-
-
-def plane_kernel(psf: LightFieldPsf, z_um: float, depth_um: float) -> Kernel:
-    """The plane at `z_um`, through a Hann window that ends `depth_um` to either side of it."""
+    An emitter at (positions[i], positions[j]) has the image sum(w * outer(f[i], f[j])). The terms
+    have axes (term, position, sample), with the emitter above the middle sample.
+    """
     key = (METHOD, type(psf).__module__, psf, z_um, depth_um)
     arrays = cached("light-field", key, lambda: _factorise(_images(psf, z_um, depth_um)))
-    return Kernel(arrays["weights"], arrays["factors"], psf.samples)
+    return arrays["weights"], arrays["factors"]
 
 
-def _positions(count: int) -> Floats:
+def emitter_positions(count: int) -> Floats:
     """Even positions across half a lenslet. The other half is its mirror image."""
     return (np.arange(count) + 0.5) / (2 * count)
 
@@ -60,7 +48,7 @@ def _sampling(psf: LightFieldPsf, z_um: float, depth_um: float) -> tuple[int, in
 def _images(psf: LightFieldPsf, z_um: float, depth_um: float) -> ImageBlocks:
     """The images from an eighth of a lenslet, whose transposes are those from the next eighth."""
     count, lenslets, steps = _sampling(psf, z_um, depth_um)
-    positions = _positions(count)
+    positions = emitter_positions(count)
     pairs = [(i, j) for i in range(len(positions)) for j in range(i + 1)]
     offsets = [(positions[i], positions[j]) for i, j in pairs]
     blocks: ImageBlocks = {}

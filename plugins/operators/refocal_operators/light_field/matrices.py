@@ -9,7 +9,7 @@ import scipy
 import refocal
 from refocal import Floats, LightFieldPsf
 from refocal_operators.light_field.aliases import Integers, Lattice, alias_numbers
-from refocal_operators.light_field.kernel import Kernel
+from refocal_operators.light_field.kernel import emitter_positions
 
 PROBE_PERIOD = 7
 """The size, in lenslets, of a small field whose frequencies suffice to measure a plane's band."""
@@ -19,22 +19,24 @@ PROBE_PERIOD = 7
 class Plane:
     """One depth, as `voxels` x `voxels` per lenslet that are seen by `pixels` x `pixels`."""
 
-    kernel: Kernel
+    weights: Floats
+    terms: Floats
+    """The PSF as `plane_kernel` gives it, with `samples` per lenslet."""
+    samples: int
     pixels: int
     voxels: int
 
     def factors(self, period: int) -> Floats:
         """F with axes (k, m, n, term), so that H is sum(weight * F along y * F along x)."""
-        kernel = self.kernel
-        positions, steps = kernel.positions, np.arange(period // 2 + 1)
+        positions, steps = emitter_positions(self.terms.shape[1]), np.arange(period // 2 + 1)
         k = steps[:, None] / period
 
-        size, length = kernel.factors.shape[2], period * kernel.samples
+        size, length = self.terms.shape[2], period * self.samples
         stride = -(-size // length)
-        spectra = scipy.fft.fft(kernel.factors, stride * length)[..., ::stride]
-        n = alias_numbers(kernel.samples)
+        spectra = scipy.fft.fft(self.terms, stride * length)[..., ::stride]
+        n = alias_numbers(self.samples)
         spectra = spectra[..., (steps[:, None] + period * n) % length]
-        emitter = positions[:, None, None] - (size // 2) / kernel.samples
+        emitter = positions[:, None, None] - (size // 2) / self.samples
         pixel = np.exp(-2j * np.pi * (k + n) * emitter) * np.sinc((k + n) / self.pixels)
         spectra *= pixel.astype(np.complex64)
         by_pixel = spectra.transpose(2, 1, 0, 3) @ _folding(n, self.pixels).astype(np.complex64)
@@ -51,7 +53,7 @@ class Plane:
 
     def aliases_needed(self, tolerance: float) -> int:
         """How many of the lowest aliases give one voxel's image to this relative error."""
-        lattice, weights = Lattice((PROBE_PERIOD, PROBE_PERIOD)), self.kernel.weights
+        lattice, weights = Lattice((PROBE_PERIOD, PROBE_PERIOD)), self.weights
         factors = self.factors(PROBE_PERIOD).astype(float)
         grams = (factors.swapaxes(2, 3) @ factors).reshape(*factors.shape[:2], -1)
         y, x = lattice.steps
@@ -88,7 +90,7 @@ def build_matrices(
         used = int(max(m_y.max(), m_x.max())) + 1
         along_y = planes[z].factors(lattice.periods[0])[:, :used]
         along_x = along_y if lattice.is_square else planes[z].factors(lattice.periods[1])[:, :used]
-        weights = planes[z].kernel.weights * (voxels / pixels)
+        weights = planes[z].weights * (voxels / pixels)
         along_x = (along_x * weights).reshape(-1, len(weights))
         for step, factor in enumerate(along_y):
             row = slice(rows[step], rows[step + 1])

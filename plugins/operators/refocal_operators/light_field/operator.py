@@ -179,8 +179,8 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         return max(scratch_bytes(psf, z_um, self.voxel_depth_um) for z_um in ends)
 
     def _plane(self, psf: LightFieldPsf, z_um: float) -> Plane:
-        kernel = plane_kernel(psf, z_um, self.voxel_depth_um)
-        return Plane(kernel, self.pixels, self.supersample)
+        weights, terms = plane_kernel(psf, z_um, self.voxel_depth_um)
+        return Plane(weights, terms, psf.samples, self.pixels, self.supersample)
 
     def _smoother(self, psf: LightFieldPsf, z_um: float) -> list[float]:
         """Taps of a box that is one lenslet wide where the views are redundant."""

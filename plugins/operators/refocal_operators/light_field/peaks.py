@@ -13,7 +13,7 @@ MOST_PEAKS = 200
 PROMINENCE = 5.0
 """A grid's peak over the median of the spectrum around it. Noise stays below."""
 PLAIN_CONTRAST = 0.03
-"""In an evenly lit frame, a peak of this share of the mean needs no prominence."""
+"""The height, relative to the mean, from which a peak in a white frame needs no prominence."""
 LEAST_CONTRAST = 0.001
 
 

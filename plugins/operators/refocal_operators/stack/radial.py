@@ -21,7 +21,7 @@ from refocal_operators.stack.rings import Rings
 from refocal_operators.stack.scratch import Scratch
 
 Profiles = Callable[[Floats], Floats]
-"""From radii to light per square micrometre, with axes (image plane, specimen plane, radius)."""
+"""A function from radii to light per square um, with axes (image plane, specimen plane, radius)."""
 
 RINGS_PER_CYCLE = 12
 """The number of rings across 1 / (haze radius), the scale on which K changes."""
