@@ -10,7 +10,7 @@ import tifffile
 import refocal
 import runs
 from emitters import PSF, imaged, scattered
-from refocal import Acquisition, RefocalError
+from refocal import Acquisition
 from refocal.camera.estimate import estimate_camera
 from refocal.camera.sensor import Sensor
 from refocal.camera.settings import Camera
@@ -52,10 +52,10 @@ def recorded(case="at the coverslip", peak=2000):
 def place(frame, psf=PSF, voxel=VOXEL, operator=None, **known):
     acquisition = Acquisition(frame.shape, voxel, **known)
     sensor = Sensor.of(*estimate_camera(Camera(), "auto", frame), frame.shape)
-    found, note = find_geometry(
+    found, assumed, note = find_geometry(
         operator or Strata(), psf, acquisition, frame, sensor, refocal.cpu()
     )
-    return SimpleNamespace(acquisition=found, note=note)
+    return SimpleNamespace(acquisition=found, assumed=assumed, note=note)
 
 
 @pytest.mark.parametrize(("peak", "step"), [(2000, 1), (200, -1)])
@@ -127,9 +127,22 @@ def test_a_measured_psf_shows_the_direction(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(24, 48, 48), (1, 64, 64), (3, 64, 64), (24, 2, 2), (24, 1, 64)])
-def test_where_the_data_cannot_decide_the_key_is_asked_for(shape):
-    with pytest.raises(RefocalError, match=r"input\.first_focus_um.* Give first_focus_um"):
-        place(np.random.default_rng(0).poisson(100, shape))
+def test_where_the_data_cannot_decide_the_coverslip_is_taken(shape):
+    found = place(np.random.default_rng(0).poisson(100, shape))
+    assert found.acquisition.focus_um == pytest.approx(0.25 * np.arange(shape[0]))
+    assert found.assumed == ("first_focus_um", "z_direction")[: shape[0]]
+    assert "coverslip" in found.note
+    assert all(f"input.{key}" in found.note for key in found.assumed)
+
+
+def test_a_key_that_is_given_is_kept_beside_one_that_is_assumed():
+    frame = recorded()[10:13]
+    found = place(frame, z_direction="toward-coverslip")
+    assert found.acquisition.focus_um == pytest.approx([0.5, 0.25, 0])
+    assert "z_direction" not in found.note
+    found = place(frame, first_focus_um=7)
+    assert found.acquisition.focus_um == pytest.approx([7, 7.25, 7.5])
+    assert "first_focus_um" not in found.note
 
 
 def test_where_the_choice_is_moot_the_run_goes_on_and_says_so():

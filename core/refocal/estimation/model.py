@@ -15,6 +15,7 @@ from refocal.model.geometry import Window
 from refocal.model.parameter import Parameter
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver
+from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
 from refocal.pipeline.tiles import within
 from refocal.solving.fitter import fit
@@ -72,10 +73,12 @@ def with_geometry(setup: Setup, device: Device) -> Setup:
             region = slice(None), rows, columns
             frame = setup.recording.read(channel.reference_time, channel.index, region)
             sensor, origin = channel.sensor(acquisition.shape), (0, rows.start, columns.start)
-            acquisition, note = find_geometry(
+            acquisition, assumed, note = find_geometry(
                 setup.operator, channel.psf, acquisition, frame, sensor, device, origin
             )
-            origins |= {f"input.{key}": FROM_DATA for key in unknowns}
+            origins |= {
+                f"input.{key}": DEFAULT if key in assumed else FROM_DATA for key in unknowns
+            }
             notes += (note,) if note else ()
     acquisition = replace(
         acquisition,

@@ -1,14 +1,13 @@
-"""The search for a stack's first focus and z direction. If the data cannot tell, it asks."""
+"""The search for a stack's first focus and z direction. The default is the coverslip."""
 
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from refocal.arrays.device import Device
 from refocal.camera.noise import Raw
 from refocal.camera.sensor import Sensor
-from refocal.errors import RefocalError
 from refocal.estimation.geometry.patches import PatchPicker
 from refocal.estimation.geometry.search_range import SearchRange
 from refocal.estimation.geometry.trials import refined
@@ -25,12 +24,12 @@ TRIAL_CYCLES, HAZY_TRIAL_CYCLES = 12, 26
 LEAST_SPOT_MOMENT = 3000
 """The moment below which smooth structures pass for deep ones, so that trials have to follow."""
 
-TIE = "quite different values explain the stack equally well"
-ADVICE = {
-    "first_focus_um": "the focus of the first plane, in micrometres of stage travel from the "
-    "coverslip into the sample",
-    "z_direction": "into-sample or toward-coverslip",
-}
+TIE = "Quite different placements explain the stack equally well"
+DEFAULTS = {"first_focus_um": "to lie at the coverslip", "z_direction": "to run into the sample"}
+
+Keys = tuple[str, ...]
+Placed = tuple[Acquisition, Keys, str]
+"""An acquisition, its keys that were assumed, and what the user should know about the choice."""
 
 
 def find_geometry(
@@ -41,31 +40,31 @@ def find_geometry(
     sensor: Sensor,
     device: Device,
     origin: Shape = (0, 0, 0),
-) -> tuple[Acquisition, str]:
-    """Fills in the operator's unknowns, from a raw frame (z, y, x) or a column of one.
-
-    The text is what the user should know about how they were chosen, if anything.
-    """
+) -> Placed:
+    """Fills in the operator's unknowns, from a raw frame (z, y, x) or a column of one."""
     keys = operator.unknowns(psf, acquisition)
     if not keys:
-        return acquisition, ""
+        return acquisition, (), ""
     if not isinstance(psf, RadialPsf | SampledPsf):
-        _ask(keys, f"the microscope {psf.name} gives no PSF to search with")
+        return _assumed(acquisition, keys, f"The microscope {psf.name} gives no PSF to search with")
     search_range = SearchRange(psf, acquisition)
-    names = " and ".join(f"input.{key}" for key in keys)
-    assumed = _filled(acquisition, keys, 0.0, 1)
     if search_range.is_irrelevant():
-        return assumed, f"With these optics, {names} hardly change the result."
+        note = f"With these optics, {_names(keys)} hardly change the result."
+        return _at_coverslip(acquisition, keys), keys, note
+    if not search_range.has_enough_planes():
+        return _assumed(acquisition, keys, "There are too few planes to show where the image lies")
 
     picker = PatchPicker(frame, sensor, origin, search_range.detail_px)
     patches = search_range.patches(picker)
     if not np.ptp(patches, axis=(2, 3)).any():
-        return assumed, f"The stack is featureless, so {names} change nothing."
-    if not search_range.is_large_enough(patches):
-        _ask(keys, "the stack is too small to show where it lies")
+        note = f"The stack is featureless, so {_names(keys)} change nothing."
+        return _at_coverslip(acquisition, keys), keys, note
+    if not search_range.are_wide_enough(patches):
+        return _assumed(acquisition, keys, "The stack is too narrow to show where it lies")
     peaks = search_range.peaks(patches)
     if not peaks.show_structure:
-        _ask(keys, "the stack has too little fine structure above its noise to show where it lies")
+        cause = "The stack has too little fine structure above its noise to show where it lies"
+        return _assumed(acquisition, keys, cause)
 
     ranking = search_range.rank(peaks, device)
     tied = ranking.shares > TIED
@@ -75,9 +74,9 @@ def find_geometry(
     open_keys = tuple(key for key in keys if undecided[key])
     is_even = "first_focus_um" in keys and search_range.blurs_evenly()
     is_smooth = "first_focus_um" in keys and ranking.moment < LEAST_SPOT_MOMENT and not is_even
-    if open_keys and not is_smooth:
-        _ask(open_keys, TIE)
     found = _filled(acquisition, keys, round(ranking.first_focus_um, 2), ranking.z_sign)
+    if open_keys and not is_smooth:
+        return _assumed(found, open_keys, TIE)
     if is_even or is_smooth:
         may_turn = bool(np.delete(ranking.shares, own, 0).max(initial=0) > WORTH_A_TRIAL)
         column, binning = picker.column(
@@ -90,16 +89,14 @@ def find_geometry(
         )
         best, is_tied = refined(operator, psf, seen, ranking.lit_um, column, may_turn, device)
         if is_tied and "z_direction" in open_keys:
-            _ask(open_keys, TIE)
-        return replace(best, shape=found.shape, voxel_um=found.voxel_um), ""
+            return _assumed(found, open_keys, TIE)
+        return replace(best, shape=found.shape, voxel_um=found.voxel_um), (), ""
     if np.delete(tied, own, 0).any():
-        return found, "Either z direction fits, and gives much the same result."
-    return found, ""
+        return found, (), "Either z direction fits, and gives much the same result."
+    return found, (), ""
 
 
-def _filled(
-    acquisition: Acquisition, keys: tuple[str, ...], first: float, sign: int
-) -> Acquisition:
+def _filled(acquisition: Acquisition, keys: Keys, first: float, sign: int) -> Acquisition:
     values: dict[str, Any] = {
         "first_focus_um": first,
         "z_direction": "into-sample" if sign > 0 else "toward-coverslip",
@@ -107,7 +104,17 @@ def _filled(
     return replace(acquisition, **{key: values[key] for key in keys})
 
 
-def _ask(keys: tuple[str, ...], cause: str) -> NoReturn:
-    names = " and ".join(f"input.{key}" for key in keys)
-    remedies = "; and ".join(f"{key} as {ADVICE[key]}" for key in keys)
-    raise RefocalError(f"{names}: {cause}, and the choice changes the result. Give {remedies}.")
+def _at_coverslip(acquisition: Acquisition, keys: Keys) -> Acquisition:
+    """With these keys set so that the planes run into the sample, and the shallowest is at 0."""
+    directed = _filled(acquisition, keys, 0.0, 1)
+    return _filled(directed, keys, round(abs(float(directed.focus_um.min())), 6), 1)
+
+
+def _assumed(acquisition: Acquisition, keys: Keys, cause: str) -> Placed:
+    taken = " and ".join(DEFAULTS[key] for key in keys)
+    note = f"{cause}, so it is taken {taken}. If it does not, give {_names(keys)}."
+    return _at_coverslip(acquisition, keys), keys, note
+
+
+def _names(keys: Keys) -> str:
+    return " and ".join(f"input.{key}" for key in keys)

@@ -104,10 +104,12 @@ class SearchRange:
         affordable = math.ceil(PATCH_PLANES / (1 + self.travel_um[-1] / self.sample_um))
         return picker.patches(size, min(count, affordable))
 
-    def is_large_enough(self, patches: Floats) -> bool:
+    def has_enough_planes(self) -> bool:
+        return bool(1 + self.travel_um[-1] / self.sample_um >= FEWEST_PLANES)
+
+    def are_wide_enough(self, patches: Floats) -> bool:
         extent = np.multiply(patches.shape[2:], self.acquisition.spacing_um[1:]).max()
-        resolved = 1 + self.travel_um[-1] / self.sample_um
-        return bool(resolved >= FEWEST_PLANES and extent * self.top_per_um >= FEWEST_CYCLES)
+        return bool(extent * self.top_per_um >= FEWEST_CYCLES)
 
     def peaks(self, patches: Floats) -> Peaks:
         _, dy, dx = self.acquisition.spacing_um
