@@ -96,7 +96,7 @@ def _work(plan: Plan) -> Iterator[TableRow]:
     yield "result", f"{_sizes(plan.shape)} (t, c, z, y, x), {4 * math.prod(plan.shape) / GB:.3g} GB"
     yield (
         "voxel",
-        f"{lengths(grid.voxel_um)} um, the first at a depth of {grid.origin_um[0]:.3g} um",
+        f"{lengths(plan.setup.voxel_um)} um, the first at a depth of {grid.origin_um[0]:.3g} um",
     )
     if len(tiles) > 1:
         yield "tiles", f"{tiles.y.count} x {tiles.x.count}, of {_sizes(tiles.shape)} pixels"

@@ -112,7 +112,7 @@ def restore(
     return Restored(
         parts.array(plan).reshape(tuple(sizes.values())),
         "".join(sizes),
-        setup.grid.voxel_um,
+        setup.voxel_um,
         setup.grid.origin_um,
         setup.preprocessor.recorded,
         tuple(totals.solvers),

@@ -33,11 +33,22 @@ def estimate_model(setup: Setup, resources: Resources) -> Setup:
         setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
         if is_operator_open:
             setup = with_fitted_operator(setup, device)
+        corrects = _corrects_light_loss(setup)
         setup = with_geometry(setup, device)
+        setup = replace(setup, acquisition=replace(setup.acquisition, correct_light_loss=corrects))
         for step in with_fitted_psf, with_plane_gains:
             channels = tuple(step(setup, each, device) for each in setup.channels)
             setup = replace(setup, channels=channels)
     return setup
+
+
+def _corrects_light_loss(setup: Setup) -> bool:
+    """By default only a depth that was given may rescale a result."""
+    acquisition = setup.acquisition
+    unknowns = (setup.operator.unknowns(each.psf, acquisition) for each in setup.channels)
+    is_estimated = any("first_focus_um" in keys for keys in unknowns)
+    is_open = setup.recipe.input.correct_light_loss == "auto"
+    return acquisition.correct_light_loss and not (is_open and is_estimated)
 
 
 def estimate_solvers(setup: Setup, workers: Workers) -> Setup:

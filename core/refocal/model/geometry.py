@@ -28,6 +28,8 @@ class Acquisition:
     """Each plane's distance from the first, where the steps are uneven."""
     corner_px: tuple[int, int] = (0, 0)
     """The row and column of the first pixel in the whole frame, for a crop or a tile."""
+    correct_light_loss: bool = True
+    """If False, a map gives every depth the light that it gives the coverslip."""
 
     @property
     def spacing_um(self) -> tuple[float, float, float]:

@@ -19,6 +19,8 @@ def methods(plan: Plan, solvers: Sequence[Solver], iterations: Sequence[int], ve
     ]
     if "Z" in setup.channels[0].psf.frame_axes:
         sentences.append(_geometry(setup))
+    if not setup.acquisition.correct_light_loss:
+        sentences.append("Intensities were not corrected for the light that is lost with depth.")
     for channel, solver, count in zip(setup.channels, solvers, iterations, strict=True):
         lead = f"For channel {channel.index}, the" if len(setup.written) > 1 else "The"
         chosen = ", a number chosen from the data" if "solver.iterations" in channel.origins else ""
@@ -33,6 +35,8 @@ def methods(plan: Plan, solvers: Sequence[Solver], iterations: Sequence[int], ve
             f"{tiles.shape[0]} x {tiles.shape[1]} pixels, which were blended."
         )
     sentences.append(f"The restored voxels measure {lengths(setup.grid.voxel_um)} um (z, y, x).")
+    if setup.voxel_um != setup.grid.voxel_um:
+        sentences.append("The file states the focus step in place of that z step.")
     return " ".join(sentences)
 
 

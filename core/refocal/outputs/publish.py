@@ -67,7 +67,7 @@ def _layout(plan: Plan, mark: str) -> Layout:
     recording = plan.setup.recording
     step = recording.metadata.get("input.time_step_s")
     names = [recording.channels[index].name for index in plan.setup.written]
-    return Layout(plan.shape, plan.setup.grid.voxel_um, step.value if step else None, names, mark)
+    return Layout(plan.shape, plan.setup.voxel_um, step.value if step else None, names, mark)
 
 
 def _rows(plan: Plan, after: dict[int, Projections]) -> Iterator[list[Panel]]:

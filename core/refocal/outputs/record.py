@@ -42,6 +42,7 @@ def complete_recipe(setup: Setup, solvers: Sequence[Solver]) -> Recipe:
             voxel_um=acquisition.voxel_um,
             first_focus_um=acquisition.first_focus_um,
             z_direction=acquisition.z_direction,
+            correct_light_loss=acquisition.correct_light_loss,
             background=first.background,
             simulate=simulated.settings if simulated else None,
         ),
@@ -84,7 +85,7 @@ def record_section(
     }
     return {
         "origin_um": _rounded(grid.origin_um),
-        "voxel_um": _rounded(grid.voxel_um),
+        "voxel_um": _rounded(setup.voxel_um),
         "shape": dict(zip("tczyx", plan.shape, strict=True)),
         "iterations": iterations[0] if len(set(iterations)) == 1 else iterations,
         **setup.preprocessor.record(),

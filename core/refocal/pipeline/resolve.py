@@ -194,7 +194,10 @@ def _acquisition(given: Input, recording: Recording) -> tuple[Acquisition, dict[
     step, height, width = (own or stated for own, stated in sizes)
     if not step and recording.shape[2] > 1 and (doubt := metadata.get("step_um")):
         raise RefocalError(f"input.voxel_um: give the true step. {recording.path}: {doubt.origin}")
-    acquisition = Acquisition(recording.shape[2:], (step, height, width))
+    corrects = given.correct_light_loss is not False  # Estimation settles `auto`.
+    acquisition = Acquisition(
+        recording.shape[2:], (step, height, width), correct_light_loss=corrects
+    )
     origins = {
         "input.voxel_um": _origin(
             bool(given.voxel_um), acquisition.voxel_um, metadata.get("voxel_um")

@@ -150,6 +150,15 @@ class Setup:
         top, left = grid.corner_um + shares * grid.crop_shape[1:] * grid.pixel_um
         return replace(grid, corner_um=(float(top), float(left)))
 
+    @property
+    def voxel_um(self) -> tuple[float, float, float]:
+        """The voxel size that the result states."""
+        (z, y, x), frames = self.grid.voxel_um, self.preprocessor.recorded
+        is_stack = "Z" in self.channels[0].psf.frame_axes
+        if self.recipe.output_z_step == "input" and is_stack and (step := frames.voxel_um[0]):
+            z = math.copysign(step, z)
+        return z, y, x
+
     @cached_property
     def background_bytes(self) -> int:
         """The size of the largest background image as float32. It may have all planes."""

@@ -57,7 +57,13 @@ def _head_start(recipe: Keys) -> Iterator[str]:
             yield "map has a head start of 15 iterations"
 
 
-_STEPS = (_deltavision_rows, _camera_noise, _head_start)
+def _light_loss(recipe: Keys) -> Iterator[str]:
+    if isinstance(given := recipe.get("input"), Keys):
+        _put(given, "correct_light_loss", True)
+        yield "the light lost with depth is made up for"
+
+
+_STEPS = (_light_loss, _deltavision_rows, _camera_noise, _head_start)
 """Each step writes out one default of format 1, and yields a sentence about it."""
 
 

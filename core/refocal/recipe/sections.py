@@ -120,6 +120,9 @@ class Input(Settings):
     z_direction: ZDirection | Auto = Field(
         "auto", description="Which way the focus moves from one plane of the file to the next."
     )
+    correct_light_loss: bool | Auto = Field(
+        "auto", description="Make up for light lost with depth. auto does if the depth is given."
+    )
     background: BackgroundKey = Field(
         "auto",
         description="Counts per pixel that are not from the specimen, or an image of them. In a "
@@ -199,6 +202,9 @@ class Recipe(Settings):
     solver: Draft[Solver] = _draft(f"The algorithm. By default {DEFAULT_SOLVER}.")
     output: RecipePath | None = Field(
         None, description="The restored file; for a comparison, a folder."
+    )
+    output_z_step: Literal["corrected", "input"] = Field(
+        "corrected", description="The z step that a result states: true depth, or the focus step."
     )
     device: DeviceName = Field("auto", description="Where to compute.")
     memory_gb: float | None = Field(

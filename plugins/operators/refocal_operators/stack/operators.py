@@ -21,6 +21,7 @@ from refocal import (
     Tiling,
 )
 from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, stack_grid
+from refocal_operators.stack.light_loss import without_light_loss
 from refocal_operators.stack.radial import RINGS_PER_CYCLE, RadialImaging
 from refocal_operators.stack.sampled import SampledImaging, sampled_bytes
 
@@ -60,6 +61,9 @@ class StackOperator(Operator[StackPsf]):
         assert isinstance(psf, RadialPsf)
         profiles = partial(self.profiles, psf, acquisition, np.array(grid.depths_um))
         haze = HAZE_MARGINS * margin_um(psf, acquisition)
+        if psf.varies_with_depth and not acquisition.correct_light_loss:
+            depth = self.psf_depth_um(psf, acquisition)
+            profiles = without_light_loss(profiles, psf, depth, acquisition, grid, haze)
         return RadialImaging(profiles, psf.band_limit_per_um, haze, grid, acquisition.shape, device)
 
     def tiling(self, psf: StackPsf, acquisition: Acquisition) -> Tiling:

@@ -43,6 +43,9 @@ class SampledImaging(Imaging):
         self._scratch = Scratch(device)
 
         stacks = psf.stacks(acquisition.spacing_um)
+        if psf.varies_with_depth and not acquisition.correct_light_loss:
+            light = stacks.sum(axis=(1, 2, 3), keepdims=True)
+            stacks = stacks * (light[0] / light)
         if acquisition.z_sign < 0 and not psf.is_in_input_order:
             stacks = stacks[:, ::-1]
         depths = _depths_um(psf, acquisition, grid)

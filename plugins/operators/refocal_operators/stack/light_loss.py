@@ -1,0 +1,48 @@
+"""A map without the loss of light with depth, in which depth sets the blur but not the scale."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from refocal import Acquisition, Floats, Grid, RadialPsf
+from refocal_operators.stack.layout import MARGIN_DEPTH, FocusLine, resolution_um
+from refocal_operators.stack.radial import Profiles, transfer
+
+
+def without_light_loss(
+    profiles: Profiles,
+    psf: RadialPsf,
+    psf_depth_um: float | None,
+    acquisition: Acquisition,
+    grid: Grid,
+    haze_um: float,
+) -> Profiles:
+    """The profiles, scaled so that each plane gives as much light as one at the coverslip.
+
+    The light is summed over a stack that is centred on the plane. The recorded stack would cut off
+    more of a deep, long PSF at its ends, and the result's end planes would come out dark.
+    """
+    focus = acquisition.focus_um
+    step = np.ptp(focus) / (len(focus) - 1) if len(focus) > 1 else acquisition.spacing_um[0]
+    reach = math.ceil(MARGIN_DEPTH * resolution_um(psf, acquisition)[0] / step)
+    reach = max(reach, len(focus) // 2)
+
+    def light(depths_um: Floats, first_focus_um: float) -> Floats:
+        """The light from depths that are in focus at successive steps."""
+        steps = np.arange(-reach, len(depths_um) + reach)
+        own = partial(psf.intensity, first_focus_um + acquisition.z_sign * step * steps, depths_um)
+        (sums,) = transfer(own, psf.band_limit_per_um, haze_um, np.zeros(1))
+        is_near = np.abs(steps[:, None] - np.arange(len(depths_um))) <= reach
+        return np.asarray(sums.sum(axis=0, where=is_near))
+
+    planes = np.arange(grid.shape[0]) - grid.crop_start[0]
+    if psf_depth_um is None:
+        lights = light(np.array(grid.depths_um[grid.crop[0]]), focus[0])
+    else:
+        depth = np.array([psf_depth_um])
+        lights = light(depth, FocusLine.over(psf, acquisition).focus_um(depth).item())
+    coverslip = np.zeros(1)
+    gains = light(coverslip, psf.best_focus_um(coverslip).item()) / lights
+    gains = gains.take(planes, mode="clip")  # A free plane has its nearest written one's.
+    return lambda radii_um: profiles(radii_um) * gains[:, None]
