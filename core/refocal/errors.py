@@ -5,10 +5,21 @@ from contextlib import contextmanager
 
 INTERRUPTED = 130
 """The exit code after Ctrl-C."""
+_CALLERS = "This came from a callback or a stopping criterion that refocal was given."
 
 
 class RefocalError(ValueError):
     """A mistake in a recipe or an input. The message names the cause and the remedy."""
+
+
+@contextmanager
+def callers_code() -> Iterator[None]:
+    """Marks an error as the caller's own, so that it reaches them as it was raised."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(_CALLERS)
+        raise
 
 
 @contextmanager
@@ -24,6 +35,8 @@ def naming_failure(culprit: str, device: str, *, is_one_of_many: bool = False) -
             raise RefocalError(f"{culprit} failed. {error}") from error
         raise
     except Exception as error:
+        if _CALLERS in getattr(error, "__notes__", ()):
+            raise
         if isinstance(error, MemoryError):
             remedy = "Lower memory_gb, so that a run is cut into smaller jobs, or use input.crop."
         elif device == "gpu":

@@ -61,8 +61,8 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
     acquisition = _acquisition(recipe.input, settings, psf)
     psf, restoring = psf.settle(acquisition), with_first_guesses(optics.build()).settle(acquisition)
     simulating = recipe.but(operator=replacing(settings.operator, recipe.operator))
-    operator = simulating.build_operator(psf)
-    grid = _grid(recipe.build_operator(restoring), restoring, acquisition)
+    operator = require_values(simulating.build_operator(psf))
+    grid = _grid(with_first_guesses(recipe.build_operator(restoring)), restoring, acquisition)
     # The view is the simulating operator's, so that choosing another to restore moves no dye.
     view = View.of(_grid(operator, psf, acquisition), 0 if "Z" in psf.frame_axes else -math.inf)
     device = device or select_device(recipe.device)

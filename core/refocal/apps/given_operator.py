@@ -36,10 +36,13 @@ class GivenOperator(Operator[PsfModel]):
 
     def grid(self, psf: PsfModel, acquisition: Acquisition) -> Grid:
         pixels, voxels = self.linear.shape
-        if pixels != math.prod(acquisition.shape):
+        image = [size for size in getattr(self.linear, "dimsd", ()) if size > 1]
+        frame = [size for size in acquisition.shape if size > 1]
+        if pixels != math.prod(frame) or (len(image) == len(frame) and image != frame):
             raise RefocalError(
-                f"operator: it predicts {pixels} pixels, but a frame of the image has "
-                f"{' x '.join(map(str, acquisition.shape))}. Give the operator of one whole frame."
+                f"operator: it predicts {' x '.join(map(str, image or [pixels]))} pixels, but a "
+                f"frame of the image has {' x '.join(map(str, acquisition.shape))}. Give the "
+                "operator of one whole frame."
             )
         if isinstance(self.linear, ImagingOperator):
             return cast(Grid, self.linear.grid)

@@ -1,6 +1,5 @@
 """Arrays in, arrays out: the recipe's keys as keyword arguments, on the same code as a run."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -20,6 +19,7 @@ from refocal.io.recording import as_tczyx, in_axis_order
 from refocal.io.writing import Layout
 from refocal.model.geometry import Acquisition
 from refocal.model.imaging import LinearOperator
+from refocal.model.parameter import declared_parameters
 from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
 from refocal.pipeline.execute import execute
@@ -90,6 +90,10 @@ def restore(
     `start` is a first estimate, and `stop` replaces the solver's `iterations`. `callback` gets a
     `Progress` after each iteration, and stops the run by returning True.
     """
+    if not (callback is None or callable(callback)):
+        raise RefocalError(f"callback: {callback!r} is no function. Give one of a Progress.")
+    if not isinstance(stop, StoppingCriterion | None):
+        raise RefocalError(f"stop: {stop!r} is no criterion. Give one, such as MaxIterations(30).")
     pixels, labels = in_axis_order(image)
     if hasattr(linear := keys.get("operator"), "rmatvec"):
         from refocal.apps.given_operator import keys_for  # It loads PyLops.
@@ -109,6 +113,11 @@ def restore(
     sizes = {axis: n for axis, n in zip("TCZYX", plan.shape, strict=True) if n > 1 or axis in kept}
     dims = "".join(str(name)[0].upper() for name in getattr(image, "dims", ())) if labels else ""
     dims = dims or "TCZYX"[-pixels.ndim :]
+    region = setup.planes, *setup.window
+    copies = {  # The caller may reuse the image's memory before asking for the prediction.
+        index: np.stack([setup.recording.read(time, index, region) for time in setup.times])
+        for index in setup.copied
+    }
     return Restored(
         parts.array(plan).reshape(tuple(sizes.values())),
         "".join(sizes),
@@ -117,7 +126,7 @@ def restore(
         setup.preprocessor.recorded,
         tuple(totals.solvers),
         history.columns(),
-        partial(predicted_image, setup, parts.images, dims),
+        partial(predicted_image, setup, parts.images, copies, dims),
     )
 
 
@@ -130,6 +139,7 @@ def linear_operator(shape: Sequence[int], *, microscope: Microscope, **keys: Any
     recipe, blank = _recipe(microscope, keys), np.broadcast_to(np.uint8(0), tuple(shape))
     setup = calibrate(resolve(recipe, Source(Path("shape"), image=blank)))
     psf, parameters = setup.channels[0].psf, setup.channels[0].psf_parameters
+    parameters += tuple(declared_parameters(setup.operator))
     if unknowns := [*setup.operator.unknowns(psf, setup.acquisition), *(p.key for p in parameters)]:
         raise RefocalError(
             f"{' and '.join(unknowns)}: missing, and with no image to estimate it from, "
@@ -145,7 +155,7 @@ def _with_start(setup: Setup, start: ArrayLike | None) -> Setup:
     values, _ = in_axis_order(start)
     frames, grid = (len(setup.times), len(setup.written)), setup.grid
     for shape in grid.crop_shape, grid.shape:
-        if values.size == math.prod(frames + shape) and values.shape[-2:] == shape[1:]:
+        if values.squeeze().shape == tuple(size for size in frames + shape if size > 1):
             break
     else:
         raise RefocalError(

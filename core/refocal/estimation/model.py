@@ -26,13 +26,15 @@ ROUNDS = 2
 """How often several parameters of a PSF are fitted in turn."""
 
 
-def with_fitted_operator(setup: Setup, device: Device) -> Setup:
-    """The setup with the operator's parameters, such as a flat specimen's depth."""
+def operator_parameters(setup: Setup) -> list[Parameter]:
+    """The operator's keys that are to be fitted, such as a flat specimen's depth."""
     channel = setup.channels[0]
     time = range(channel.reference_time, channel.reference_time + 1)
-    parameters = setup.operator.parameters(channel.psf, setup.measure(channel, time)[0])
-    guesses = {each.key: each.first_guess for each in parameters}
-    setup = replace(setup, operator=setup.operator.but(**guesses))
+    return setup.operator.parameters(channel.psf, setup.measure(channel, time)[0])
+
+
+def with_fitted_operator(setup: Setup, parameters: list[Parameter], device: Device) -> Setup:
+    channel = setup.channels[0]
     for parameter in parameters:
         value = _fitted(sample(setup, channel), "operator", parameter, device)
         setup = replace(setup, operator=setup.operator.but(**{parameter.key: value}))

@@ -5,7 +5,12 @@ from dataclasses import replace
 from refocal.arrays.select import select_device
 from refocal.arrays.threads import using_threads
 from refocal.errors import naming_failure
-from refocal.estimation.model import with_fitted_operator, with_fitted_psf, with_geometry
+from refocal.estimation.model import (
+    operator_parameters,
+    with_fitted_operator,
+    with_fitted_psf,
+    with_geometry,
+)
 from refocal.estimation.plane_gains import with_plane_gains
 from refocal.estimation.solver import estimate_solver
 from refocal.estimation.survey import calibrate, with_camera
@@ -31,11 +36,13 @@ def estimate_model(setup: Setup, resources: Resources) -> Setup:
         naming_failure("Finding the background and the geometry", device.name),
     ):
         setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
-        if is_operator_open:
-            setup = with_fitted_operator(setup, device)
+        parameters = operator_parameters(setup) if is_operator_open else []
+        guesses = {each.key: each.first_guess for each in parameters}
+        setup = replace(setup, operator=setup.operator.but(**guesses))
         corrects = _corrects_light_loss(setup)
         setup = with_geometry(setup, device)
         setup = replace(setup, acquisition=replace(setup.acquisition, correct_light_loss=corrects))
+        setup = with_fitted_operator(setup, parameters, device)
         for step in with_fitted_psf, with_plane_gains:
             channels = tuple(step(setup, each, device) for each in setup.channels)
             setup = replace(setup, channels=channels)

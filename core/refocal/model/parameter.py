@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar
+from typing import Self, TypeVar, get_args
 
 import numpy as np
 
@@ -57,11 +57,18 @@ class Parameter:
 def declared_parameters(component: Component) -> list[Parameter]:
     """The parameters on those of a component's fields that are `auto`."""
     return [
-        replace(mark, key=key)
+        replace(_whole(mark) if int in get_args(field.annotation) else mark, key=key)
         for key, field in type(component).model_fields.items()
         for mark in field.metadata
         if isinstance(mark, Parameter) and getattr(component, key) == "auto"
     ]
+
+
+def _whole(parameter: Parameter) -> Parameter:
+    """The parameter for a key that takes only whole numbers."""
+    values = tuple(sorted(set(map(round, parameter.values))))
+    start = None if parameter.start is None else values.index(round(parameter.first_guess))
+    return replace(parameter, values=values, start=start, refinements=0, rounded=round)
 
 
 def with_first_guesses(component: AnyComponent) -> AnyComponent:

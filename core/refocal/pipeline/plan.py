@@ -5,6 +5,8 @@ import uuid
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from refocal.arrays.memory import GB, PROCESS_BYTES, budget_bytes
 from refocal.arrays.select import select_device
 from refocal.arrays.threads import thread_count, using_threads
@@ -96,10 +98,13 @@ class Plan:
         return len(self.setup.channels) * len(self.batches) * len(self.tiles)
 
     def jobs(self, channel: int) -> list[Job]:
-        """A channel's jobs. Those that hold its reference frame come first."""
-        reference = self.setup.channels[channel].reference_time
-        batches = sorted(self.batches, key=lambda times: reference not in times)
-        return [Job(channel, times, tile) for times in batches for tile in self.tiles]
+        """A channel's jobs. The first, which finds the count, has the reference frame's light."""
+        own, tiles = self.setup.channels[channel], list(self.tiles)
+        if len(tiles) > 1 and (light := own.reference):
+            brightest = max(tiles, key=lambda tile: np.nansum(light.xy[tile.window], dtype=float))
+            tiles.sort(key=lambda tile: tile != brightest)
+        batches = sorted(self.batches, key=lambda times: own.reference_time not in times)
+        return [Job(channel, times, tile) for times in batches for tile in tiles]
 
     @cached_property
     def peak_bytes(self) -> float:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refocal.arrays.device import Array
-from refocal.errors import RefocalError
+from refocal.errors import RefocalError, callers_code
 from refocal.model.imaging import Imaging
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver, Step
@@ -48,6 +49,7 @@ def iterate(
     started, seed = time.perf_counter(), solver.held_out_seed
     split = None if seed is None else ValidationSplit(problem, seed)
     is_counted = stop is None and solver.iterations != "auto"
+    judging = callers_code if stop else nullcontext
     stop = stop or _criterion(solver, split)
     progress, is_cancelled = None, False
     for iteration, step in enumerate(solver.steps(split.training if split else problem), 1):
@@ -56,7 +58,8 @@ def iterate(
         if callback:
             problem.device.wait()
         progress = Progress(iteration, 0, time.perf_counter() - started, step, problem)
-        is_met = stop.is_met(progress)
+        with judging():
+            is_met = stop.is_met(progress)
         if step.cut_short and stop.ends_warm_up(iteration):
             solver = solver.but(**step.cut_short())
         if callback:

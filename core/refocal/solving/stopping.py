@@ -97,8 +97,10 @@ class MaxIterations(StoppingCriterion):
 class Converged(StoppingCriterion):
     """Stops once the result's relative change in 15 iterations has slowed to within `tolerance`."""
 
-    def __init__(self, tolerance: tuple[float, float] = (0.01, 0.05), expected: int = 120) -> None:
-        self._tolerance, self.expected = tolerance, expected
+    def __init__(
+        self, tolerance: float | tuple[float, float] = (0.01, 0.05), expected: int = 120
+    ) -> None:
+        self._tolerance, self.expected = np.broadcast_to(tolerance, 2), expected
         self._earlier: Array = None
         self._largest: Floats | float = 0.0
 

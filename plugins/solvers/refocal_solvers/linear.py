@@ -37,15 +37,20 @@ class LeastSquares(Solver):
 
         device, xp = problem.device, problem.device.xp
 
-        def vector(array: Array) -> Array:
-            flat = xp.reshape(xp.broadcast_to(array, problem.data.shape)[frame, ...], (-1,))
+        def vector(array: Array, shape: tuple[int, ...] = problem.data.shape) -> Array:
+            flat = xp.reshape(xp.broadcast_to(array, shape)[frame, ...], (-1,))
             return flat if hasattr(flat, "dot") else device.host(flat)  # NumPy or CuPy, only.
 
         # Map and data are scaled to about 1, or their squares could leave float32's range.
         level, root = float(problem.mean_count[frame, 0, 0, 0]), vector(xp.sqrt(problem.weights))
         cgls = CGLS(Diagonal(root / strongest, dtype="float32") @ problem.operator)
         signal = root * (vector(problem.data) - vector(problem.background)) / level
-        estimate = cgls.setup(signal, damp=self.damping)
+        start = None
+        if problem.initial is not None:
+            start = vector(problem.initial, problem.initial.shape) * (strongest / level)
+        # PyLops' first gradient takes `damp` as it is, and all later ones its square.
+        estimate = cgls.setup(signal, start, damp=self.damping**2)
+        cgls.damp = self.damping**2
         least = LEAST_GRADIENT * cgls.kold
         while True:
             if cgls.kold > least:

@@ -71,7 +71,48 @@ def test_criteria_combine(image):
 
     assert count(refocal.MaxIterations(5) | refocal.MaxIterations(8)) == 5
     assert count(refocal.MaxIterations(5) & refocal.MaxIterations(8)) == 8
-    assert count(refocal.Converged((0.5, 0.5)) | refocal.MaxIterations(999)) == 45
+    assert count(refocal.Converged(0.5) | refocal.MaxIterations(999)) == 45
+
+
+def test_the_brightest_tile_decides_when_to_stop():
+    class Lit(refocal.StoppingCriterion):
+        def is_met(self, progress):
+            return progress.problem.data.max() < 100 or progress.iteration == 4
+
+    image = np.full((2, 50, 64), 10)
+    image[:, -3:, -3:] = 1000
+    keys = KEYS | {"operator": Identity(), "memory_gb": 0.22}
+    seen = []
+    refocal.restore(image, **keys, stop=Lit(), callback=lambda at: seen.append(at.iteration))
+    assert len(seen) > 4
+    assert seen == [1, 2, 3, 4] * (len(seen) // 4)
+
+
+def test_the_callers_own_errors_reach_them_unchanged(image):
+    class Raising(refocal.StoppingCriterion):
+        def is_met(self, progress):
+            raise KeyError("mine")
+
+    for keys in {"stop": Raising()}, {"callback": Raising().is_met}:
+        with pytest.raises(KeyError, match="mine"):
+            refocal.restore(image, **KEYS, **keys)
+    for key in "stop", "callback":
+        with pytest.raises(refocal.RefocalError, match=f"{key}: 5 is no"):
+            refocal.restore(image, **KEYS, **{key: 5})
+
+
+def test_the_history_of_a_series_is_that_of_its_reference_frame():
+    frame, keys = spots((2, 24, 28)) - 0.0, KEYS | {"operator": Identity(), "background": 0}
+    series = refocal.restore(np.stack([frame / 100, frame])[:, None], **keys)
+    alone = refocal.restore(frame, **keys)
+    assert series.history["deviance"][0] == pytest.approx(alone.history["deviance"][0], rel=1e-3)
+
+
+def test_a_prediction_outlives_the_inputs_memory(image):
+    both = np.stack([image, image])
+    restored = refocal.restore(both, **KEYS, channels=[{"action": "copy"}, {}])
+    both[:] = 0
+    np.testing.assert_array_equal(restored.predicted[0], image)
 
 
 def test_the_history_follows_the_fit(image):
@@ -161,8 +202,12 @@ def test_any_linear_operator_gives_richardson_lucy(wrap):
 
 
 def test_an_operator_or_a_start_of_another_size_is_refused(blur, image):
-    with pytest.raises(refocal.RefocalError, match="operator: it predicts 10240 pixels"):
+    with pytest.raises(refocal.RefocalError, match="operator: it predicts 10 x 32 x 32 pixels"):
         refocal.restore(image[1:], operator=blur)
+    with pytest.raises(refocal.RefocalError, match="the image has 32 x 10 x 32"):
+        refocal.restore(image.swapaxes(0, 1), operator=blur)
+    with pytest.raises(refocal.RefocalError, match=r"start: has the shape \(3, 2, 10, 32, 32\)"):
+        refocal.restore(np.ones((2, 3, *SHAPE)), start=np.ones((3, 2, *SHAPE)), **KEYS)
     with pytest.raises(refocal.RefocalError, match=r"start: has the shape \(9, 32, 32\)"):
         refocal.restore(image, start=image[1:], **KEYS)
 
@@ -172,6 +217,20 @@ def test_a_run_goes_on_from_an_earlier_result(image):
     cold, warm = (refocal.restore(image, **counted(3), start=start) for start in (None, first))
     assert refocal.relative_error(warm.volume, first.volume) < 0.3
     assert refocal.relative_error(cold.volume, first.volume) > 0.7
+
+
+def test_least_squares_goes_on_from_a_start_too(image):
+    keys = counted(1, name="least-squares", damping=0.3) | {"operator": Identity()}
+    bright = image + 100.0
+    least = (bright - 10) / (1 + 0.3**2)
+    start = least * np.random.default_rng(0).uniform(0.5, 1.5, SHAPE)
+    assert_same(refocal.restore(bright, **keys, start=start), least)
+
+    keys = counted(1, name="least-squares")
+    first = refocal.restore(image, **counted(40))
+    cold, warm = (refocal.restore(image, **keys, start=start).volume for start in (None, first))
+    assert refocal.relative_error(warm, first.volume) < 0.3
+    assert refocal.relative_error(cold, first.volume) > 0.7
 
 
 def test_a_run_with_an_array_is_refused_as_no_record_could_repeat_it():
@@ -227,3 +286,26 @@ def test_a_declared_key_is_fitted_and_recorded(tmp_path, sigma_um):
     assert float(line.split()[1]) == pytest.approx(sigma_um, rel=0.15)
     with pytest.raises(refocal.RefocalError, match="sigma_um: missing"):
         refocal.linear_operator(SHAPE, microscope=Beam(), **SAMPLING)
+
+
+class Smear(refocal.Operator):
+    """A third party's operator, whose fitted key is a whole number."""
+
+    name = "smear"
+    reach: Annotated[int | refocal.Auto, refocal.Parameter.between(1, 6)] = "auto"
+
+    def build(self, psf, acquisition, grid, device):
+        assert acquisition.first_focus_um is not None, "The geometry is known first."
+        box = np.full(2 * self.reach + 1, 1 / (2 * self.reach + 1), "f4")
+        return pylops.signalprocessing.Convolve1D(grid.shape, box, self.reach, dtype="float32")
+
+
+def test_an_operators_key_is_fitted_or_asked_for(tmp_path):
+    keys = {"microscope": OPTICS, "voxel_um": GEOMETRY["voxel_um"]}
+    smear = refocal.linear_operator(SHAPE, **keys, first_focus_um=0, operator=Smear(reach=3))
+    specimen = 3e4 * (np.random.default_rng(0).random(SHAPE) < 0.01)
+    image = np.random.default_rng(1).poisson(np.maximum(smear @ specimen.astype("f4"), 0) + 10)
+    restored = refocal.restore(image, **keys, background=10, operator=Smear())
+    assert refocal.relative_error(restored.volume, specimen) < 0.2
+    with pytest.raises(refocal.RefocalError, match="reach: missing"):
+        refocal.linear_operator(SHAPE, **keys, operator=Smear())

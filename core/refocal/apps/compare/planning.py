@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from refocal.arrays.select import select_device
 from refocal.errors import RefocalError, naming_failure
 from refocal.estimation.stage import estimate_model
 from refocal.io import output_stem
@@ -71,6 +72,8 @@ def plan_comparison(recipe: Recipe) -> tuple[Recipe, dict[str, EntryPlan]]:
         with naming_entry(label):
             plan = make_plan(setups[label], _own(resources, setups[label], tiles.get(label)))
         plans[label] = EntryPlan(plan, peers[0].grid, _truth(setups[label], peers, plans))
+    if recipe.device == "auto":
+        recipe = recipe.but(device=select_device(recipe.device).name)
     return _completed(_with_folder(_first_file(recipe)[0]), unchanged), plans
 
 

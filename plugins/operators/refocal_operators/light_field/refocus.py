@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
-from refocal import Floats, LightFieldPsf, Problem, RefocalError, Solver, Step
+from refocal import Auto, Floats, LightFieldPsf, Problem, RefocalError, Solver, Step
 from refocal_operators.light_field.calibration import by_lenslet
 from refocal_operators.light_field.imaging import LightFieldImaging
 from refocal_operators.light_field.matrices import uniform_lenslet
@@ -16,9 +16,10 @@ class Refocus(Solver):
     """For light fields: shift and add, the baseline that deconvolution improves on."""
 
     name = "refocus"
+    converges = True
     volumes = 2
 
-    iterations: int = Field(1, ge=1, description="It takes one step, whatever this says.")
+    iterations: PositiveInt | Auto = Field(1, description="It takes one step, whatever this says.")
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         imaging, device = problem.imaging, problem.device
