@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from refocal.apps.diagnostics import History, predicted_image
+from refocal.apps.diagnostics import History, predicted_image, warn_of_misfits
 from refocal.arrays.select import select_device
 from refocal.errors import RefocalError
 from refocal.estimation.stage import estimate
@@ -54,6 +54,8 @@ class Restored:
     """The sampling, with the first focus and the z direction that were used."""
     solvers: tuple[Solver, ...]
     """Each restored channel's solver, with a value for every `auto`."""
+    misfits: tuple[float, ...]
+    """Each restored channel's residual over its noise, in the first frame: about 1 if it fits."""
     history: dict[str, NDArray[Any]]
     """The columns `channel`, `iteration`, `seconds` and `deviance` of each channel's first job."""
     _predict: Callable[[], NDArray[np.float32]] = field(repr=False)
@@ -108,6 +110,7 @@ def restore(
         plan = make_plan(setup, workers.resources)
         parts, history = PartsInMemory(with_images=True), History(setup, callback)
         totals = execute(plan, parts, workers, history)
+    warn_of_misfits(recipe, setup, totals)
     is_series = len(setup.times) > 1 and pixels.ndim <= 3
     kept = f"{labels or ('' if is_series else 'TCZYX'[-pixels.ndim :])}YX"
     sizes = {axis: n for axis, n in zip("TCZYX", plan.shape, strict=True) if n > 1 or axis in kept}
@@ -125,6 +128,7 @@ def restore(
         setup.grid.origin_um,
         setup.preprocessor.recorded,
         tuple(totals.solvers),
+        tuple(misfit.ratio for misfit in totals.misfits),
         history.columns(),
         partial(predicted_image, setup, parts.images, copies, dims),
     )

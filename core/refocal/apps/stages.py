@@ -2,6 +2,7 @@
 
 import time
 
+from refocal.apps.diagnostics import warn_of_misfits
 from refocal.estimation.stage import estimate, estimate_model
 from refocal.outputs.batch import Target
 from refocal.outputs.names import read_record, section
@@ -30,6 +31,7 @@ def run_stages(target: Target, workers: Workers, reporter: Reporter) -> Output:
 
         parts = open_parts(target, plan, workers.is_remote)
         totals = execute(plan, parts, workers, reporter)
+        notes = warn_of_misfits(target.recipe, setup, totals) + notes
 
         return publish(target, plan, parts, totals, notes, started)
 

@@ -40,16 +40,27 @@ class Projections:
         return np.array(self._rows, np.float32)
 
 
+@dataclass
+class Slices:
+    """A volume's plane `z` (`xy`), and the row `y` of all its planes (`xz`)."""
+
+    xy: NDArray[np.float32]
+    xz: NDArray[np.float32]
+    z: int
+    y: int
+
+
 @dataclass(frozen=True)
 class Panel:
     title: str
-    projections: Projections
+    views: Projections | Slices
     voxel_um: Sequence[float]
     """Where z is negative the planes are drawn in reverse, so that depth always runs down."""
     is_faint: bool = False
     """Draws square roots from 0 to the peak, which shows a point's haze beside its core."""
     levels: tuple[float, float] | None = None
     """The values drawn as black and white, for panels that share a grey scale."""
+    unit: str = "counts"
 
 
 def draw_panels(rows: Sequence[Sequence[Panel]]) -> Image.Image:
@@ -64,32 +75,38 @@ def _row(panels: Sequence[Panel]) -> list[Image.Image]:
 
 
 def _extent_um(panel: Panel) -> NDArray[np.floating]:
-    shape = (len(panel.projections.xz), *panel.projections.xy.shape)
+    shape = (len(panel.views.xz), *panel.views.xy.shape)
     return np.asarray(np.abs(np.multiply(shape, panel.voxel_um)), float)
 
 
 def _panel(panel: Panel, pixels_per_um: float) -> Image.Image:
     depth, height, width = (max(round(um * pixels_per_um), 1) for um in _extent_um(panel))
-    xy, xz = panel.projections.xy, panel.projections.xz[:: -1 if panel.voxel_um[0] < 0 else 1]
-    levels = panel.levels or grey_levels(panel.projections)
-    caption = "black {:.4g}, white {:.4g} counts".format(*levels)
+    views = panel.views
+    xy, xz = views.xy, views.xz[:: -1 if panel.voxel_um[0] < 0 else 1]
+    levels = panel.levels or grey_levels(views)
+    caption = f"black {levels[0]:.4g}, white {levels[1]:.4g} {panel.unit}"
+    across, down = "brightest along z", "brightest along y"
+    resampling = Image.Resampling.BILINEAR
+    if isinstance(views, Slices):
+        resampling = Image.Resampling.BOX  # Interpolation would hide grain.
+        across, down = f"plane {views.z}", f"row {views.y}"
     if panel.is_faint:
         xy, xz = (np.sqrt(np.maximum(view, 0)) for view in (xy, xz))
         levels, caption = (0.0, float(xy.max())), "square root of the light"
     parts = [_text(panel.title, INK)] if panel.title else []
     if len(xy) > 1 or len(xz) == 1:
-        parts += [_text("xy, brightest along z" if len(xz) > 1 else "xy", FAINT)]
-        parts += [_view(xy, levels, (width, height))]
+        parts += [_text(f"xy, {across}" if len(xz) > 1 else "xy", FAINT)]
+        parts += [_view(xy, levels, (width, height), resampling)]
     if len(xz) > 1:
-        parts += [_text("xz, brightest along y; depth runs down", FAINT)]
-        parts += [_view(xz, levels, (width, depth))]
+        parts += [_text(f"xz, {down}; depth runs down", FAINT)]
+        parts += [_view(xz, levels, (width, depth), resampling)]
     parts += [_scale_bar(width, pixels_per_um)]
     parts += [_text(caption, FAINT)]
     return _joined(parts, across=False, gap=2)
 
 
-def grey_levels(projections: Projections) -> tuple[float, float]:
-    view = projections.xz if len(projections.xy) == 1 else projections.xy
+def grey_levels(views: Projections | Slices) -> tuple[float, float]:
+    view = views.xz if len(views.xy) == 1 else views.xy
     finite = view[np.isfinite(view)]
     if not finite.size:
         return 0.0, 0.0
@@ -99,10 +116,15 @@ def grey_levels(projections: Projections) -> tuple[float, float]:
     return float(black), float(max(white, black + (peak - black) / 10))
 
 
-def _view(view: NDArray[Any], levels: tuple[float, float], size: tuple[int, int]) -> Image.Image:
+def _view(
+    view: NDArray[Any],
+    levels: tuple[float, float],
+    size: tuple[int, int],
+    resampling: Image.Resampling,
+) -> Image.Image:
     black, white = levels
-    grey = np.nan_to_num(np.clip((view - black) / (white - black or 1), 0, 1))
-    return Image.fromarray((255 * grey).astype(np.uint8)).resize(size, Image.Resampling.BILINEAR)
+    grey = np.clip((np.where(np.isnan(view), 0, view) - black) / (white - black or 1), 0, 1)
+    return Image.fromarray((255 * grey).astype(np.uint8)).resize(size, resampling)
 
 
 def _scale_bar(width: int, pixels_per_um: float) -> Image.Image:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from refocal.io import Layout, atomic_writes, output_stem, write_image
 from refocal.io.atomic import KeptAsideError
-from refocal.io.picture import Panel, Projections, draw_panels
+from refocal.io.picture import Panel, Projections, Slices, draw_panels
 from refocal.outputs.batch import Target
 from refocal.outputs.names import RESTORED
 from refocal.outputs.ownership import check_outputs
@@ -19,12 +19,15 @@ from refocal.outputs.record import complete_recipe, record_section
 from refocal.outputs.resume import parts_folder
 from refocal.outputs.truth import errors, true_specimen
 from refocal.pipeline.execute import Totals
+from refocal.pipeline.fit import joined, pictured
 from refocal.pipeline.parts import Parts
 from refocal.pipeline.plan import Plan
 from refocal.pipeline.reporter import Output
+from refocal.pipeline.setup import ChannelSetup
 from refocal.recipe.dump import dump_recipe, plain
 
 PICTURED_CHANNELS = 6
+RESIDUAL_LEVELS = (-5, 5)
 
 
 def publish(
@@ -34,7 +37,7 @@ def publish(
     truth = true_specimen(plan)
     score = {} if truth is None else {"errors": errors(plan, parts, truth)}
     setup, outputs, writing = plan.setup, target.outputs, time.perf_counter()
-    after = {each.index: Projections(plan.shape[3:]) for each in setup.channels[:PICTURED_CHANNELS]}
+    after = {each.index: _After(plan, each) for each in setup.channels[:PICTURED_CHANNELS]}
 
     def planes() -> Iterator[NDArray[Any]]:
         for time_point, channel, plane in parts.planes(plan):
@@ -49,7 +52,9 @@ def publish(
     try:
         with atomic_writes(paths, outputs.parts, check) as drafts:
             write_image(drafts / name, _layout(plan, f"{RESTORED} {target.fingerprint}"), planes())
-            draw_panels(list(_rows(plan, after))).save(drafts / "picture", "PNG", compress_level=1)
+            draw_panels(list(_rows(plan, totals, after))).save(
+                drafts / "picture", "PNG", compress_level=1
+            )
             # The record is made last, to time the rest.
             section = plain(record_section(target, plan, totals, notes, started, writing) | score)
             recipe = complete_recipe(setup, totals.solvers)
@@ -70,15 +75,49 @@ def _layout(plan: Plan, mark: str) -> Layout:
     return Layout(plan.shape, plan.setup.voxel_um, step.value if step else None, names, mark)
 
 
-def _rows(plan: Plan, after: dict[int, Projections]) -> Iterator[list[Panel]]:
+class _After:
+    """A result's projections and slices, accumulated plane by plane.
+
+    The slices lie where those of the data do. Of a light field, the plane with most power is kept.
+    """
+
+    def __init__(self, plan: Plan, channel: ChannelSetup) -> None:
+        (planes, rows, columns), recorded = plan.shape[2:], plan.setup.prepared.shape
+        z, y = pictured(channel)
+        self._z = z * planes // recorded[0] if recorded[0] > 1 else None
+        self._count, self._power = 0, -1.0
+        self.projections = Projections((rows, columns))
+        xz = np.zeros((planes, columns), np.float32)
+        self.slices = Slices(xz, xz, 0, int((y + 0.5) * rows / recorded[1]))
+
+    def add(self, plane: NDArray[Any]) -> None:
+        z, slices = self._count, self.slices
+        self.projections.add(plane)
+        slices.xz[z] = plane[slices.y]
+        power = float(np.square(plane, dtype=float).sum() if self._z is None else z == self._z)
+        if power > self._power:
+            slices.xy, slices.z, self._power = plane, z, power
+        self._count += 1
+
+
+def _rows(plan: Plan, totals: Totals, after: dict[int, _After]) -> Iterator[list[Panel]]:
     setup, grid = plan.setup, plan.setup.grid
     # Drawn over the same extent, the two line up: planes at true depth, a frame on its volume.
-    spread = np.divide(grid.crop_shape, setup.prepared.shape) * grid.voxel_um
-    for channel in setup.channels[: len(after)]:
+    spread = (np.divide(grid.crop_shape, setup.prepared.shape) * grid.voxel_um).tolist()
+    for number, channel in enumerate(setup.channels[: len(after)]):
         assert channel.first_frame
         name = setup.recording.channels[channel.index].name or f"channel {channel.index}"
         suffix = f": {name}" if len(setup.written) > 1 else ""
+        result, misfit = after[channel.index], totals.misfits[number].ratio
+        data, residual = joined(setup, channel, totals.fits[number])
+        if plan.shape[2] > 1:
+            yield [
+                Panel(f"Before{suffix}", channel.first_frame, spread),
+                Panel(f"After{suffix}", result.projections, grid.voxel_um),
+            ]
+        title = f"Residual, data less prediction: misfit {misfit:.2f}"
         yield [
-            Panel(f"Before{suffix}", channel.first_frame, spread.tolist()),
-            Panel(f"After{suffix}", after[channel.index], grid.voxel_um),
+            Panel(f"Before, less the background{suffix}", data, spread),
+            Panel(f"After{suffix}", result.slices, grid.voxel_um),
+            Panel(title, residual, spread, levels=RESIDUAL_LEVELS, unit="times the noise"),
         ]

@@ -78,6 +78,7 @@ def record_section(
         seconds |= {"trial": trials, "resolve": max(seconds["resolve"] - trials, 0)}
     if plan.resources.reserved_bytes:  # The jobs ran in other processes.
         peak += plan.resources.processes * totals.peak_bytes
+    misfits = [round(misfit.ratio, 2) for misfit in totals.misfits]
     left_out = {
         f"channel {channel.index}": {cause: n for cause, n in asdict(pixels).items() if n}
         for channel, pixels in zip(setup.channels, totals.left_out, strict=True)
@@ -88,6 +89,7 @@ def record_section(
         "voxel_um": _rounded(setup.voxel_um),
         "shape": dict(zip("tczyx", plan.shape, strict=True)),
         "iterations": iterations[0] if len(set(iterations)) == 1 else iterations,
+        "misfit": misfits[0] if len(misfits) == 1 else misfits,
         **setup.preprocessor.record(),
         "methods": methods(plan, totals.solvers, iterations, versions()["refocal"]),
         "notes": [*setup.notes, *notes],

@@ -7,19 +7,22 @@ and the others run for as many iterations, so that all frames can be compared.
 import logging
 import math
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 
 from refocal.camera.sensor import LeftOut
 from refocal.model.solver import Solver
+from refocal.pipeline.fit import Fit
 from refocal.pipeline.job import run_job
 from refocal.pipeline.parts import JobReport, Parts
 from refocal.pipeline.plan import Job, Plan
 from refocal.pipeline.reporter import Reporter
+from refocal.pipeline.tiles import Tile
 from refocal.pipeline.workers import Workers
 from refocal.solving.loop import is_true
+from refocal.solving.residual import Misfit
 from refocal.solving.stopping import Progress
 
 WASTEFUL_TILES = 2.5
@@ -37,6 +40,8 @@ class Totals:
     iterations: list[int]
     left_out: list[LeftOut]
     seconds: Counter[str] = field(default_factory=Counter)
+    fits: dict[int, dict[Tile, Fit]] = field(default_factory=lambda: defaultdict(dict))
+    """The fit of the first frame, by channel and tile."""
     peak_bytes: int = 0
     jobs: int = 0
     resumed: int = 0
@@ -51,6 +56,13 @@ class Totals:
         self.seconds.update(report.seconds)
         self.peak_bytes = max(self.peak_bytes, report.peak_bytes)
         self.jobs += 1
+        if report.fit:
+            self.fits[job.channel][job.tile] = report.fit
+
+    @property
+    def misfits(self) -> list[Misfit]:
+        channels = (self.fits[number].values() for number in range(len(self.solvers)))
+        return [sum((fit.misfit for fit in fits), Misfit()) for fits in channels]
 
 
 def execute(plan: Plan, parts: Parts, workers: Workers, reporter: Reporter) -> Totals:

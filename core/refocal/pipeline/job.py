@@ -16,10 +16,14 @@ from refocal.model.geometry import Floats
 from refocal.model.imaging import Imaging
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver
+from refocal.pipeline.fit import measure_fit, residual_of
 from refocal.pipeline.parts import JobReport, Parts
 from refocal.pipeline.plan import Job, Plan
+from refocal.pipeline.setup import FROM_DATA
 from refocal.recipe.dump import plain
 from refocal.solving.loop import Callback, iterate
+from refocal.solving.residual import Misfit
+from refocal.solving.stopping import Progress
 
 SMALL_OPERATORS = 0.02
 """The share of the memory that operators may keep while another one is used."""
@@ -37,6 +41,17 @@ def run_job(
 ) -> JobReport:
     """Leaves the job's result in `parts`."""
     channel = plan.setup.channels[job.channel]
+    is_first, halfway = job.times.start == plan.setup.times.start, Misfit()
+    is_counted = (
+        solver.iterations != "auto" and channel.origins.get("solver.iterations") != FROM_DATA
+    )
+
+    def noting_halfway(progress: Progress) -> object:
+        nonlocal halfway
+        if progress.iteration == int(solver.iterations) // 2:
+            halfway = residual_of(plan, job, progress.problem, progress.prediction).misfit
+        return callback and callback(progress)
+
     with _ONE_AT_A_TIME:
         started = time.perf_counter()
         imaging_for(plan, job)
@@ -47,7 +62,9 @@ def run_job(
         read = time.perf_counter()
         stop = deepcopy(channel.stop) if solver.iterations == "auto" else None
         with naming_failure(f"The solver {solver.name}", plan.device):
-            solution = iterate(problem, solver, callback, stop)
+            watch = noting_halfway if is_first and is_counted else callback
+            solution = iterate(problem, solver, watch, stop)
+            fit = measure_fit(plan, job, problem, solution.estimate, halfway) if is_first else None
         given = plain(channel.solver)
         report = JobReport(
             reached={k: v for k, v in plain(solution.solver).items() if v != given[k]},
@@ -55,6 +72,7 @@ def run_job(
             left_out=asdict(left_out),
             seconds={"operator": built - started, "read": read - built, "solve": solution.seconds},
             peak_bytes=peak_bytes(),
+            fit=fit,
         )
         parts.keep(plan, job, solution, report)
     return report

@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,17 @@ from numpy.typing import NDArray
 
 from refocal.io import atomic_write
 from refocal.model.geometry import Floats
+from refocal.pipeline.fit import Fit
 from refocal.pipeline.plan import Job, Plan
 from refocal.solving.loop import Solution
+from refocal.solving.residual import Misfit
 
 Volumes = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
 class JobReport:
-    """What a job reports, in the types that JSON has."""
+    """What a job reports. All but `fit` has the types that JSON has."""
 
     reached: dict[str, Any]
     """The solver's keys that its stopping criterion fixed, such as the count."""
@@ -29,6 +31,8 @@ class JobReport:
     left_out: dict[str, int]
     seconds: dict[str, float]
     peak_bytes: int
+    fit: Fit | None = None
+    """Only a job that holds the first frame has it."""
 
 
 class Parts(ABC):
@@ -93,14 +97,17 @@ class PartsInMemory(Parts):
 
 @dataclass(frozen=True)
 class PartsOnDisk(Parts):
-    """One atomically written file for each job: raw float32 planes, then the report as JSON."""
+    """One atomically written file for each job: raw float32 planes, a line of JSON, and the fit."""
 
     folder: Path
 
     def keep(self, plan: Plan, job: Job, solution: Solution, report: JobReport) -> None:
         with atomic_write(self._path(plan, job)) as draft, draft.open("wb") as file:
             file.write(np.ascontiguousarray(solution.volumes, "<f4").data)
-            file.write(json.dumps(asdict(report)).encode())
+            file.write(json.dumps(asdict(replace(report, fit=None))).encode() + b"\n")
+            if fit := report.fit:
+                for array in [astuple(fit.misfit), astuple(fit.halfway)], fit.xy, fit.xz:
+                    np.save(file, array)
 
     def plane(self, plan: Plan, job: Job, frame: int, z: int) -> Volumes:
         planes, rows, columns = plan.grid.crop_shape
@@ -109,9 +116,15 @@ class PartsOnDisk(Parts):
         return values.reshape(rows, columns)
 
     def finished(self, plan: Plan, job: Job) -> JobReport | None:
-        with suppress(OSError, ValueError, TypeError), self._path(plan, job).open("rb") as file:
+        faults = OSError, EOFError, ValueError, TypeError
+        with suppress(*faults), self._path(plan, job).open("rb") as file:
             file.seek(4 * len(job.times) * int(np.prod(plan.grid.crop_shape)))
-            return JobReport(**json.load(file))
+            report = JobReport(**json.loads(file.readline()))
+            if job.times.start != plan.setup.times.start:
+                return report
+            (misfit, halfway), xy, xz = (np.load(file) for _ in range(3))
+            fit = Fit(Misfit(*misfit.tolist()), Misfit(*halfway.tolist()), xy, xz)
+            return replace(report, fit=fit)
         return None
 
     def _path(self, plan: Plan, job: Job) -> Path:
