@@ -21,11 +21,13 @@ operator:
   z_um: {start: -12, stop: 12, step: 1}
   supersample: 8
   pixels_per_lenslet: 15
+  pupil_scale: 1
+  free_planes: false
 solver: {name: rl, iterations: 30}
 compare:
   - {label: refocusing, solver: refocus, operator: {antialias: false}}
   - {label: as in the paper, solver: {accelerate: false}, operator: {antialias: false}}
-  - {label: defaults}
+  - {label: defaults, operator: {pupil_scale: auto, free_planes: true}}
 figures:
   - {name: slices, z_um: [-8, -4, 0, 4, 8]}
 output: broxton-pollen

@@ -16,7 +16,13 @@ microscope:
   emission_nm: 525
   lenslet_pitch_um: 125
   lenslet_focal_length_um: 2432
-operator: {name: light-field, z_um: -15, supersample: 16, pixels_per_lenslet: 15, antialias: false}
+operator:
+  name: light-field
+  z_um: -15
+  supersample: 16
+  pixels_per_lenslet: 15
+  antialias: false
+  pupil_scale: 1
 compare:
   - {label: refocusing, solver: refocus}
   - {label: deconvolution, solver: {name: rl, accelerate: false, iterations: 30}}

@@ -13,7 +13,7 @@ from refocal.estimation.model import (
 )
 from refocal.estimation.plane_gains import with_plane_gains
 from refocal.estimation.solver import estimate_solver
-from refocal.estimation.survey import calibrate, with_camera
+from refocal.estimation.survey import calibrate, refine, with_camera
 from refocal.pipeline.plan import Resources, make_plan
 from refocal.pipeline.setup import Setup
 from refocal.pipeline.workers import Workers
@@ -36,13 +36,14 @@ def estimate_model(setup: Setup, resources: Resources) -> Setup:
         naming_failure("Finding the background and the geometry", device.name),
     ):
         setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
+        setup = refine(setup)
         parameters = operator_parameters(setup) if is_operator_open else []
         guesses = {each.key: each.first_guess for each in parameters}
         setup = replace(setup, operator=setup.operator.but(**guesses))
         corrects = _corrects_light_loss(setup)
         setup = with_geometry(setup, device)
         setup = replace(setup, acquisition=replace(setup.acquisition, correct_light_loss=corrects))
-        setup = with_fitted_operator(setup, parameters, device)
+        setup = refine(with_fitted_operator(setup, parameters, device))
         for step in with_fitted_psf, with_plane_gains:
             channels = tuple(step(setup, each, device) for each in setup.channels)
             setup = replace(setup, channels=channels)

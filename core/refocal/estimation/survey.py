@@ -26,6 +26,15 @@ def calibrate(setup: Setup) -> Setup:
     return replace(setup, operator=setup.operator.but(**keys))
 
 
+def refine(setup: Setup) -> Setup:
+    """The setup with the keys that its preprocessor finds once the camera is known."""
+    if setup.preprocessor.is_identity or "auto" not in dict(setup.operator).values():
+        return setup
+    channel, whole = setup.channels[0], replace(setup, crop=setup.crop.but(y=None, x=None))
+    prepared, _ = whole.measure(channel, range(channel.reference_time, channel.reference_time + 1))
+    return replace(setup, operator=setup.operator.but(**setup.preprocessor.refine(prepared)))
+
+
 def with_camera(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
     """The channel with its reference frame, its camera and its background."""
     recording, times, acquisition = setup.recording, setup.times, setup.acquisition

@@ -9,6 +9,7 @@ A lenslet and its image have to keep the square's eight symmetries.
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from typing import Self
 
 from refocal.model.geometry import Floats
 from refocal.model.psf import PsfModel
@@ -38,6 +39,10 @@ class LightFieldPsf(PsfModel):
     @abstractmethod
     def peak_depth_um(self) -> float:
         """The distance from the native plane beyond which `band_limit_per_um` holds."""
+
+    def with_pupil(self, scale: float) -> Self:
+        """The same microscope with a pupil this many times as wide, if the model has one."""
+        return self
 
     @abstractmethod
     def band_limit_per_um(self, z_um: float) -> float:

@@ -48,6 +48,10 @@ class Preprocessor:
         """Values for the operator's keys, found in a recorded frame (z, y, x)."""
         return {}
 
+    def refine(self, prepared: Measurement) -> dict[str, Any]:
+        """Values for the keys that are still `auto`, found in a whole frame that `apply` gave."""
+        return {}
+
     def background(self, frame: Floats) -> float | None:
         """What `background: auto` is in a recorded frame, if only this can tell. Padding is NaN."""
         return None

@@ -63,7 +63,19 @@ def _light_loss(recipe: Keys) -> Iterator[str]:
         yield "the light lost with depth is made up for"
 
 
-_STEPS = (_light_loss, _deltavision_rows, _camera_noise, _head_start)
+def _light_field_optics(recipe: Keys) -> Iterator[str]:
+    given = recipe.get("input")
+    simulation = given.get("simulate") if isinstance(given, Keys) else None
+    for section in (*_with_items(recipe, "compare"), simulation):
+        operator = section.get("operator") if isinstance(section, Keys) else None
+        if isinstance(operator, Keys) and operator.get("name") == "light-field":
+            _put(operator, "pupil_scale", 1.0)
+            _put(operator, "view_gains", "each-frame")
+            _put(operator, "free_planes", False)
+            yield "the light field has the stated pupil, gains by frame and no free planes"
+
+
+_STEPS = (_light_loss, _light_field_optics, _deltavision_rows, _camera_noise, _head_start)
 """Each step writes out one default of format 1, and yields a sentence about it."""
 
 

@@ -119,7 +119,8 @@ def grid_contrast(plane, voxels=4):
 def test_a_slab_comes_back_flat_and_the_papers_grid_is_there_on_request():
     frame = noisy(2e5 * np.tile(binned(small_sheet(), 4), (12, 12)) + 20)
     volume = restore(frame, keys={"background": "auto"}).volume
-    assert volume.mean(axis=(1, 2)) == pytest.approx(2e5 / 16 / 9, rel=0.05)
+    # An even slab has no depth, so the four free planes take their share.
+    assert volume.mean(axis=(1, 2)) == pytest.approx(2e5 / 16 / 13, rel=0.05)
     assert max(map(grid_contrast, volume)) < 0.02
     assert volume[4].std() < 0.03 * volume[4].mean()
     assert grid_contrast(restore(frame, antialias=False).volume[4]) > 0.05
@@ -195,12 +196,13 @@ def test_the_result_scales_with_the_frame_and_black_stays_black():
         assert scaled == pytest.approx(factor * volume, abs=1e-3 * factor * float(volume.max()))
 
 
-def test_each_frame_of_a_series_is_what_it_would_be_alone():
+def test_each_frame_of_a_series_is_what_it_would_be_alone_with_the_same_calibration():
+    keys = {"iterations": 8, "pupil_scale": 1, "view_gains": "each-frame"}
     haze = 1e4 * np.tile(binned(small_sheet(), 4), (9, 9))
     frames = noisy([small_beads() + haze, small_beads().T, 3 * small_beads()[::-1]] * 3) + 1
-    series = restore(frames, iterations=8).volume
+    series = restore(frames, **keys).volume
     for time in 1, 6, 8:
-        alone = restore(frames[time], iterations=8).volume
+        alone = restore(frames[time], **keys).volume
         assert series[time] == pytest.approx(alone, abs=1e-3 * float(alone.max()))
 
 
@@ -251,6 +253,7 @@ def test_three_lenslets_under_a_wider_psf_however_they_are_saved(tmp_path, layou
         ({"white": "small.tif"}, "same region"),
         ({"white": "absent.tif"}, "absent.tif"),
         ({"z_um": [0, 3000]}, "nearer to the native"),
+        ({"pixels_per_lenslet": 8, "view_gains": [[1, 1], [1, 1]]}, "each needs a gain"),
         ({"z_um": [3, 3]}, "twice"),
         ({"z_um": {"start": 0, "stop": 9, "step": 0}}, "larger step"),
         ({"z_um": {"start": 0, "stop": 9}}, "step"),

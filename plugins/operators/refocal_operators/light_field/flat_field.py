@@ -1,14 +1,16 @@
-"""Each pixel's gain, and the camera's offset, from how evenly lit lenslets differ from the model.
+"""The pupil, each pixel's gain and the camera's offset, from how lenslets differ from the model.
 
 Frames are rectified, and `uniform` is the model's image of a uniform plane behind one lenslet.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from refocal import Floats, Measurement
+from refocal import Floats, LightFieldPsf, Measurement, RefocalError
 from refocal_operators.light_field.calibration import by_lenslet
+from refocal_operators.light_field.matrices import uniform_lenslet
 
 LEAST_LIT = 0.2
 """The least gain of a fitted pixel. Darker ones, as between the discs, see mostly stray light."""
@@ -16,6 +18,18 @@ HAZE_LEVEL, HAZE_PATTERN = 0.1, 0.35
 """How much a lenslet under even haze may differ from its neighbours: in all, and pixel by pixel."""
 HAZE_SHARES = (0.1, 0.25)
 """The shares of haze in a frame's light between which its gains go from no trust to full trust."""
+DISCS = (0.5, 1.25)
+"""The diameters, in lenslets, between which a pupil is sought. The stated one widens the range."""
+PLAINLY_BETTER = 0.6
+"""A pupil is taken if it leaves less than this share of the stated one's misfit."""
+CLEAN_DISC = 0.4
+"""The misfit, over the mean lenslet's contrast, below which it is a disc."""
+TRIAL_SCALES = (0.58, 0.65, 0.72, 0.79, 0.86, 0.93, 1.0)
+"""The pupils that are tried where the discs only seem narrow."""
+FINE = 0.25
+"""The frequency, in cycles per lenslet, beyond which a view shows a specimen's fine detail."""
+SIGNIFICANT = (2.0, 3.5)
+"""The mean lenslet's misfit over that of fine detail, where its gains get no trust, and full."""
 
 
 def across(lenslet: Floats, frames: Floats) -> Floats:
@@ -34,15 +48,95 @@ def flattened(measurement: Measurement, gains: Floats) -> Measurement:
     return replace(measurement, data=data, background=background, weights=weights, gains=gains)
 
 
-def white_gains(white: Floats, background: Floats, uniform: Floats) -> Floats:
-    """White less dark, over the discs that the model predicts anyway; 1 at a typical pixel."""
+def pupil_scale(psf: LightFieldPsf, frame: Floats, pixels: int) -> float | None:
+    """The width of the disc in a frame's mean lenslet, over the stated one.
+
+    None if it only seems narrow, as the fringes of a few beads can make it.
+    """
+    mean = _inner_lenslets(frame, pixels).mean(axis=(0, 1), dtype=float).ravel()
+    if not mean.std() > 1e-6 * abs(mean.mean()):
+        return 1.0
+    mean = (mean - mean.mean()) / mean.std()
+    y, x = (np.indices((pixels, pixels)).reshape(2, -1) + 0.5) / pixels - 0.5
+
+    def misfit(scale: float, droops: bool) -> float:
+        """What is left beside an offset and a disc, which may be brighter on one side."""
+        with suppress(RefocalError):  # A pupil that cannot be modelled is no candidate.
+            disc = uniform_lenslet(psf.with_pupil(scale), pixels).ravel()
+            shades = [1, y, x, droops * (y**2 + x**2)]
+            terms = np.stack([*(disc * shade for shade in shades), np.ones_like(disc)], axis=1)
+            amounts = np.linalg.lstsq(terms, mean)[0]
+            if amounts[0] > 0:
+                return float(np.std(terms @ amounts - mean))
+        return 1.0
+
+    def search(droops: bool) -> tuple[float, float]:
+        low, high = np.divide(DISCS, psf.pupil_lenslets)
+        steps = np.arange(np.log(min(low, DISCS[0])) // 0.08, np.log(max(high, 1)) // 0.08 + 1)
+        best = min((misfit(at, droops), at) for at in np.exp(0.08 * steps).round(2).tolist())
+        for step in 0.03, 0.01:
+            near = (round(best[1] + way * step, 2) for way in (0, -1, 1))
+            best = min((misfit(at, droops), at) for at in near)
+        return best
+
+    # A disc that dims towards its rim would pass for a narrow one, and the gains can take that.
+    light = frame - offset_level(frame, uniform_lenslet(psf, pixels))
+    is_extended = _is_extended(by_lenslet(light, pixels))
+    droops = is_extended and search(droops=True)[0] < 0.8 * search(droops=False)[0]
+    least, best = search(droops)
+    if is_extended and least < CLEAN_DISC:
+        return best if least < PLAINLY_BETTER * misfit(1.0, droops) else 1.0
+    return None if best <= TRIAL_SCALES[-2] else 1.0
+
+
+def view_gains(measurement: Measurement, uniform: Floats) -> Floats | None:
+    """The gains that all lenslets of one frame share, if it shows any. They keep its light.
+
+    A specimen knows nothing of the lenslets, so the mean lenslet should look like a uniform plane.
+    Where it does not, a solver can explain the difference only by a lattice. But fine detail
+    does not quite average out, so the misfit has to stand above that of the detail. Where it does
+    not, or the specimen is a few points, only the frame's even haze tells the gains.
+    """
+    light = (measurement.data - measurement.background)[0, 0].astype(float)
+    weights = np.broadcast_to(measurement.weights, measurement.data.shape)[0, 0]
+    gains = _haze_gains(light, weights, uniform)
+    light, weights = (by_lenslet(part, len(uniform)) for part in (light, weights))
+    is_extended = _is_extended(light * (weights > 0))
+    # A pixel that is left out, as under dust, must not count as a dark view.
+    is_seen = weights.any(axis=(0, 1))
+    light, weights, disc = light[:, :, is_seen], weights[:, :, is_seen], uniform[is_seen]
+    levels = np.sum(light * weights, axis=2) / np.maximum(weights @ disc, 1e-30)
+    expected = np.einsum("yx,yxv->v", levels, weights)
+    if is_extended and expected.min() > 0:
+        mean = np.sum(light * weights, axis=(0, 1)) / expected
+        detail = np.fft.rfft2((light - levels[..., None] * mean) * weights / expected, axes=(0, 1))
+        k = np.hypot(np.fft.fftfreq(len(levels))[:, None], np.fft.rfftfreq(levels.shape[1]))
+        chance = np.mean(np.abs(detail[k > FINE] / disc) ** 2)
+        misfit = np.mean((mean / disc - 1) ** 2)
+        trust = np.interp(np.sqrt(misfit / max(chance, 1e-30)), SIGNIFICANT, (0, 1))
+        gains[is_seen] += trust * (mean / disc - gains[is_seen])
+    if np.all(gains == 1):
+        return None
+    gains = np.maximum(gains, 0)
+    return np.asarray(np.where(is_seen, gains * disc.sum() / (gains[is_seen] @ disc), 1))
+
+
+def white_gains(white: Floats, background: Floats, uniform: Floats, keeps_light: bool) -> Floats:
+    """White less dark, over the discs that the model predicts anyway.
+
+    They keep a typical lenslet's light, whatever the pupil, or else are 1 at a typical pixel.
+    """
     # The frame's background is the white frame's dark level only as far as that has room for it.
     room, level = offset_level(white[0, 0], uniform), float(np.median(background))
     room = max(room, min(level, 0))
     dark = background - np.float32(max(level - room, 0))
     gains = (white - dark) / across(np.maximum(uniform, LEAST_LIT * uniform.max()), white)
-    discs = by_lenslet(gains[0, 0], len(uniform))[:, :, uniform > uniform.max() / 2]
-    return np.asarray(gains / np.median(discs[discs > LEAST_LIT * np.percentile(discs, 99)]))
+    if keeps_light:
+        levels = by_lenslet((white - dark)[0, 0], len(uniform)).sum(axis=(2, 3))
+        levels /= uniform.sum()
+    else:
+        levels = by_lenslet(gains[0, 0], len(uniform))[:, :, uniform > uniform.max() / 2]
+    return np.asarray(gains / np.median(levels[levels > LEAST_LIT * np.percentile(levels, 99)]))
 
 
 def haze_gains(measurement: Measurement, uniform: Floats) -> Floats | None:
@@ -78,9 +172,7 @@ def offset_level(frame: Floats, uniform: Floats) -> float:
 
     Lenslets with a NaN are passed over.
     """
-    lenslets = by_lenslet(frame, len(uniform))
-    if min(lenslets.shape[:2]) > 4:
-        lenslets = lenslets[1:-1, 1:-1]  # The outermost may hang over the frame's edge.
+    lenslets = _inner_lenslets(frame, len(uniform))
     totals = lenslets.sum(axis=(2, 3))
     if not np.isfinite(totals).any():
         return -np.inf
@@ -89,6 +181,22 @@ def offset_level(frame: Floats, uniform: Floats) -> float:
     contrast = max(uniform[disc].mean() - uniform[between].mean(), 0.1 * uniform.max())
     haze = max(mean[disc].mean() - mean[between].mean(), 0) / contrast
     return float(min(mean[between].mean(), mean.mean()) - haze * uniform[between].mean())
+
+
+def _is_extended(lenslets: Floats) -> bool:
+    """Whether neighbouring lenslets correlate by over a half, which those under points do not."""
+    if min(lenslets.shape[:2]) < 3:
+        return False
+    # Products of two adjacent pixels hold no noise, as squares would.
+    left, right = lenslets[..., :-1].astype(float), lenslets[..., 1:]
+    shared = min(np.mean(left[1:] * right[:-1]), np.mean(left[:, 1:] * right[:, :-1]))
+    return bool(shared > abs(np.mean(left * right)) / 2)
+
+
+def _inner_lenslets(frame: Floats, pixels: int) -> Floats:
+    """All but the outermost, which may hang over the frame's edge."""
+    lenslets = by_lenslet(frame, pixels)
+    return lenslets[1:-1, 1:-1] if min(lenslets.shape[:2]) > 4 else lenslets
 
 
 def _haze_gains(light: Floats, weights: Floats, uniform: Floats) -> Floats:

@@ -1,9 +1,10 @@
 """The camera's side of the operator: the lenslet grid, rectification and the flat field."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -11,6 +12,7 @@ from pydantic import Field, model_validator
 import refocal
 from refocal import (
     Acquisition,
+    Auto,
     Floats,
     ImageSource,
     LightFieldPsf,
@@ -31,15 +33,19 @@ from refocal_operators.light_field.flat_field import (
     flattened,
     haze_gains,
     offset_level,
+    pupil_scale,
+    view_gains,
     white_gains,
     without_offset,
 )
 from refocal_operators.light_field.matrices import uniform_lenslet
 from refocal_operators.light_field.rectify import Rectifier
-from refocal_operators.light_field.settings import MAX_PIXELS, LensletGrid
+from refocal_operators.light_field.settings import MAX_PIXELS, LensletGrid, ViewGains
 
 PLAIN_SCATTER = 0.03
 """The scatter, in lenslets, above which a grid may be the specimen's and overrules no recipe."""
+USUAL_SCALES = (0.7, 1.1)
+"""A pupil beyond these shares of the stated one points to a mistake in the recipe."""
 
 
 class LensletKeys(Settings):
@@ -58,6 +64,17 @@ class LensletKeys(Settings):
         None,
         description="The lenslet grid of a raw frame, as `refocal calibrate` prints it. "
         "By default it is found in the white frame, or else in the frame itself.",
+    )
+    pupil_scale: Annotated[float, Field(ge=0.1, le=10)] | Auto = Field(
+        "auto",
+        description="The NA that reaches the camera, over the stated one. auto measures the discs "
+        "in the white frame, or else in the frame itself.",
+    )
+    view_gains: ViewGains | Literal["each-frame"] | Auto | None = Field(
+        "auto",
+        description="The gain of each pixel behind a lenslet, by rows, beyond any white frame's. "
+        "auto takes them from the reference frame, if antialias is on. each-frame takes them "
+        "from every frame's own haze, as 0.1 did.",
     )
     antialias: bool = Field(
         True,
@@ -85,6 +102,10 @@ class LensletKeys(Settings):
             )
         return self.pixels_per_lenslet
 
+    def true_psf(self, stated: LightFieldPsf) -> LightFieldPsf:
+        """The microscope with the pupil that reaches the camera, as far as that is known."""
+        return stated if self.pupil_scale == "auto" else stated.with_pupil(self.pupil_scale)
+
 
 @dataclass(frozen=True)
 class Rectification(Preprocessor):
@@ -100,6 +121,12 @@ class Rectification(Preprocessor):
             raise RefocalError(
                 f"input: a light field is one plane, but this has {planes}. "
                 "If they are time points, say so with input.axes: TYX."
+            )
+        gains = self.keys.view_gains
+        if isinstance(gains, tuple) and {len(gains), *map(len, gains)} != {pixels}:
+            raise RefocalError(
+                f"operator.view_gains: a lenslet has {pixels} x {pixels} pixels, and each needs "
+                "a gain. Give as many, or auto."
             )
         if self._rectifier:
             rows, columns = self._rectifier.shape
@@ -120,13 +147,23 @@ class Rectification(Preprocessor):
                 "with the same region of the camera.".format(*white.shape, *frame.shape[1:])
             )
         image, source = (frame[0], "input") if white is None else (white, "operator.white")
+        found: dict[str, Any] = {}
         if keys.pixels_per_lenslet:
             _ = self.prepared  # Refuses a frame of another size first.
             _check_rectified(self.psf, image, keys.pixels, source, white is not None)
         elif not keys.lenslets:
             fit = find_grid(image, source, is_white=white is not None, disc=disc)
-            return {"lenslets": fit.lenslets}
-        return {}
+            found["lenslets"] = fit.lenslets
+        if keys.pupil_scale == "auto":
+            scale = replace(self, keys=keys.but(**found))._pupil_scale(image, source)
+            found["pupil_scale"] = scale or ("auto" if white is None else 1.0)
+        return found
+
+    def refine(self, prepared: Measurement) -> dict[str, Any]:
+        if self.keys.view_gains != "auto" or self.keys.pupil_scale == "auto":
+            return {}
+        gains = view_gains(prepared, self._uniform) if self.keys.antialias else None
+        return {"view_gains": None if gains is None else gains.astype(float).round(3).tolist()}
 
     def background(self, frame: Floats) -> float:
         """What the darkest lenslets hold besides their discs: even haze belongs to the specimen."""
@@ -140,6 +177,7 @@ class Rectification(Preprocessor):
 
     def apply(self, recorded: Measurement) -> Measurement:
         rectifier, uniform, gaps = self._rectifier, self._uniform, recorded.gaps
+        shared, by_frame = self.keys.view_gains, self.keys.view_gains == "each-frame"
         data, background = (
             _counts(rectifier, part) for part in (recorded.data, recorded.background)
         )
@@ -152,8 +190,14 @@ class Rectification(Preprocessor):
             changed_ns = source.stat().st_mtime_ns if isinstance(source, Path) else 0
             white = _rectified_white(source, changed_ns, rectifier)
             dark = _counts(rectifier, recorded.background[:1] + recorded.offset)
-            measurement = flattened(measurement, white_gains(white, dark, uniform))
-        if self.keys.antialias and (gains := haze_gains(measurement, uniform)) is not None:
+            measurement = flattened(measurement, white_gains(white, dark, uniform, not by_frame))
+        if isinstance(shared, tuple):
+            measurement = flattened(measurement, across(np.array(shared), data))
+        elif (
+            by_frame
+            and self.keys.antialias
+            and (gains := haze_gains(measurement, uniform)) is not None
+        ):
             measurement = flattened(measurement, gains)
         return measurement
 
@@ -166,6 +210,18 @@ class Rectification(Preprocessor):
         grid = self.keys.lenslets
         return {"lenslet_grid": grid.model_dump(mode="json")} if grid else {}
 
+    def _pupil_scale(self, image: Floats, source: str) -> float | None:
+        frames = _counts(self._rectifier, np.nan_to_num(image, posinf=0, neginf=0)[None, None])
+        scale = pupil_scale(self.psf, frames[0, 0], self.keys.pixels)
+        if scale and not USUAL_SCALES[0] <= scale <= USUAL_SCALES[1]:
+            logging.getLogger("refocal").warning(
+                "%s: its discs are %.2f times as wide as the optics give, and the NA is taken to "
+                "be so too. Check microscope.na, magnification and lenslet_focal_length_um: if "
+                "one of the last two is wrong, so are the depths.",
+                *(source, scale),
+            )
+        return scale
+
     @cached_property
     def _rectifier(self) -> Rectifier | None:
         grid = self.keys.lenslets
@@ -173,7 +229,7 @@ class Rectification(Preprocessor):
 
     @cached_property
     def _uniform(self) -> Floats:
-        return uniform_lenslet(self.psf, self.keys.pixels)
+        return uniform_lenslet(self.keys.true_psf(self.psf), self.keys.pixels)
 
 
 def read_plane(path: ImageSource, first_only: bool = False) -> Floats:

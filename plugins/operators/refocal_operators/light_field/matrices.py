@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import scipy
@@ -70,6 +71,7 @@ def _hann(cycles_per_voxel: Floats) -> Floats:
     return np.asarray(np.sinc(f) + (np.sinc(f - 1) + np.sinc(f + 1)) / 2)
 
 
+@lru_cache(maxsize=128)
 def uniform_lenslet(psf: LightFieldPsf, pixels: int) -> Floats:
     """The image of a uniform plane behind one lenslet, as each pixel's share of the light."""
     waves = _cosines(alias_numbers(pixels), (np.arange(pixels) + 0.5) / pixels - 0.5)

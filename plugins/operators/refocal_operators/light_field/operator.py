@@ -1,5 +1,6 @@
 """The recipe's `light-field` operator: its planes, its grid and what it costs."""
 
+import itertools
 import math
 from functools import lru_cache
 
@@ -23,6 +24,7 @@ from refocal import (
 )
 from refocal_operators.light_field.aliases import Lattice
 from refocal_operators.light_field.flat_depth import flat_depth
+from refocal_operators.light_field.flat_field import TRIAL_SCALES
 from refocal_operators.light_field.frames import LensletKeys, Rectification
 from refocal_operators.light_field.imaging import LightFieldImaging
 from refocal_operators.light_field.kernel import plane_kernel, scratch_bytes
@@ -40,6 +42,15 @@ REDUNDANT = (0.5, 0.9)
 sample all of it nearly twice."""
 USUAL_PIXELS = 15
 """The pixels per lenslet, for showing a PSF where there is no camera."""
+FREE_BLURS = (1.0, 3.0)
+"""How far the free planes lie beyond an end plane: the radius that its points gain, in lenslets."""
+TRIAL_PUPILS = Parameter(
+    TRIAL_SCALES,
+    len(TRIAL_SCALES) - 1,
+    "pupil_scale",
+    iterations=(25, 25),
+    rounded=lambda best: round(best, 2),
+)
 PLANES_PROBED = 16
 """The number of planes from which memory is predicted, as all planes' PSFs take too long."""
 
@@ -63,6 +74,11 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         description="How far a voxel's Hann window reaches along z, to either side. "
         "At 0 each plane is thin.",
     )
+    free_planes: bool = Field(
+        True,
+        description="Fit two more planes beyond each end, which are not written. They take the "
+        "light that would pile up in the end planes. A single plane has none.",
+    )
     tolerance: float = Field(
         0.005,
         ge=0,
@@ -75,7 +91,10 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         return Rectification(acquisition, self, psf)
 
     def parameters(self, psf: LightFieldPsf, measurement: Measurement) -> list[Parameter]:
-        return [flat_depth(psf, measurement.data[0, 0], self.pixels)] if self.z_um == "auto" else []
+        found = [TRIAL_PUPILS] if self.pupil_scale == "auto" else []
+        if self.z_um == "auto":
+            found.append(flat_depth(self.true_psf(psf), measurement.data[0, 0], self.pixels))
+        return found
 
     def grid(self, psf: LightFieldPsf, acquisition: Acquisition) -> Grid:
         depths, voxels, support = self._depths_um, self.supersample, self._support(psf)
@@ -87,12 +106,14 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         top, left = ((whole - n) // 2 * voxels for whole, n in zip(periods, lenslets, strict=True))
         voxel_um = psf.lenslet_um / voxels
         corner_um = (voxel_um - psf.lenslet_um / self.pixels) / 2
+        thickness = _thickness(depths) if len(depths) > 1 else (voxel_um,)
+        before, after = self._free_depths_um(psf)
         return Grid(
-            depths_um=depths,
-            thickness_um=_thickness(depths) if len(depths) > 1 else (voxel_um,),
+            depths_um=(*before, *depths, *after),
+            thickness_um=thickness[:1] * len(before) + thickness + thickness[-1:] * len(after),
             pixel_um=(voxel_um, voxel_um),
             plane_shape=(periods[0] * voxels, periods[1] * voxels),
-            crop_start=(0, top, left),
+            crop_start=(len(before), top, left),
             crop_shape=(len(depths), lenslets[0] * voxels, lenslets[1] * voxels),
             corner_um=(corner_um, corner_um),
         )
@@ -104,6 +125,7 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         planes = cpu.each(lambda z_um: self._plane(psf, z_um), grid.depths_um)
         kept = cpu.each(lambda plane: plane.aliases_needed(self.tolerance), planes)
         smoothers = [self._smoother(psf, z_um) for z_um in grid.depths_um]
+        psf = self.true_psf(psf)
         return LightFieldImaging(psf, planes, kept, smoothers, grid, acquisition.shape, device)
 
     def tiling(self, psf: LightFieldPsf, acquisition: Acquisition) -> Tiling:
@@ -131,11 +153,19 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         metadata = {"lenslets": f"{rows} x {columns}, each of {self.pixels} x {self.pixels} pixels"}
         if self.lenslets:
             metadata["lenslet grid"] = str(self.lenslets)
+        if self.pupil_scale != "auto":
+            metadata["pupil"] = f"{self.pupil_scale:g} of the stated NA"
+        if isinstance(self.view_gains, tuple):
+            metadata["view gains"] = "{:.2f} to {:.2f}".format(
+                *np.percentile(self.view_gains, (0, 100))
+            )
+        if free := sorted(itertools.chain(*self._free_depths_um(psf))):
+            metadata["free planes"] = ", ".join(f"{z_um:g}" for z_um in free) + " um"
         metadata["widest PSF"] = f"{2 * self._support(psf)} lenslets"
-        if (farthest := max(map(abs, grid.depths_um))) >= psf.peak_depth_um:
+        if (farthest := max(map(abs, self._depths_um))) >= psf.peak_depth_um:
             limit = 1000 * psf.band_limit_per_um(farthest)
             metadata["band limit of the outermost plane"] = f"{limit:.0f} cycles/mm"
-        smoothed = [z for z in grid.depths_um if len(self._smoother(psf, z)) > 1]
+        smoothed = [z for z in self._depths_um if len(self._smoother(psf, z)) > 1]
         if smoothed:
             metadata["antialiased planes"] = f"{min(smoothed):g} to {max(smoothed):g} um"
         return metadata
@@ -145,6 +175,7 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
     ) -> list[PsfView]:
         has_pixels = self.lenslets or self.pixels_per_lenslet
         operator = self if has_pixels else self.but(pixels_per_lenslet=USUAL_PIXELS)
+        operator = operator.but(free_planes=False)
         side = (2 * self._support(psf) - 1) * operator.pixels
         field = Acquisition((1, side, side))
         return psf_views(operator.build(psf, field, operator.grid(psf, field), device))
@@ -155,12 +186,29 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
             raise RefocalError("operator.z_um: auto needs a recorded frame. List the planes.")
         return self.z_um.depths_um if isinstance(self.z_um, DepthRange) else self.z_um
 
+    def _free_depths_um(self, psf: LightFieldPsf) -> tuple[list[float], list[float]]:
+        """The planes before the first one, and after the last."""
+        depths = self._depths_um
+        if not self.free_planes or len(depths) == 1:
+            return [], []
+        rising, rim = sorted(depths), np.ones(1)
+        far_um = 10 * psf.lenslet_um
+        near, far = (self.true_psf(psf).landing(z_um, rim)[0] for z_um in (far_um, 2 * far_um))
+        um_per_lenslet = float(far_um / abs(far - near))
+
+        def beyond(end: float, neighbour: float) -> list[float]:
+            step = math.copysign(max(um_per_lenslet, abs(end - neighbour)), end - neighbour)
+            return [round(end + blur * step, 2) for blur in FREE_BLURS]
+
+        below, above = beyond(*rising[:2]), beyond(*rising[:-3:-1])
+        return (below[::-1], above) if depths[0] < depths[-1] else (above[::-1], below)
+
     def _support(self, psf: LightFieldPsf) -> int:
         ends = (
             min(self._depths_um) - self.voxel_depth_um,
             max(self._depths_um) + self.voxel_depth_um,
         )
-        support, z_um = max((psf.reach(z_um), z_um) for z_um in ends)
+        support, z_um = max((self.true_psf(psf).reach(z_um), z_um) for z_um in ends)
         if support > MAX_SUPPORT:
             raise RefocalError(
                 f"operator.z_um: an emitter at {z_um:g} um would light {2 * support:.0f} lenslets "
@@ -175,16 +223,18 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         return round(support)
 
     def _scratch_bytes(self, psf: LightFieldPsf) -> int:
-        ends = min(self._depths_um), max(self._depths_um)
-        return max(scratch_bytes(psf, z_um, self.voxel_depth_um) for z_um in ends)
+        depths = [*self._depths_um, *itertools.chain(*self._free_depths_um(psf))]
+        ends = min(depths), max(depths)
+        return max(scratch_bytes(self.true_psf(psf), z_um, self.voxel_depth_um) for z_um in ends)
 
     def _plane(self, psf: LightFieldPsf, z_um: float) -> Plane:
+        psf = self.true_psf(psf)
         weights, terms = plane_kernel(psf, z_um, self.voxel_depth_um)
         return Plane(weights, terms, psf.samples, self.pixels, self.supersample)
 
     def _smoother(self, psf: LightFieldPsf, z_um: float) -> list[float]:
         """Taps of a box that is one lenslet wide where the views are redundant."""
-        parallax = abs(psf.landing(z_um, np.array([0.2]))[0]) / 0.2
+        parallax = abs(self.true_psf(psf).landing(z_um, np.array([0.2]))[0]) / 0.2
         width = max(
             self.antialias * self.supersample * float(np.interp(parallax, REDUNDANT, (1, 0))), 1
         )

@@ -66,7 +66,7 @@ def _focal_stack(imaging: LightFieldImaging, light: Floats, weights: Floats) -> 
         total, seen = shifted.sum(axis=1)
         plane[...] = onto_y @ (np.maximum(total, 0) / np.maximum(seen, 1e-3)) @ onto_x.T
     # Every plane shows all of the light, so each gets its share of it.
-    return stack / (voxels**2 * len(stack))
+    return stack / (voxels**2 * grid.crop_shape[0])
 
 
 def _interpolation(positions: Floats, count: int) -> Floats:

@@ -54,6 +54,10 @@ DepthList = Annotated[
 ]
 
 
+Gain = Annotated[float, Field(ge=0, le=1000)]
+ViewGains = tuple[tuple[Gain, ...], ...]
+
+
 class LensletGrid(Settings):
     """Where the lenslets lie in a raw frame."""
 

@@ -87,6 +87,10 @@ class LightFieldMicroscope(Optics, LightFieldPsf):
     def pupil_lenslets(self) -> float:
         return 2 * self.na / self.magnification * self._sensor_um / self.lenslet_pitch_um
 
+    def with_pupil(self, scale: float) -> Self:
+        widest = max(self.na, GRAZING_SINE * self.immersion_index)
+        return self if scale == 1 else self.but(na=min(round(scale * self.na, 6), widest))
+
     def landing(self, z_um: float, pupil_radius: Floats) -> Floats:
         frequencies, landings = self._rays(z_um)
         return np.asarray(np.interp(pupil_radius * self._frequency(self.na), frequencies, landings))
