@@ -9,6 +9,7 @@ from refocal.outputs.names import read_record, section
 from refocal.outputs.ownership import check_plan, check_target, is_volume_of, plan_as_recorded
 from refocal.outputs.publish import publish
 from refocal.outputs.resume import claiming, open_parts, resumed_setup
+from refocal.outputs.shared import SharedEstimates
 from refocal.pipeline.execute import execute
 from refocal.pipeline.plan import Plan
 from refocal.pipeline.reporter import Output, Reporter
@@ -16,15 +17,18 @@ from refocal.pipeline.resolve import resolve
 from refocal.pipeline.workers import Workers, local_resources
 
 
-def run_stages(target: Target, workers: Workers, reporter: Reporter) -> Output:
+def run_stages(
+    target: Target, shared: SharedEstimates, workers: Workers, reporter: Reporter
+) -> Output:
     """Resolve, estimate, plan, execute, publish."""
     with claiming(target.outputs):
         started = time.perf_counter()
 
-        setup = resumed_setup(target) or resolve(target.recipe, target.source)
+        resumed = resumed_setup(target)
+        setup = resumed or resolve(target.recipe, target.source)
         check_target(target)
 
-        setup = estimate(setup, workers)
+        setup = estimate(resumed or shared.applied(target, setup), workers)
 
         plan = plan_as_recorded(target, setup, workers)
         notes = check_plan(target, plan)
@@ -36,11 +40,12 @@ def run_stages(target: Target, workers: Workers, reporter: Reporter) -> Output:
         return publish(target, plan, parts, totals, notes, started)
 
 
-def dry_run(target: Target) -> Plan:
+def dry_run(target: Target, shared: SharedEstimates) -> Plan:
     """The plan, after all checks of a run. The solver's keys are not estimated."""
     workers = Workers(local_resources(target.recipe))
     setup = resolve(target.recipe, target.source)
     check_target(target)
+    setup = shared.applied(target, setup)
     plan = plan_as_recorded(target, workers.call(estimate_model, setup, workers.resources), workers)
     check_plan(target, plan)
     return plan

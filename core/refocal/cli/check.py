@@ -13,16 +13,17 @@ def check(
     from refocal.cli.output import say, table
     from refocal.outputs.batch import Batch
     from refocal.outputs.failures import Failures
+    from refocal.outputs.shared import SharedEstimates
     from refocal.recipe.load import load_with_file
 
     loaded, file = load_with_file(recipe, overrides or ())
     if loaded.is_comparison:
         check_comparison(loaded, file, overwrite)
         return
-    failures, ready = Failures(), 0
-    for target in Batch.of(loaded, file, overwrite).targets(failures):
+    batch, failures, ready = Batch.of(loaded, file, overwrite), Failures(), 0
+    for target in batch.targets(failures):
         with failures.isolating(target.label):
-            for title, rows in overview(dry_run(target), target):
+            for title, rows in overview(dry_run(target, SharedEstimates(batch)), target):
                 table(title, rows)
             ready += 1
     failures.raise_any(ready)

@@ -7,7 +7,7 @@ from typing import Any
 
 from refocal.apps.overview import duration
 from refocal.cli.output import say, tell
-from refocal.outputs.methods import lengths
+from refocal.outputs.methods import lengths, shown
 from refocal.pipeline.plan import Plan
 from refocal.pipeline.reporter import Output, Reporter
 
@@ -59,6 +59,7 @@ class TerminalReporter(Reporter):
         lines = [
             f"Restored {shape} voxels of {lengths(record['voxel_um'])} um "
             f"in {record['iterations']} iterations and {duration(record['seconds']['total'])}.",
+            *_estimate_lines(record.get("estimated", {})),
             *_error_lines(record.get("errors", {})),
             f"  volume   {short_path(output.path)}",
             f"  picture  {short_path(output.picture_path)}",
@@ -87,6 +88,11 @@ def _started_bar() -> Any:
     bar.add_task("", total=1)
     bar.start()
     return bar
+
+
+def _estimate_lines(estimated: dict[str, Any]) -> list[str]:
+    pairs = [f"{key.rpartition('.')[2]} {shown(value)}" for key, value in estimated.items()]
+    return [f"Estimated {', '.join(pairs)}."] if pairs else []
 
 
 def _error_lines(errors: dict[str, float]) -> list[str]:

@@ -15,13 +15,33 @@ from refocal.estimation.plane_gains import with_plane_gains
 from refocal.estimation.solver import estimate_solver
 from refocal.estimation.survey import calibrate, refine, with_camera
 from refocal.pipeline.plan import Resources, make_plan
-from refocal.pipeline.setup import Setup
+from refocal.pipeline.setup import FROM_DATA, Setup
 from refocal.pipeline.workers import Workers
+from refocal.recipe.dump import plain
 
 
 def estimate(setup: Setup, workers: Workers) -> Setup:
     """A setup with no `auto` left but for stopping criteria, so that nothing later chooses."""
-    return estimate_solvers(workers.call(estimate_model, setup, workers.resources), workers)
+    model = workers.call(estimate_model, setup, workers.resources)
+    return with_origins(setup, estimate_solvers(model, workers))
+
+
+def with_origins(given: Setup, found: Setup) -> Setup:
+    """`found`, noting which of its operator's and solvers' keys came from the data."""
+    keys = _changed("operator", plain(given.operator), plain(found.operator))
+    channels = (
+        new.estimated(*_changed("solver", plain(old.solver), plain(new.solver)))
+        for old, new in zip(given.channels, found.channels, strict=True)
+    )
+    origins = {**found.origins, **dict.fromkeys(keys, FROM_DATA)}
+    return replace(found, channels=tuple(channels), origins=origins)
+
+
+def _changed(key: str, old: object, new: object) -> list[str]:
+    """The dotted keys in which two plain values differ."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [each for it in new for each in _changed(f"{key}.{it}", old.get(it), new[it])]
+    return [key] * (old != new)
 
 
 def estimate_model(setup: Setup, resources: Resources) -> Setup:

@@ -46,6 +46,8 @@ class Target:
     hashes: Hashes = field(default_factory=Hashes)
     batch_results: frozenset[str] = frozenset()
     """The fingerprints of what its batch had written before that failed or was interrupted."""
+    is_in_batch: bool = False
+    """Whether a pattern matched it, or it is one of several positions."""
 
     @property
     def label(self) -> str:
@@ -144,7 +146,8 @@ class Batch:
             positions = (source.position,) if count > 1 else None
             own = recipe.but(input=recipe.input.but(positions=positions), output=output)
             shared = self.overwrite, self.repeats, self.hashes, self._finished
-            targets.append(Target(own, source, Outputs.of(output), *shared))
+            is_in_batch = self.is_pattern or len(found) > 1
+            targets.append(Target(own, source, Outputs.of(output), *shared, is_in_batch))
         inputs = [self._files, Inputs({path for each in targets for path in each.inputs})]
         for target in targets:
             target.outputs.check(inputs, self.recipe_file, self.overwrite)

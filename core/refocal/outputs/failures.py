@@ -12,8 +12,8 @@ LISTED_FAILURES = 20
 class Failures:
     """The failures of a batch. While they are isolated, each is noted and the work goes on."""
 
-    def __init__(self) -> None:
-        self.are_isolated = False
+    def __init__(self, is_quiet: bool = False) -> None:
+        self.are_isolated, self._is_quiet = False, is_quiet
         self._causes: list[str] = []
 
     @contextmanager
@@ -25,7 +25,8 @@ class Failures:
                 raise
             cause = str(error) if isinstance(error, RefocalError) else repr(error)
             self._causes.append(cause if str(label) in cause else f"{label}: {cause}")
-            logging.getLogger("refocal").warning("Cannot be restored: %s", self._causes[-1])
+            if not self._is_quiet:
+                logging.getLogger("refocal").warning("Cannot be restored: %s", self._causes[-1])
 
     def raise_any(self, successes: int) -> None:
         if count := len(self._causes):

@@ -10,10 +10,12 @@ from refocal.components.draft import component_keys
 from refocal.model.solver import Solver
 from refocal.outputs.batch import Target
 from refocal.outputs.methods import methods
+from refocal.outputs.names import section
 from refocal.outputs.provenance import plugins, versions
 from refocal.pipeline.execute import Totals
 from refocal.pipeline.plan import Plan
-from refocal.pipeline.setup import Setup
+from refocal.pipeline.setup import FROM_DATA, Setup
+from refocal.recipe.dump import plain
 from refocal.recipe.sections import Recipe
 
 
@@ -91,6 +93,7 @@ def record_section(
         "iterations": iterations[0] if len(set(iterations)) == 1 else iterations,
         "misfit": misfits[0] if len(misfits) == 1 else misfits,
         **setup.preprocessor.record(),
+        "estimated": _estimated(setup, totals.solvers),
         "methods": methods(plan, totals.solvers, iterations, versions()["refocal"]),
         "notes": [*setup.notes, *notes],
         "pixels_left_out": left_out,
@@ -106,6 +109,35 @@ def record_section(
         "input_hashes": target.input_hashes,
         "fingerprint": target.fingerprint,
     }
+
+
+def _estimated(setup: Setup, solvers: Sequence[Solver]) -> dict[str, Any]:
+    """The values that came from the data, by dotted key. A list has one for each channel."""
+    by_channel = []
+    for channel, solver in zip(setup.channels, solvers, strict=True):
+        keys = {
+            "input": vars(setup.acquisition) | {"background": channel.background},
+            "microscope": channel.psf,
+            "camera": channel.camera,
+            "operator": setup.operator,
+            "solver": solver,
+        }
+        by_channel.append((plain(keys), {**setup.origins, **channel.origins}))
+    found = (key for _, own in by_channel for key, origin in own.items() if origin == FROM_DATA)
+    estimated = {}
+    for key in dict.fromkeys(found):
+        *names, last = key.split(".")
+        values = [_in_short(section(keys, *names).get(last)) for keys, _ in by_channel]
+        if last != "held_out_seed" and set(values) != {None}:
+            estimated[key] = values[0] if len(set(values)) == 1 else values
+    return estimated
+
+
+def _in_short(value: object) -> object:
+    """A number or a word as it is. The record's own keys hold longer values in full."""
+    if isinstance(value, list | dict):
+        return f"{len(value)} value{'s' * (len(value) > 1)}" if value else None
+    return value
 
 
 def _rounded(lengths_um: Sequence[float]) -> list[float]:

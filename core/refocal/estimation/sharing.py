@@ -1,0 +1,114 @@
+"""The estimates that belong to an instrument and a method, and the file that they are made on."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from refocal.camera.blocks import without_padding
+from refocal.camera.padding import padding_value
+from refocal.estimation.reference_frame import reference_time, sampled
+from refocal.estimation.stage import estimate, with_origins
+from refocal.pipeline.job import run_job
+from refocal.pipeline.parts import PartsInMemory
+from refocal.pipeline.plan import Resources, make_plan
+from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
+from refocal.pipeline.workers import Workers
+from refocal.recipe.dump import plain
+
+Shared = dict[str, dict[str, Any]]
+"""One channel's shared keys, by their section: `input`, `operator`, `camera` and `solver`."""
+
+DETAIL_PX = 8
+"""Structure up to this size counts as a specimen's. Uneven lighting is wider."""
+LEAST_DETAIL = 10
+"""The least variance of a specimen's detail, in standard errors of the noise's variance."""
+CONTRAST_RANGE = 30
+"""A file with this many times less contrast than another may hold only dust."""
+
+
+def instrument(setup: Setup) -> list[object]:
+    """What resolved setups of one instrument agree in: optics, sampling and camera."""
+    acquisition = setup.acquisition
+    return [
+        [(each.index, each.psf, each.camera) for each in setup.channels],
+        [size and f"{size:.3g}" for size in acquisition.voxel_um],  # A stage's steps vary a little.
+        acquisition.shape[0] > 1 if setup.preprocessor.is_identity else acquisition.shape,
+        str(setup.recording.dtype),
+    ]
+
+
+def contrast(setup: Setup, channel: ChannelSetup) -> float:
+    """The standard deviation of a channel's detail, without the noise. 0 if it shows none."""
+    recording, index = setup.recording, channel.index
+    planes = sampled(recording, index, reference_time(recording, index, setup.times))
+    planes = without_padding(planes, padding_value(planes)).astype(float)
+
+    def semivariance(lag: int) -> float:
+        # Diagonally, as a camera's rows and columns have patterns of their own.
+        y, x = (min(lag, size // 2) for size in planes.shape[1:])
+        steps = planes[:, y:, x:] - planes[:, : -y or None, : -x or None]
+        steps = steps[np.isfinite(steps)]
+        return float(steps @ steps) / (2 * max(steps.size, 1))
+
+    noise = semivariance(1)
+    detail = semivariance(DETAIL_PX) - noise
+    return math.sqrt(detail) if detail > LEAST_DETAIL * noise / math.sqrt(planes.size) else 0.0
+
+
+def typical_first(contrasts: Sequence[float]) -> list[int]:
+    """The indices of the files that show a specimen, from that of median contrast outward."""
+    least = max(contrasts, default=0) / CONTRAST_RANGE
+    lit = sorted((n for n, own in enumerate(contrasts) if own > least), key=contrasts.__getitem__)
+    return [lit[rank] for rank in sorted(range(len(lit)), key=lambda n: abs(n - len(lit) // 2))]
+
+
+def estimate_shared(given: Setup, resources: Resources) -> Shared:
+    """The shared keys that a setup of one channel leaves open, as its own run would find them."""
+    found = estimate(given, Workers(resources))
+    (before,), (channel,) = given.channels, found.channels
+    solver = channel.solver
+    if solver.iterations == "auto":
+        plan = make_plan(found, resources)
+        solver = solver.but(**run_job(plan, plan.jobs(0)[0], solver, PartsInMemory()).reached)
+    operator = _changes(given.operator, found.operator)
+    if reopened := {key: value for key, value in given.operator if value == "auto"}:
+        # What is fitted by trials, such as a flat specimen's depth, is the specimen's.
+        measurement, _ = found.measure(channel)
+        for parameter in found.operator.but(**reopened).parameters(channel.psf, measurement):
+            operator.pop(parameter.key, None)
+    is_found = given.acquisition.z_direction is None and "input.z_direction" in found.origins
+    gain = None if before.camera.gain else channel.camera.gain
+    return {
+        "input": {"z_direction": found.acquisition.z_direction} if is_found else {},
+        "operator": operator,
+        "camera": {"gain": gain} if gain else {},
+        "solver": _changes(before.solver, solver),
+    }
+
+
+def with_shared(given: Setup, by_channel: Mapping[int, Shared]) -> Setup:
+    """A resolved setup with these values, as if it had estimated them."""
+    setup, channels = given, {channel.index: channel for channel in given.channels}
+    for index, keys in by_channel.items():
+        setup = replace(setup, operator=setup.operator.but(**keys["operator"]))
+        if keys["input"] and setup.acquisition.z_direction is None:
+            direction = given.recipe.input.but(**keys["input"]).z_direction
+            assert direction != "auto"
+            acquisition = replace(setup.acquisition, z_direction=direction)
+            origins = {**setup.origins, "input.z_direction": FROM_DATA}
+            setup = replace(setup, acquisition=acquisition, origins=origins)
+        if channel := channels.get(index):
+            channels[index] = channel.estimated(
+                *(f"camera.{key}" for key in keys["camera"]),
+                camera=channel.camera.but(**keys["camera"]),
+                solver=channel.solver.but(**keys["solver"]),
+            )
+    return with_origins(given, replace(setup, channels=tuple(channels.values())))
+
+
+def _changes(before: object, after: object) -> dict[str, Any]:
+    old = plain(before)
+    return {key: value for key, value in plain(after).items() if value != old[key]}

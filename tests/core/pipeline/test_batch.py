@@ -1,0 +1,107 @@
+"""What the files of a batch share, and what stays their own."""
+
+import numpy as np
+import pytest
+import tifffile
+import yaml
+
+import refocal
+from refocal.cli import main
+from runs import OPTICS, assert_same, recipe, record, result, save, spots
+
+SOLVER = {"name": "map", "weight": 0.02, "iterations": 4}
+SHAPE = (6, 40, 40)
+
+
+def cell(seed, brightness=1.0, offset=100):
+    photons = np.random.default_rng(seed).poisson(brightness * spots(SHAPE, seed))
+    return (2 * photons + offset).astype(np.uint16)
+
+
+def dark(seed):
+    return np.random.default_rng(seed).normal(100, 2, SHAPE).astype(np.uint16)
+
+
+def batch(folder, input=None, **keys):
+    keys = {"solver": SOLVER, "output": "out"} | keys
+    return recipe(folder, "raw/*.tif", {"background": "auto", **(input or {})}, **keys)
+
+
+def level(folder, name):
+    return record(folder, name)["solver"]["prior"]["level_counts"]
+
+
+def test_a_new_file_gets_the_stored_values_and_changes_no_result(tmp_path, capsys):
+    images = {"b": dark(0), "c": cell(1, 0.3), "d": cell(2, 1, offset=300), "e": cell(3, 3)}
+    for name, image in images.items():
+        save(tmp_path / f"raw/{name}.tif", image)
+    path = batch(tmp_path)
+    assert main(["run", path]) == 0
+    said, own = " ".join(capsys.readouterr().out.split()), record(tmp_path, "c")
+    assert "as estimated on d.tif" in said
+    assert f"background {own['input']['background']:g}" in said
+    assert own["record"]["estimated"]["solver.prior.level_counts"] == level(tmp_path, "d")
+    assert "solver.weight" not in own["record"]["estimated"]
+    assert record(tmp_path, "d")["input"]["background"] > own["input"]["background"] + 150
+    before = {name: result(tmp_path, name) for name in images}
+
+    save(tmp_path / "raw/a.tif", cell(4, 8))
+    refocal.run(path)
+    assert len({level(tmp_path, name) for name in "abcde"}) == 1
+    (gain,) = {record(tmp_path, name)["camera"]["gain"] for name in "abcde"}
+    assert gain
+    for name, volume in before.items():
+        assert_same(result(tmp_path, name), volume)
+
+    refocal.run(tmp_path / "out/c.run.yaml", [f"output={tmp_path / 'alone/out/c.ome.tif'}"])
+    assert_same(result(tmp_path / "alone", "c"), before["c"])
+    (output, *_) = refocal.run(path, ["solver.weight=0.03"])
+    assert "as estimated on e.tif" in output.record["notes"][0]
+
+
+def test_workers_share_the_count_and_the_direction_but_not_the_depth(tmp_path):
+    for name, first in {"a": -0.5, "b": 6}.items():
+        simulation = {"specimen": "beads", "shape": [16, 40, 40], "oversample": 1}
+        given = {"simulate": simulation, "voxel_um": [0.3, 0.1, 0.1], "first_focus_um": first}
+        image = refocal.simulate(refocal.load_recipe({"input": given, "microscope": OPTICS})).image
+        save(tmp_path / f"raw/{name}.tif", image[::-1])
+    geometry = {"first_focus_um": "auto", "z_direction": "auto"}
+    path = batch(tmp_path, geometry, solver={"name": "dv-em"}, cluster={"workers": 2})
+    a, b = (output.record["estimated"] for output in refocal.run(path))
+    assert a["solver.iterations"] == b["solver.iterations"]
+    assert a["input.z_direction"] == b["input.z_direction"] == "toward-coverslip"
+    assert b["input.first_focus_um"] > a["input.first_focus_um"] + 3
+
+
+def test_other_sampling_shares_nothing_and_an_empty_channel_gives_nothing(tmp_path):
+    pixels = {"PhysicalSizeY": 0.1, "PhysicalSizeX": 0.1}
+    save(tmp_path / "raw/a.tif", np.stack([cell(1), dark(1)]), PhysicalSizeZ=0.3, **pixels)
+    save(tmp_path / "raw/b.tif", np.stack([dark(2), cell(2)]), PhysicalSizeZ=0.30001, **pixels)
+    save(tmp_path / "raw/c.tif", np.stack([cell(3), cell(4)]), PhysicalSizeZ=0.2, **pixels)
+    a, b, c = (each.record for each in refocal.run(batch(tmp_path, {"voxel_um": None})))
+    levels = [each["estimated"]["solver.prior.level_counts"] for each in (a, b, c)]
+    assert levels[0] == levels[1] != levels[2]
+    assert 0.5 < levels[0][0] / levels[0][1] < 2
+
+
+def test_damaged_estimates_are_refused(tmp_path):
+    save(tmp_path / "raw/a.tif", cell(1))
+    refocal.run(path := batch(tmp_path))
+    (stored,) = (tmp_path / "out").glob(".shared-estimates-*")
+    stored.write_text(stored.read_text()[:40])
+    with pytest.raises(refocal.RefocalError, match="delete it to have them estimated anew"):
+        refocal.run(path)
+
+
+def test_the_quadrants_of_a_real_stack_have_one_scale(tmp_path, data):
+    image = tifffile.imread(data / "stacks/nucleus-confocal.tif")
+    halves = np.array_split(image, 2, axis=1)
+    parts = [part for half in halves for part in np.array_split(half, 2, axis=2)]
+    for number, part in enumerate(parts):
+        save(tmp_path / f"{number}.tif", part)
+    optics = {"name": "confocal", "emission_nm": 526, "excitation_nm": 488, "pinhole_au": 1}
+    keys = {"input": {"path": "*.tif", "voxel_um": [0.52, 0.13, 0.13]}, "output": "out"}
+    (path := tmp_path / "recipe.yaml").write_text(yaml.dump(keys | {"microscope": OPTICS | optics}))
+    refocal.run(path)
+    scales = [result(tmp_path, number).sum() / part.sum() for number, part in enumerate(parts)]
+    assert max(scales) < 1.05 * min(scales)
