@@ -29,8 +29,12 @@ def least_background(blocks: Blocks, transfer: PhotonTransfer, is_cut: bool) -> 
     if not len(blocks):
         return 0.0
     lowest = float(blocks.min())
-    if has_sparse_photons(blocks, transfer):
-        return lowest
+    if transfer.gain and has_sparse_photons(blocks, transfer):
+        # A detector whose noise is clipped at its lowest value piles up there too. Its darkest
+        # blocks then vary too little for all of their counts to be photons.
+        means = blocks.mean(axis=(1, 2))
+        dark = blocks[means <= np.quantile(means, DARKEST)]
+        return max(lowest, float(dark.mean() - dark.var() / transfer.gain))
     bounds = [transfer.zero_variance] if transfer.gain or is_cut or lowest < 0 else []
     return max(bounds + [0.0] * (lowest >= 0))
 

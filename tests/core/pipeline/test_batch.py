@@ -103,5 +103,8 @@ def test_the_quadrants_of_a_real_stack_have_one_scale(tmp_path, data):
     keys = {"input": {"path": "*.tif", "voxel_um": [0.52, 0.13, 0.13]}, "output": "out"}
     (path := tmp_path / "recipe.yaml").write_text(yaml.dump(keys | {"microscope": OPTICS | optics}))
     refocal.run(path)
-    scales = [result(tmp_path, number).sum() / part.sum() for number, part in enumerate(parts)]
-    assert max(scales) < 1.05 * min(scales)
+    backgrounds = [record(tmp_path, number)["input"]["background"] for number in range(4)]
+    restored = np.array([result(tmp_path, number).mean() for number in range(4)])
+    scales = restored / np.subtract([part.mean() for part in parts], backgrounds)
+    assert scales.max() < 1.05 * scales.min()
+    assert max(backgrounds) < 1.25 * min(backgrounds)  # They have one detector.

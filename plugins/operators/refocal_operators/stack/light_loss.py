@@ -1,12 +1,11 @@
 """A map without the loss of light with depth, in which depth sets the blur but not the scale."""
 
-import math
 from functools import partial
 
 import numpy as np
 
 from refocal import Acquisition, Floats, Grid, RadialPsf
-from refocal_operators.stack.layout import MARGIN_DEPTH, FocusLine, resolution_um
+from refocal_operators.stack.layout import FocusLine
 from refocal_operators.stack.radial import Profiles, transfer
 
 
@@ -20,13 +19,12 @@ def without_light_loss(
 ) -> Profiles:
     """The profiles, scaled so that each plane gives as much light as one at the coverslip.
 
-    The light is summed over a stack that is centred on the plane. The recorded stack would cut off
-    more of a deep, long PSF at its ends, and the result's end planes would come out dark.
+    The light is summed over the stack's length to either side of the plane. The recorded stack
+    would cut off more of a deep, long PSF at its ends, and the end planes would come out dark.
     """
     focus = acquisition.focus_um
     step = np.ptp(focus) / (len(focus) - 1) if len(focus) > 1 else acquisition.spacing_um[0]
-    reach = math.ceil(MARGIN_DEPTH * resolution_um(psf, acquisition)[0] / step)
-    reach = max(reach, len(focus) // 2)
+    reach = len(focus) - 1
 
     def light(depths_um: Floats, first_focus_um: float) -> Floats:
         """The light from depths that are in focus at successive steps."""
