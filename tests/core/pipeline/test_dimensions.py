@@ -147,7 +147,7 @@ def test_each_position_gets_its_own_outputs_which_repeat_alone(tmp_path):
         for image in images:
             file.write(image, metadata={"axes": "ZYX"})
     assert main(["run", recipe(tmp_path)]) == 0
-    assert len(list((tmp_path / "out").iterdir())) == 6
+    assert len(list((tmp_path / "out").iterdir())) == 6 + 1  # The shared estimates.
     (output,) = refocal.run(tmp_path / "out/cell-position-1.run.yaml")
     assert output.path.name == "cell-position-1.ome.tif"
     for position, image in enumerate(images):
@@ -172,7 +172,7 @@ def test_a_bad_file_stops_no_other_and_only_it_is_left_to_do(tmp_path, capsys):
     ]
     assert started == ["b.tif", "c.tif"]
     assert_same(result(tmp_path, "c"), refocal.restore(spots(seed=9), **KEYS))
-    assert len(list((tmp_path / "out").iterdir())) == 9
+    assert len(list((tmp_path / "out").iterdir())) == 9 + 1  # The shared estimates.
 
 
 def test_a_second_batch_does_not_restore_the_first_ones_results(tmp_path):
