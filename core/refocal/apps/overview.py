@@ -51,6 +51,7 @@ def _input(plan: Plan) -> Iterator[TableRow]:
         origin = setup.origins.get(f"input.{key}")
         why = f"from {origin}" if origin else "it does not change the result"
         yield key, shown(getattr(acquisition, key)), why
+    yield "correct_light_loss", shown(acquisition.correct_light_loss), ""
 
 
 def _values(channel: ChannelSetup) -> Iterator[TableRow]:

@@ -9,20 +9,21 @@ import numpy as np
 
 from refocal.camera.blocks import without_padding
 from refocal.camera.padding import padding_value
+from refocal.estimation.model import operator_parameters
 from refocal.estimation.reference_frame import reference_time, sampled
 from refocal.estimation.stage import estimate, with_origins
 from refocal.pipeline.job import run_job
 from refocal.pipeline.parts import PartsInMemory
 from refocal.pipeline.plan import Resources, make_plan
-from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
+from refocal.pipeline.setup import ChannelSetup, Setup
 from refocal.pipeline.workers import Workers
 from refocal.recipe.dump import plain
 
-Shared = dict[str, dict[str, Any]]
-"""One channel's shared keys, by their section: `input`, `operator`, `camera` and `solver`."""
+Shared = dict[str, Any]
+"""One channel's shared keys by their section, and whether the direction was found or assumed."""
 
-DETAIL_PX = 8
-"""Structure up to this size counts as a specimen's. Uneven lighting is wider."""
+DETAIL_PX = (5, 8)
+"""The lags that show a specimen but not uneven lighting. One may be the lenslets' period."""
 LEAST_DETAIL = 10
 """The least variance of a specimen's detail, in standard errors of the noise's variance."""
 CONTRAST_RANGE = 30
@@ -54,7 +55,7 @@ def contrast(setup: Setup, channel: ChannelSetup) -> float:
         return float(steps @ steps) / (2 * max(steps.size, 1))
 
     noise = semivariance(1)
-    detail = semivariance(DETAIL_PX) - noise
+    detail = max(map(semivariance, DETAIL_PX)) - noise
     return math.sqrt(detail) if detail > LEAST_DETAIL * noise / math.sqrt(planes.size) else 0.0
 
 
@@ -76,13 +77,15 @@ def estimate_shared(given: Setup, resources: Resources) -> Shared:
     operator = _changes(given.operator, found.operator)
     if reopened := {key: value for key, value in given.operator if value == "auto"}:
         # What is fitted by trials, such as a flat specimen's depth, is the specimen's.
-        measurement, _ = found.measure(channel)
-        for parameter in found.operator.but(**reopened).parameters(channel.psf, measurement):
+        for parameter in operator_parameters(
+            replace(found, operator=found.operator.but(**reopened))
+        ):
             operator.pop(parameter.key, None)
-    is_found = given.acquisition.z_direction is None and "input.z_direction" in found.origins
+    origin = None if given.acquisition.z_direction else found.origins.get("input.z_direction")
     gain = None if before.camera.gain else channel.camera.gain
     return {
-        "input": {"z_direction": found.acquisition.z_direction} if is_found else {},
+        "input": {"z_direction": found.acquisition.z_direction} if origin else {},
+        "direction_origin": origin,
         "operator": operator,
         "camera": {"gain": gain} if gain else {},
         "solver": _changes(before.solver, solver),
@@ -98,7 +101,7 @@ def with_shared(given: Setup, by_channel: Mapping[int, Shared]) -> Setup:
             direction = given.recipe.input.but(**keys["input"]).z_direction
             assert direction != "auto"
             acquisition = replace(setup.acquisition, z_direction=direction)
-            origins = {**setup.origins, "input.z_direction": FROM_DATA}
+            origins = {**setup.origins, "input.z_direction": keys["direction_origin"]}
             setup = replace(setup, acquisition=acquisition, origins=origins)
         if channel := channels.get(index):
             channels[index] = channel.estimated(

@@ -128,7 +128,7 @@ def _estimated(setup: Setup, solvers: Sequence[Solver]) -> dict[str, Any]:
     for key in dict.fromkeys(found):
         *names, last = key.split(".")
         values = [_in_short(section(keys, *names).get(last)) for keys, _ in by_channel]
-        if last != "held_out_seed" and set(values) != {None}:
+        if last not in ("held_out_seed", "blank") and set(values) != {None}:
             estimated[key] = values[0] if len(set(values)) == 1 else values
     return estimated
 

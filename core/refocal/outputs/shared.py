@@ -65,7 +65,7 @@ class SharedEstimates:
                 f"{path}: the batch's shared estimates cannot be read. Put the file back as it "
                 "was, or delete it to have them estimated anew."
             ) from error
-        note = f"The batch shares {', '.join(keys)}, as estimated on {files}."
+        note = f"The batch shares {', '.join(keys)}, as chosen on {files}."
         return replace(setup, findings=(*setup.findings, note))
 
     def _path(self, target: Target, setup: Setup) -> Path:

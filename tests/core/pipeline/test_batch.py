@@ -7,6 +7,7 @@ import yaml
 
 import refocal
 from refocal.cli import main
+from refocal.pipeline.parts import PartsOnDisk
 from runs import OPTICS, assert_same, recipe, record, result, save, spots
 
 SOLVER = {"name": "map", "weight": 0.02, "iterations": 4}
@@ -38,7 +39,7 @@ def test_a_new_file_gets_the_stored_values_and_changes_no_result(tmp_path, capsy
     path = batch(tmp_path)
     assert main(["run", path]) == 0
     said, own = " ".join(capsys.readouterr().out.split()), record(tmp_path, "c")
-    assert "as estimated on d.tif" in said
+    assert "as chosen on d.tif" in said
     assert f"background {own['input']['background']:g}" in said
     assert own["record"]["estimated"]["solver.prior.level_counts"] == level(tmp_path, "d")
     assert "solver.weight" not in own["record"]["estimated"]
@@ -56,7 +57,7 @@ def test_a_new_file_gets_the_stored_values_and_changes_no_result(tmp_path, capsy
     refocal.run(tmp_path / "out/c.run.yaml", [f"output={tmp_path / 'alone/out/c.ome.tif'}"])
     assert_same(result(tmp_path / "alone", "c"), before["c"])
     (output, *_) = refocal.run(path, ["solver.weight=0.03"])
-    assert "as estimated on e.tif" in output.record["notes"][0]
+    assert "as chosen on e.tif" in output.record["notes"][0]
 
 
 def test_workers_share_the_count_and_the_direction_but_not_the_depth(tmp_path):
@@ -82,6 +83,26 @@ def test_other_sampling_shares_nothing_and_an_empty_channel_gives_nothing(tmp_pa
     levels = [each["estimated"]["solver.prior.level_counts"] for each in (a, b, c)]
     assert levels[0] == levels[1] != levels[2]
     assert 0.5 < levels[0][0] / levels[0][1] < 2
+
+
+def test_an_interrupted_series_goes_on_with_the_shared_values(tmp_path, monkeypatch):
+    for seed, name in enumerate("ab"):
+        save(tmp_path / f"raw/{name}.tif", np.stack([cell(seed), cell(seed + 2)])[:, None])
+    keep = PartsOnDisk.keep
+
+    def interrupting(parts, plan, job, *rest):
+        if plan.setup.source.path.name == "b.tif" and job.times.start:
+            raise KeyboardInterrupt
+        keep(parts, plan, job, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(PartsOnDisk, "keep", interrupting)
+        refocal.run(batch(tmp_path))
+    a, b = (output.record for output in refocal.run(batch(tmp_path)))
+    assert b["jobs_resumed"] == 1
+    assert level(tmp_path, "a") == level(tmp_path, "b")
+    assert a["notes"][0] == b["notes"][0]
+    assert b["estimated"]["solver.prior.level_counts"] == level(tmp_path, "a")
 
 
 def test_damaged_estimates_are_refused(tmp_path):

@@ -22,7 +22,7 @@ from refocal import (
 )
 from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, stack_grid
 from refocal_operators.stack.light_loss import without_light_loss
-from refocal_operators.stack.radial import RINGS_PER_CYCLE, RadialImaging
+from refocal_operators.stack.radial import RINGS_PER_CYCLE, Profiles, RadialImaging
 from refocal_operators.stack.sampled import SampledImaging, sampled_bytes
 
 OVERLAP_MARGINS = 1.5
@@ -59,7 +59,7 @@ class StackOperator(Operator[StackPsf]):
             depth = self.psf_depth_um(psf, acquisition)
             return SampledImaging(psf, depth, acquisition, grid, device)
         assert isinstance(psf, RadialPsf)
-        profiles = partial(self.profiles, psf, acquisition, np.array(grid.depths_um))
+        profiles: Profiles = partial(self.profiles, psf, acquisition, np.array(grid.depths_um))
         haze = HAZE_MARGINS * margin_um(psf, acquisition)
         if psf.varies_with_depth and not acquisition.correct_light_loss:
             depth = self.psf_depth_um(psf, acquisition)
