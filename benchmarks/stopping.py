@@ -19,11 +19,37 @@ OPTICS = {
     "confocal": (CONFOCAL, (24, 72, 72), (0.2, 0.07, 0.07)),
     "light field": (LIGHT_FIELD, (1, 195, 195), None),
 }
+
+
+class Nucleus(refocal.Specimen):
+    """A dense, smooth specimen: an ellipsoid that fills most of the view, gently mottled."""
+
+    name = "nucleus"
+
+    def draw(self, canvas, view, random):
+        points = random.uniform(-1, 1, (2_000_000, 3))
+        points = points[np.linalg.norm(points, axis=1) < 1]
+        waves = zip(random.normal(0, 4, (12, 3)), random.uniform(0, 2 * np.pi, 12), strict=True)
+        density = np.exp(0.15 * sum(np.cos(points @ wave + phase) for wave, phase in waves))
+        canvas.add_points(view.low_um + view.size_um * (0.5 + 0.4 * points), density)
+
+
 SPECIMENS = {
     "cell": {"name": "cell", "filaments": 10, "shells": 5, "spots": 30},
     "beads": {"name": "beads", "count": 20},
     "pollen": {"name": "pollen"},
+    "shells": {"name": "cell", "filaments": 0, "shells": 12, "spots": 0},
+    "nucleus": Nucleus(),
 }
+FLAWS = {
+    "none": {},
+    "NA of 1.25": {"microscope": {"na": 1.25}},
+    "mountant of 1.37": {"microscope": {"sample_index": 1.37}},
+    "offset": {"offset_counts": 400, "gain": 2, "read_noise_counts": 3},
+}
+"""How the truth departs from what a run through the oil objective is told."""
+ERRORS = {"smoothed": None, "plain": (1e-6, 1e-6, 1e-6)}
+"""The smoothing of each error, in um. Both are taken at the best gain."""
 PRIORS = ("adaptive-roughness", "goods-roughness", "total-variation", "hessian", "sparsity")
 BACKGROUND = 10
 SEARCHED = 300
@@ -53,9 +79,13 @@ def problem_of(imaging, expected):
     return refocal.Problem.of(imaging, refocal.Measurement(data[None], BACKGROUND * one, one))
 
 
-def error(optics, specimen, volumes):
+def errors_of(volume, truth, voxel_um):
+    return [refocal.smoothed_error(volume, truth, voxel_um, sigma) for sigma in ERRORS.values()]
+
+
+def errors(optics, specimen, volumes):
     imaging, _, truth = scene(optics, specimen)
-    return refocal.smoothed_error(volumes[0], truth, imaging.grid.voxel_um)
+    return errors_of(volumes[0], truth, imaging.grid.voxel_um)
 
 
 def case(optics, specimen, peak):
@@ -65,11 +95,11 @@ def case(optics, specimen, peak):
 
 @functools.cache
 def best_of_em(optics, specimen, peak):
-    """The least error, among counts 10% apart."""
+    """The least of each error, among counts 10% apart."""
     problem, counts = case(optics, specimen, peak), np.geomspace(1, SEARCHED, 60).round()
     steps = enumerate(itertools.islice(DepthVariantEm().steps(problem), SEARCHED), 1)
     written = (problem.written(step.estimate) for count, step in steps if count in counts)
-    return min(error(optics, specimen, problem.device.host(volumes)) for volumes in written)
+    return np.min([errors(optics, specimen, problem.device.host(each)) for each in written], axis=0)
 
 
 def against_the_best(solver, peaks, optics=OPTICS, specimens=SPECIMENS):
@@ -77,20 +107,26 @@ def against_the_best(solver, peaks, optics=OPTICS, specimens=SPECIMENS):
     for key in itertools.product(optics, specimens, peaks):
         seen = []
         solution = refocal.solve(case(*key), solver, seen.append)
+        found = errors(*key[:2], solution.volumes)
         rows[", ".join(map(str, key))] = {
-            "error_over_best": error(*key[:2], solution.volumes) / best_of_em(*key),
+            **dict(zip(ERRORS, found, strict=True)),
+            **dict(zip((f"{n}_over_best" for n in ERRORS), found / best_of_em(*key), strict=True)),
             "iterations": solution.iterations,
             "run_over_kept": len(seen) / solution.iterations,
         }
-    ratios = [row["error_over_best"] for row in rows.values()]
     return rows | {
-        "all": {
-            "median": statistics.median(ratios),
-            "worst": max(ratios),
-            "at_most_1": sum(ratio <= 1 for ratio in ratios),
-            "at_most_1.15": sum(ratio <= 1.15 for ratio in ratios),
-            "of": len(ratios),
-        }
+        f"all, {name}": spread([row[f"{name}_over_best"] for row in rows.values()])
+        for name in ERRORS
+    }
+
+
+def spread(ratios):
+    return {
+        "median": statistics.median(ratios),
+        "worst": max(ratios),
+        "at_most_1": sum(bool(ratio <= 1) for ratio in ratios),
+        "at_most_1.15": sum(bool(ratio <= 1.15) for ratio in ratios),
+        "of": len(ratios),
     }
 
 
@@ -110,6 +146,30 @@ def priors(_):
         prior: against_the_best(MaximumAPosteriori(prior=prior), [30], specimens=["cell"])
         for prior in PRIORS[1:]
     }
+
+
+def with_flaw(flaw, specimen, peak):
+    """The errors of whole runs, which find the camera and the background for themselves."""
+    microscope, shape, voxel_um = OPTICS["oil"]
+    simulate = {"specimen": SPECIMENS[specimen], "shape": shape, "seed": 7, **FLAWS[flaw]}
+    simulate |= {"peak_counts": peak, "background_counts": BACKGROUND}
+    given = {"voxel_um": voxel_um, "first_focus_um": -1, "z_direction": "into-sample"}
+    keys = {"microscope": microscope, "device": DEVICE}
+    simulated = refocal.simulate(
+        refocal.load_recipe({"input": {"simulate": simulate, **given}, **keys})
+    )
+    figures = {}
+    for solver in "dv-em", "map":
+        restored = refocal.restore(simulated.image, solver=solver, **given, **keys)
+        found = errors_of(restored.volume, simulated.truth(), restored.voxel_um)
+        figures[solver] = dict(zip(ERRORS, found, strict=True)) | {"misfit": restored.misfits[0]}
+    return figures
+
+
+def flaws(_):
+    """EM and map with their defaults, where the optics are wrong or the camera has an offset."""
+    cases = itertools.product(FLAWS, ("cell", "shells", "nucleus"), (100, 3000))
+    return {", ".join(map(str, key)): with_flaw(*key) for key in cases}
 
 
 def cost(_):
@@ -138,4 +198,4 @@ def cost(_):
 
 
 if __name__ == "__main__":
-    main(__doc__, count, weight, priors, cost)
+    main(__doc__, count, weight, priors, flaws, cost)
