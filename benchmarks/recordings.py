@@ -88,8 +88,8 @@ def read(path, channel=0):
 
 def restore(folder, keys, path):
     """The outputs of a recording's recipe, for this file or pattern."""
-    given = {"input": keys["input"] | {"path": path}, "output": folder / "out", "device": DEVICE}
-    return refocal.run(keys | given)
+    given = {"input": keys["input"] | {"path": path}, "device": DEVICE}
+    return refocal.run(keys | given | {"output": folder / "out/{name}.ome.tif"})
 
 
 @functools.cache
@@ -113,7 +113,7 @@ def nucleus(plane):
     """A mask of the inside of the bright region, clear of its rim."""
     smooth = ndimage.gaussian_filter(plane, 3)
     bright = smooth > np.percentile(smooth, (5, 95)).mean()
-    return ndimage.binary_erosion(ndimage.binary_fill_holes(bright), iterations=4)
+    return ndimage.binary_erosion(ndimage.binary_fill_holes(bright), iterations=2)
 
 
 def against_confocal(raw, volume, _):
@@ -175,10 +175,11 @@ def part_for(file):
         raw, volume, record = restored(file)
         figures = MEASURES[file](raw, volume, record) if file in MEASURES else {}
         if optics["name"] == "light-field":
-            before, z = raw[0], volume.var(axis=(1, 2)).argmax()
+            before, z = raw[0], 1 + volume[1:-1].var(axis=(1, 2)).argmax()
             figures = grid_ratios(volume, record, optics)
         else:
-            before = raw[z := raw.var(axis=(1, 2)).argmax()]
+            z = ndimage.uniform_filter(raw, (1, 3, 3)).var(axis=(1, 2)).argmax()
+            before = raw[z]
         SHEET.append((f"{name}, plane {z}", before, volume[z]))
         return figures | summary(record)
 

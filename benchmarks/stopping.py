@@ -27,7 +27,10 @@ class Nucleus(refocal.Specimen):
     name = "nucleus"
 
     def draw(self, canvas, view, random):
-        points = random.uniform(-1, 1, (2_000_000, 3))
+        # Roberts's sequence fills space evenly. Random points would give the truth a grain.
+        points = (
+            2 * (np.arange(2_000_000)[:, None] * 1.2207440846057595 ** -np.arange(1, 4) % 1) - 1
+        )
         points = points[np.linalg.norm(points, axis=1) < 1]
         waves = zip(random.normal(0, 4, (12, 3)), random.uniform(0, 2 * np.pi, 12), strict=True)
         density = np.exp(0.15 * sum(np.cos(points @ wave + phase) for wave, phase in waves))

@@ -78,7 +78,8 @@ def _layout(plan: Plan, mark: str) -> Layout:
 class _After:
     """A result's projections and slices, accumulated plane by plane.
 
-    The slices lie where those of the data do. Of a light field, the plane with most power is kept.
+    The slices lie where those of the data do. Of a light field, the inner plane with the most
+    power is kept, as the outer two gather the light from beyond.
     """
 
     def __init__(self, plan: Plan, channel: ChannelSetup) -> None:
@@ -94,7 +95,9 @@ class _After:
         z, slices = self._count, self.slices
         self.projections.add(plane)
         slices.xz[z] = plane[slices.y]
-        power = float(np.square(plane, dtype=float).sum() if self._z is None else z == self._z)
+        power = float(z == self._z)
+        if self._z is None and 0 < z < len(slices.xz) - 1:
+            power = float(np.square(plane, dtype=float).sum())
         if power > self._power:
             slices.xy, slices.z, self._power = plane, z, power
         self._count += 1
