@@ -1,5 +1,6 @@
 import itertools
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ STACK = Acquisition((8, 9, 12), (0.25, 0.1, 0.12), -0.2, "into-sample")
 class Lopsided(SampledPsf):
     name = "lopsided"
     follows: bool = False
+    has_haze: ClassVar[bool] = True
 
     @property
     def known_depths_um(self):
@@ -58,9 +60,10 @@ def build(operator, psf, acquisition, device):
         (Strata(), False, replace(STACK, first_focus_um=2, z_direction="toward-coverslip"), {}),
         (Strata(), True, replace(STACK, z_direction="toward-coverslip"), {"flipped": True}),
         (Strata(), False, replace(STACK, shape=(8, 1, 12)), {}),
-        (Strata(), False, replace(STACK, shape=(1, 9, 12)), {}),
+        (Strata(), False, replace(STACK, shape=(1, 9, 12), first_focus_um=0.4), {}),
+        (Strata(free_planes=False), False, replace(STACK, shape=(1, 9, 12)), {}),
     ],
-    ids=["strata", "convolution", "reversed", "input order", "one row", "one plane"],
+    ids=["strata", "convolution", "reversed", "input order", "one row", "one plane", "flat"],
 )
 def test_agrees_with_direct_summation(operator, follows, acquisition, expected, device):
     imaging = build(operator, Lopsided(follows=follows), acquisition, device)
@@ -70,9 +73,11 @@ def test_agrees_with_direct_summation(operator, follows, acquisition, expected, 
     np.testing.assert_allclose(images[1], direct, rtol=1e-4)
 
 
-@pytest.mark.parametrize("travel_um", [None, (0, 0.2, 0.5, 0.8, 1.0, 1.2, 1.55, 1.75)])
-def test_the_adjoint_passes_the_dot_test(travel_um, device):
-    imaging = build(Strata(), Lopsided(), replace(STACK, travel_um=travel_um), device)
+@pytest.mark.parametrize(
+    "changes", [{}, {"travel_um": (0, 0.2, 0.5, 0.8, 1.0, 1.2, 1.55, 1.75)}, {"shape": (1, 9, 12)}]
+)
+def test_the_adjoint_passes_the_dot_test(changes, device):
+    imaging = build(Strata(), Lopsided(), replace(STACK, **changes), device)
     random = np.random.default_rng(2)
     u = random.normal(size=(2, *imaging.grid.shape))
     image = device.host(imaging.project(device.array(u)))

@@ -63,6 +63,11 @@ class StackPsf(PsfModel):
         return not self.is_axially_symmetric
 
     @property
+    def has_haze(self) -> bool:
+        """Whether planes far from focus add much light. One plane is then no optical section."""
+        return False
+
+    @property
     def reach_um(self) -> float:
         """How far from the axis there is any light. A free margin need be no wider."""
         return np.inf

@@ -64,10 +64,8 @@ def _light_loss(recipe: Keys) -> Iterator[str]:
 
 
 def _light_field_optics(recipe: Keys) -> Iterator[str]:
-    given = recipe.get("input")
-    simulation = given.get("simulate") if isinstance(given, Keys) else None
-    for section in (*_with_items(recipe, "compare"), simulation):
-        operator = section.get("operator") if isinstance(section, Keys) else None
+    for section in (*_with_items(recipe, "compare"), _under(recipe, "input", "simulate")):
+        operator = _under(section, "operator")
         if isinstance(operator, Keys) and operator.get("name") == "light-field":
             _put(operator, "pupil_scale", 1.0)
             _put(operator, "view_gains", "each-frame")
@@ -75,7 +73,27 @@ def _light_field_optics(recipe: Keys) -> Iterator[str]:
             yield "the light field has the stated pupil, gains by frame and no free planes"
 
 
-_STEPS = (_light_loss, _light_field_optics, _deltavision_rows, _camera_noise, _head_start)
+def _flat_plane(recipe: Keys) -> Iterator[str]:
+    """Format 1 took a single plane for a flat specimen, in a simulation as in a restoration."""
+    simulation = _under(recipe, "input", "simulate")
+    shape = _under(simulation, "shape")
+    sections = [simulation] if isinstance(shape, list) and shape[:1] == [1] else []
+    if _under(recipe, "record", "shape", "z") == 1:
+        sections += _with_items(recipe, "compare")
+    for section in sections:
+        if _under(section, "operator", "name") in ("strata", "convolution"):
+            _put(section["operator"], "free_planes", False)
+            yield "the single plane is deconvolved in 2-D, and keeps its haze"
+
+
+_STEPS = (
+    _light_loss,
+    _light_field_optics,
+    _deltavision_rows,
+    _camera_noise,
+    _head_start,
+    _flat_plane,
+)
 """Each step writes out one default of format 1, and yields a sentence about it."""
 
 
@@ -83,6 +101,13 @@ def _with_items(recipe: Keys, key: str) -> list[Keys]:
     """The recipe, and the mappings that it lists under a key."""
     items = listed if isinstance(listed := recipe.get(key), list) else []
     return [recipe, *(item for item in items if isinstance(item, Keys))]
+
+
+def _under(section: Any, *keys: str) -> Any:
+    """The value of a nested key, or None."""
+    for key in keys:
+        section = section.get(key) if isinstance(section, Keys) else None
+    return section
 
 
 def _names_deltavision(section: Any, *keys: str) -> bool:

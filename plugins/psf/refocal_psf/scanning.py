@@ -19,6 +19,8 @@ AIRY_DIAMETER = 1.22
 """The diameter of the Airy disc, in units of wavelength / NA."""
 FOCAL_PLANE_PERIODS = 200
 """The radius that holds the light of a focused spot, in periods of the band limit."""
+WIDEST_SECTIONING_AU = 2
+"""The widest pinhole that still gives an optical section."""
 SHORTEST_TWO_PHOTON_NM = 500
 
 
@@ -81,6 +83,10 @@ class Confocal(PinholePsf):
 
     name = "confocal"
 
+    @property
+    def has_haze(self) -> bool:
+        return self.pinhole_au > WIDEST_SECTIONING_AU
+
     def _signal(self, laser: Pupil, focus: Floats, depth: Floats, radius: Floats) -> Floats:
         signal = Pinholes(self.pinhole_um / 2).passed(self._detector(laser), focus, depth, radius)
         signal *= laser.intensity(focus, depth, radius)
@@ -98,6 +104,10 @@ class SpinningDisk(PinholePsf):
         le=30,
         description="From pinhole to pinhole, in their diameters: 5 for 50 um holes 250 um apart.",
     )
+
+    @property
+    def has_haze(self) -> bool:
+        return True
 
     def describe(self) -> dict[str, str]:
         spacing = f"{self.pinhole_spacing * self.pinhole_um:.3g} um in the specimen"

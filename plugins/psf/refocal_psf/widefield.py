@@ -19,5 +19,9 @@ class Widefield(Optics, ComputedPsf):
     def leading_pupil(self) -> Pupil:
         return self.pupil(self.emission_nm)
 
+    @property
+    def has_haze(self) -> bool:
+        return True
+
     def intensity(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
         return self.leading_pupil.intensity(focus_um, depth_um, radius_um)

@@ -10,6 +10,9 @@ from refocal import Acquisition, Floats, Grid, StackPsf
 MARGIN_PLANES = 5
 MARGIN_DEPTH = 20
 """The distance of the farthest free plane from the stack, in axial resolutions."""
+SLICE_MARGIN = 2, 6.3, 20
+"""The distances of a lone plane's free planes, in depths of field. Nearer ones would take light
+from what is in focus."""
 MARGIN_RESOLUTIONS = 24
 """Least width of the free margin on each side, in lateral resolutions."""
 WIDENING = (8, 11, 22, 50), (1, 4 / 3, 4 / 3, 2)
@@ -54,17 +57,28 @@ def margin_um(psf: StackPsf, acquisition: Acquisition) -> float:
     return min(MARGIN_RESOLUTIONS * resolution_um(psf, acquisition)[1], psf.reach_um)
 
 
-def stack_grid(psf: StackPsf, acquisition: Acquisition) -> Grid:
-    """The stack's own voxels at their true depths, with free margins along each axis it spans."""
+def _free_planes_um(psf: StackPsf, acquisition: Acquisition) -> Floats:
+    """The stage travel from an end of the stack to each free plane beyond it."""
+    axial, lateral = resolution_um(psf, acquisition)
+    if acquisition.shape[0] > 1:
+        return np.geomspace(acquisition.spacing_um[0], MARGIN_DEPTH * axial, MARGIN_PLANES)
+    if (nyquist := psf.nyquist_um()) is None:
+        return np.empty(0)
+    # Defocus shows only once its blur outgrows a pixel, so coarse pixels deepen the field.
+    depth_of_field = nyquist[0] * lateral / nyquist[1]
+    return np.array([count * depth_of_field for count in SLICE_MARGIN])
+
+
+def stack_grid(psf: StackPsf, acquisition: Acquisition, free_planes: bool) -> Grid:
+    """The stack's own voxels at their true depths, with free margins."""
     planes, *sizes = acquisition.shape
     step, *pixel = acquisition.spacing_um
     focus = acquisition.focus_um
-    farthest = MARGIN_DEPTH * resolution_um(psf, acquisition)[0]
-    beyond = acquisition.z_sign * np.geomspace(step, farthest, MARGIN_PLANES * (planes > 1))
+    beyond = acquisition.z_sign * _free_planes_um(psf, acquisition) if free_planes else np.empty(0)
     even = np.linspace(focus[0], focus[-1], planes)
     line = FocusLine.over(psf, acquisition)
     depths = line.depth_um(np.concatenate([even[0] - beyond[::-1], even, even[-1] + beyond]))
-    thickness = np.abs(np.gradient(depths)) if planes > 1 else np.array([step / line.slope])
+    thickness = np.abs(np.gradient(depths)) if len(depths) > 1 else np.array([step / line.slope])
     margin = margin_um(psf, acquisition)
     height, width = (
         _with_margins(size, margin / spacing) for size, spacing in zip(sizes, pixel, strict=True)

@@ -31,6 +31,12 @@ OVERLAP_MARGINS = 1.5
 class StackOperator(Operator[StackPsf]):
     accepts: ClassVar[Any] = (RadialPsf, SampledPsf)
 
+    free_planes: bool = Field(
+        True,
+        description="Whether haze may come from beyond the recorded planes, and is removed. False "
+        "is for a flat specimen, as in TIRF: one plane is then deconvolved in 2-D.",
+    )
+
     @abstractmethod
     def profiles(
         self, psf: RadialPsf, acquisition: Acquisition, depths_um: Floats, radii_um: Floats
@@ -52,7 +58,8 @@ class StackOperator(Operator[StackPsf]):
         return tuple(key for key in matters if matters[key] and getattr(acquisition, key) is None)
 
     def grid(self, psf: StackPsf, acquisition: Acquisition) -> Grid:
-        return stack_grid(psf, acquisition)
+        is_section = acquisition.shape[0] == 1 and not psf.has_haze
+        return stack_grid(psf, acquisition, self.free_planes and not is_section)
 
     def build(self, psf: StackPsf, acquisition: Acquisition, grid: Grid, device: Device) -> Imaging:
         if isinstance(psf, SampledPsf):

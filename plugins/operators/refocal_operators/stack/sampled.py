@@ -13,7 +13,17 @@ from functools import partial, reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal import Acquisition, Array, Device, Floats, Grid, Imaging, PlaneTransform, SampledPsf
+from refocal import (
+    Acquisition,
+    Array,
+    Device,
+    Floats,
+    Grid,
+    Imaging,
+    PlaneTransform,
+    SampledPsf,
+    Shape,
+)
 from refocal_operators.stack.equalise import largest_gain
 from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, stack_grid
 from refocal_operators.stack.radial import fade
@@ -53,10 +63,20 @@ class SampledImaging(Imaging):
         support, period = _axial_extent(stacks.shape[1], emitters, foci)
         lags = np.arange(-support, support + 1)
         haze_um = HAZE_MARGINS * margin_um(psf, acquisition)
-        self._readout = device.array(_fourier(foci, period).conj().T / period, "complex64")
         self._strata = []
         self._nyquist_um = psf.nyquist_um()
         looks = depths if psf_depth_um is None else np.full_like(depths, psf_depth_um)
+        if _is_slice(acquisition.shape, grid):
+            # One image plane needs one kernel for each specimen plane, and no transform along z.
+            defocus = np.arange(stacks.shape[1]) - stacks.shape[1] // 2
+            near = np.maximum(1 - np.abs((foci - emitters)[:, None] - defocus), 0)
+            kernels = np.tensordot(psf.shares(looks).T[..., None] * near[:, None], stacks, 2)
+            each = np.eye(len(emitters), dtype=complex)
+            transfer = self._transfer(_wrapped(kernels, grid, haze_um), each)
+            self._strata.append((slice(None), device.array(each, "complex64"), transfer))
+            self._readout = device.array(np.ones((1, len(each))), "complex64")
+            return
+        self._readout = device.array(_fourier(foci, period).conj().T / period, "complex64")
         for stack, shares in zip(stacks, psf.shares(looks), strict=True):  # Eq. 4
             used = np.flatnonzero(shares)
             if len(used):
@@ -78,6 +98,8 @@ class SampledImaging(Imaging):
             return None
         xp, (height, width), (dy, dx) = self.device.xp, self.grid.plane_shape, self.grid.pixel_um
         sigma = reduce(xp.maximum, (xp.abs(transfer) for *_, transfer in self._strata))
+        if _is_slice(self.image_shape, self.grid):  # K is one row, with one singular value.
+            sigma = xp.sqrt(xp.sum(sigma * sigma, axis=0, keepdims=True))
         sigma /= xp.max(sigma)
         frequency = np.hypot(np.fft.fftfreq(height, dy)[:, None], np.fft.rfftfreq(width, dx))
         band_limit = 0.5 / self._nyquist_um[1]
@@ -146,15 +168,22 @@ class SampledImaging(Imaging):
 
 def sampled_bytes(psf: SampledPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
     """The memory of a `SampledImaging`: packed planes, the transfers and the preconditioner."""
+    if _is_slice(acquisition.shape, grid):
+        return 4 * (frames + 2) * math.prod(grid.shape)
     positions = _positions(psf, acquisition, _depths_um(psf, acquisition, grid))
     _, period = _axial_extent(psf.stacks(acquisition.spacing_um).shape[1], *positions)
     planes = frames * grid.shape[0] + (len(psf.known_depths_um) + 1) * period
     return 4 * planes * math.prod(grid.plane_shape)
 
 
+def _is_slice(image_shape: Shape, grid: Grid) -> bool:
+    """Whether the image is one plane of a specimen that has several."""
+    return image_shape[0] == 1 < grid.shape[0]
+
+
 def _depths_um(psf: SampledPsf, acquisition: Acquisition, grid: Grid) -> Floats:
     """The planes' depths on this PSF's own scale, which lacks another channel's focal shift."""
-    own = stack_grid(psf, acquisition)
+    own = stack_grid(psf, acquisition, free_planes=grid.shape[0] > acquisition.shape[0])
     overlays = own.shape[0] == grid.shape[0] and own.crop[0] == grid.crop[0]
     return np.array((own if overlays else grid).depths_um)
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Voxel = tuple[float, float, float]
 VoxelSide = Annotated[float, Field(ge=0.001, le=100)]
 MOST_VOXELS = 1 << 29
+HAZE_WIDTHS, HAZE_SHARE = 2, 1 / 3
+"""A PSF has haze if, this many axial widths from focus, a plane keeps this share of the light."""
 
 
 class Measured(SampledPsf):
@@ -76,6 +78,16 @@ class Measured(SampledPsf):
     @property
     def native_voxel_um(self) -> Voxel:
         return self._sources()[0][1]
+
+    @property
+    def has_haze(self) -> bool:
+        if (nyquist := self.nyquist_um()) is None:
+            return False
+        psf, voxel = self._sources()[0]
+        light, away = psf.stack.sum(axis=(1, 2)), HAZE_WIDTHS * 2 * nyquist[0] / voxel[0]
+        planes = psf.centre[0] + np.array([0, -away, away])
+        focused, *defocused = np.interp(planes, np.arange(len(light)), light)
+        return bool(np.mean(defocused) > HAZE_SHARE * focused)
 
     @property
     def reach_um(self) -> float:
