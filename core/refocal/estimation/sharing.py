@@ -76,11 +76,11 @@ def estimate_shared(given: Setup, resources: Resources) -> Shared:
         solver = solver.but(**run_job(plan, plan.jobs(0)[0], solver, PartsInMemory()).reached)
     operator = _changes(given.operator, found.operator)
     if reopened := {key: value for key, value in given.operator if value == "auto"}:
-        # What is fitted by trials, such as a flat specimen's depth, is the specimen's.
         for parameter in operator_parameters(
             replace(found, operator=found.operator.but(**reopened))
         ):
-            operator.pop(parameter.key, None)
+            if not parameter.is_shared:  # Such as a flat specimen's depth.
+                operator.pop(parameter.key, None)
     origin = None if given.acquisition.z_direction else found.origins.get("input.z_direction")
     gain = None if before.camera.gain else channel.camera.gain
     return {

@@ -42,6 +42,8 @@ class Parameter:
     """How many iterations later a trial with the next larger value converges."""
     rounded: Callable[[float], float] = _three_digits
     """Turns the best value into the one that is used and recorded."""
+    is_shared: bool = False
+    """True for an operator's key that belongs to the instrument, so that a batch shares it."""
 
     @classmethod
     def between(cls, low: float, high: float) -> Self:

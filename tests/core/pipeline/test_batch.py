@@ -6,6 +6,7 @@ import tifffile
 import yaml
 
 import refocal
+from light_fields import SMALL_OPTICS, binned, fine_image
 from refocal.cli import main
 from refocal.pipeline.parts import PartsOnDisk
 from runs import OPTICS, assert_same, recipe, record, result, save, spots
@@ -103,6 +104,25 @@ def test_an_interrupted_series_goes_on_with_the_shared_values(tmp_path, monkeypa
     assert level(tmp_path, "a") == level(tmp_path, "b")
     assert a["notes"][0] == b["notes"][0]
     assert b["estimated"]["solver.prior.level_counts"] == level(tmp_path, "a")
+
+
+def test_light_fields_share_their_calibration_but_not_a_flat_specimens_depth(tmp_path):
+    random = np.random.default_rng(0)
+    for name, depth in {"b": 6.0, "c": -9.0}.items():
+        emitters = [(depth, 10.8, 14.4, 1e5), (depth, 18.0, 9.0, 1e5)]
+        frame = binned(fine_image(SMALL_OPTICS, emitters, (9, 9), 32), 4)
+        save(tmp_path / f"raw/{name}.tif", random.poisson(frame + 10).astype(np.uint16))
+    keys = {
+        "input": {"path": tmp_path / "raw/*.tif"},
+        "microscope": {"name": "light-field", **SMALL_OPTICS},
+        "operator": {"z_um": "auto", "pixels_per_lenslet": 8, "supersample": 2},
+        "solver": SOLVER,
+    }
+    outputs = refocal.run(keys | {"output": tmp_path / "out"})
+    assert "pupil_scale" in outputs[0].record["notes"][0]
+    b, c = (record(tmp_path, name)["operator"] for name in "bc")
+    assert b | {"z_um": 0} == c | {"z_um": 0}
+    assert np.ravel([b["z_um"], c["z_um"]]) == pytest.approx([6, -9], abs=1.5)
 
 
 def test_damaged_estimates_are_refused(tmp_path):

@@ -48,6 +48,7 @@ TRIAL_PUPILS = Parameter(
     TRIAL_SCALES,
     len(TRIAL_SCALES) - 1,
     "pupil_scale",
+    is_shared=True,
     iterations=(25, 25),
     rounded=lambda best: round(best, 2),
 )
