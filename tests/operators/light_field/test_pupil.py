@@ -78,7 +78,7 @@ def test_a_series_shares_its_calibration_and_the_record_repeats_it(run):
     assert run(frames[:1], **keys)[0] == pytest.approx(series[0], abs=1e-3 * float(series.max()))
 
 
-@pytest.mark.parametrize(("stated", "scale"), [(0.5, 0.85), (0.2125, 2.0)])
+@pytest.mark.parametrize(("stated", "scale"), [(0.5, 0.85), (0.17, 2.5)])
 def test_a_white_frame_shows_the_pupil_and_does_not_set_the_scale(
     run, tmp_path, caplog, stated, scale
 ):
@@ -104,3 +104,15 @@ def test_light_from_beyond_the_planes_stays_out_of_them(run):
     volume = run(frame)[0]
     assert volume.sum() == pytest.approx(1e5, rel=0.15)
     assert volume[-1].sum() < 0.2 * run(frame, free_planes=False)[0][-1].sum()
+
+
+def test_the_real_heart_has_a_narrow_pupil_and_loses_its_lattice(run, data):
+    optics = SMALL_OPTICS | {"magnification": 22.222, "emission_nm": 520}
+    optics |= {"lenslet_pitch_um": 125, "lenslet_focal_length_um": 3125}
+    frame = tifffile.imread(data / "light-field" / "heart.tif")[: 19 * LENSLETS, : 19 * LENSLETS]
+    keys = {"pixels_per_lenslet": 19, "z_um": [-60, -40, -20, 20, 40]}
+    frame = np.maximum(frame - 390.0, 0)
+    volume, found, _ = run(frame, optics, **keys)
+    assert found["pupil_scale"] == pytest.approx(0.82, abs=0.04)
+    stated = run(frame, optics, pupil_scale=1, view_gains=None, **keys)[0]
+    assert grid_ratio(volume) < grid_ratio(stated) / 2

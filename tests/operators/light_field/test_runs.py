@@ -254,6 +254,7 @@ def test_three_lenslets_under_a_wider_psf_however_they_are_saved(tmp_path, layou
         ({"white": "absent.tif"}, "absent.tif"),
         ({"z_um": [0, 3000]}, "nearer to the native"),
         ({"pixels_per_lenslet": 8, "view_gains": [[1, 1], [1, 1]]}, "each needs a gain"),
+        ({"pixels_per_lenslet": 8, "pupil_scale": 0.1}, "nearer to 1"),
         ({"z_um": [3, 3]}, "twice"),
         ({"z_um": {"start": 0, "stop": 9, "step": 0}}, "larger step"),
         ({"z_um": {"start": 0, "stop": 9}}, "step"),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from refocal import Floats, LightFieldPsf, Optics, Pupil, RefocalError
 
@@ -89,7 +89,13 @@ class LightFieldMicroscope(Optics, LightFieldPsf):
 
     def with_pupil(self, scale: float) -> Self:
         widest = max(self.na, GRAZING_SINE * self.immersion_index)
-        return self if scale == 1 else self.but(na=min(round(scale * self.na, 6), widest))
+        try:
+            return self if scale == 1 else self.but(na=min(round(scale * self.na, 6), widest))
+        except ValidationError:
+            raise RefocalError(
+                f"operator.pupil_scale: {scale:g} times the NA is beyond what these lenslets can "
+                "be modelled with. Give a value nearer to 1, or auto."
+            ) from None
 
     def landing(self, z_um: float, pupil_radius: Floats) -> Floats:
         frequencies, landings = self._rays(z_um)
