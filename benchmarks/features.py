@@ -21,7 +21,7 @@ GEOMETRY = {
 }
 WIDEFIELD = {"name": "widefield", **OIL}
 PINHOLE = {**OIL, "excitation_nm": 488, "pinhole_au": 1}
-BRIEF = {"iterations": 3}
+BRIEF = {"name": "dv-em", "iterations": 3}
 
 
 def cell(shape):
@@ -102,7 +102,7 @@ def defaults(folder):
     """Whole default runs at the usual size: [seconds, iterations, peak GB]."""
     tifffile.imwrite(folder / "image.tif", cell(STACKS["usual"]))
     told = {"input": GEOMETRY | {"path": "image.tif"}, "microscope": WIDEFIELD}
-    run(folder, told | {"solver": {"iterations": 1}})
+    run(folder, told | {"solver": {"name": "dv-em", "iterations": 1}})
     figures = {}
 
     def measure(label, keys):
@@ -111,7 +111,10 @@ def defaults(folder):
         return record
 
     record = measure("told the geometry", told)
-    measure("told the count too", told | {"solver": {"iterations": record["iterations"]}})
+    measure(
+        "told the count too",
+        told | {"solver": {"name": "dv-em", "iterations": record["iterations"]}},
+    )
     measure("all auto", told | {"input": {"path": "image.tif", "voxel_um": GEOMETRY["voxel_um"]}})
     measure("map", told | {"solver": "map"})
     return figures | {"stages of the first, s": record["seconds"]}

@@ -17,7 +17,11 @@ STREAMS = 21
 def recipe(folder, image, iterations, **keys):
     tifffile.imwrite(folder / "image.tif", image, metadata={"axes": "TZYX"[-image.ndim :]})
     given = GEOMETRY | {"path": "image.tif"}
-    return {"input": given, "microscope": WIDEFIELD, "solver": {"iterations": iterations}} | keys
+    return {
+        "input": given,
+        "microscope": WIDEFIELD,
+        "solver": {"name": "dv-em", "iterations": iterations},
+    } | keys
 
 
 def summary(cost, record):

@@ -64,7 +64,7 @@ def restore(tool, folder, keys, iterations):
     files = folder / "image.tif", folder / "psf.tif"
     result = folder / "volume.ome.tif"
     if tool == "refocal":
-        cost, _ = run(folder, keys | {"solver": {"iterations": iterations}})
+        cost, _ = run(folder, keys | {"solver": {"name": "dv-em", "iterations": iterations}})
     elif tool == "deconwolf":
         threads = "--threads", refocal.cpu().threads  # By itself it takes half of the cores.
         options = *threads, "--iter", iterations, "--float", "--overwrite", "--out", result
@@ -123,7 +123,7 @@ def cell(folder):
     if DATA is None:
         return "not run: REFOCAL_DATA is not set"
     keys = stack_recipe(folder, tifffile.imread(DATA / "simulated/cell.tif"))
-    _, record = run(folder, keys | {"solver": {"iterations": 1}})
+    _, record = run(folder, keys | {"solver": {"name": "dv-em", "iterations": 1}})
     emitters = np.load(DATA / "simulated/cell-emitters.npy")
     canvas = refocal.Canvas.regular(record["origin_um"], record["voxel_um"], (64, 192, 192))
     truth = canvas.add_points(emitters[:, :3], emitters[:, 3]).volume
@@ -162,7 +162,11 @@ def pair(folder):
     keys = stack_recipe(folder, both[:, 1], water, (0.4994, 0.5119, 0.5119))
     keys["input"]["background"] = 640
     figures = {"raw": np.corrcoef(both[:, 1].ravel(), confocal.ravel())[0, 1]}
-    for label, solver in [("dv-em, 50", {"iterations": 50}), ("dv-em", "dv-em"), ("map", "map")]:
+    for label, solver in [
+        ("dv-em, 50", {"name": "dv-em", "iterations": 50}),
+        ("dv-em", "dv-em"),
+        ("map", "map"),
+    ]:
         cost, record = run(folder, keys | {"solver": solver})
         volume = tifffile.imread(folder / "volume.ome.tif")
         figures[label] = {

@@ -22,7 +22,7 @@ GEOMETRY = {
     "z_direction": "into-sample",
     "background": 10,
 }
-KEYS = {"microscope": OPTICS, **GEOMETRY, "solver": {"iterations": 3}}
+KEYS = {"microscope": OPTICS, **GEOMETRY, "solver": {"name": "dv-em", "iterations": 3}}
 """For `refocal.restore`."""
 
 
@@ -45,7 +45,7 @@ def recipe(folder, path="cell.tif", input=None, **keys):
     given = {
         "input": {"path": path, **GEOMETRY, **(input or {})},
         "microscope": OPTICS,
-        "solver": {"iterations": 3},
+        "solver": {"name": "dv-em", "iterations": 3},
         "output": "out/cell.ome.tif",
     }
     (folder / "recipe.yaml").write_text(yaml.safe_dump(given | keys))

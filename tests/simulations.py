@@ -15,7 +15,7 @@ def small_recipe(simulate=(), given=(), **keys):
             **dict(given),
         },
         "microscope": OPTICS,
-        "solver": {"iterations": 3},
+        "solver": {"name": "dv-em", "iterations": 3},
         **keys,
     }
 

@@ -81,7 +81,11 @@ def test_shells_with_no_spots_are_restored_nearly_as_well_as_if_told():
     frame = random.poisson(2000 * image / image.max() + 100)
 
     def error(**place):
-        keys = {"voxel_um": acquisition.voxel_um, "background": 100, "solver": {"iterations": 25}}
+        keys = {
+            "voxel_um": acquisition.voxel_um,
+            "background": 100,
+            "solver": {"name": "dv-em", "iterations": 25},
+        }
         volume = refocal.restore(frame, microscope=psf, **keys, **place).volume
         return refocal.smoothed_error(volume, dye[grid.crop], grid.voxel_um)
 

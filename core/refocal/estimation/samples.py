@@ -15,7 +15,7 @@ from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
 from refocal.pipeline.setup import ChannelSetup, Setup
 from refocal.pipeline.tiles import within
-from refocal.recipe.sections import Recipe
+from refocal.recipe.sections import EM, Recipe
 
 SAMPLE_PIXELS = 1 << 17
 """The size of a sample: enough pixels for the fitter to tell values apart."""
@@ -59,7 +59,7 @@ def trial_problem(
 
 def trial_solver() -> Solver:
     """The solver by which models are compared, whichever one restores."""
-    return Recipe().build_solver()
+    return Recipe.model_validate({"solver": EM}).build_solver()
 
 
 def brightness(channel: ChannelSetup) -> Floats:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from refocal.components.locations import Keys, located
-from refocal.recipe.sections import FORMAT_VERSION
+from refocal.recipe.sections import EM, FORMAT_VERSION
 
 
 def migrate(recipe: Keys) -> None:
@@ -63,6 +63,18 @@ def _light_loss(recipe: Keys) -> Iterator[str]:
         yield "the light lost with depth is made up for"
 
 
+def _default_solver(recipe: Keys) -> Iterator[str]:
+    """A comparison's record left the solver as it was typed."""
+    solver = recipe.get("solver")
+    if solver is None:
+        _put(recipe, "solver", EM)
+    elif isinstance(solver, Keys) and not solver.get("name"):
+        _put(solver, "name", EM)
+    else:
+        return
+    yield f"the default solver is {EM}"
+
+
 def _light_field_optics(recipe: Keys) -> Iterator[str]:
     for section in (*_with_items(recipe, "compare"), _under(recipe, "input", "simulate")):
         operator = _under(section, "operator")
@@ -91,6 +103,7 @@ _STEPS = (
     _light_field_optics,
     _deltavision_rows,
     _camera_noise,
+    _default_solver,
     _head_start,
     _flat_plane,
 )

@@ -32,7 +32,7 @@ from refocal.recipe.volume import Volume
 
 FORMAT_VERSION = 2
 DEFAULT_OPERATOR = "strata"
-DEFAULT_SOLVER = "dv-em"
+DEFAULT_SOLVER, EM = "map", "dv-em"
 KINDS: dict[str, type[Any]] = {
     base.plugin_hook[0]: base for base in (PsfModel, Operator, Solver, Prior, Specimen, Figure)
 }
@@ -238,13 +238,14 @@ class Recipe(Settings):
         return own.but(
             microscope=own.microscope.over(self.microscope),
             camera=merged(self.camera, own.camera, "camera"),
-            solver=own.solver.over(self.solver.named(DEFAULT_SOLVER)),
+            solver=own.solver.over(self._named_solver(own)),
             background=self.input.background if own.background is None else own.background,
         )
 
     def with_entry(self, entry: Entry, channel: int = 0) -> "Recipe":
         """The recipe that an entry of a comparison stands for, with one channel's keys."""
-        own, given = self.channel(channel), entry.input or Input()
+        solver = self._named_solver(entry, *entry.channels, *self.channels[channel : channel + 1])
+        own, given = self.but(solver=solver).channel(channel), entry.input or Input()
         source, truth = self.input.but(background=own.background), self.truth
         if given.path and source.simulate:
             source = source.but(simulate=None)
@@ -272,7 +273,14 @@ class Recipe(Settings):
         )
 
     def build_solver(self) -> Solver:
-        return self.solver.named(DEFAULT_SOLVER).build()
+        return self._named_solver().build()
+
+    def _named_solver(self, *overriding: Channel | Entry) -> Draft[Solver]:
+        """The solver. Without a name it is the default, unless it is given EM's keys."""
+        drafts = [self.solver, *(each.solver for each in overriding)]
+        keys = {key for draft in drafts if not draft.name for key in draft.keys}
+        is_em = keys & {"accelerate", "head_start"} and not keys & {"prior", "weight"}
+        return self.solver.named(EM if is_em else DEFAULT_SOLVER)
 
     def build_operator(self, psf: PsfModel) -> Operator[Any]:
         """The recipe's operator. One that cannot use this kind of PSF is refused."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,24 +12,34 @@ from refocal.arrays.device import Array
 from refocal.model.parameter import Parameter
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver
-from refocal.solving.validation import ValidationSplit
+from refocal.solving.validation import BufferedSplit, ValidationSplit
 
 TRIAL_STRIDE = 6
 """A trial holds out one pixel in this many. Its result is discarded, so it can spare more."""
+BAND_STRIDE = 12
+"""A trial of a solver's key holds out one band in this many rows."""
 REFINEMENT = 0.4
 """The spacing of closer candidates, relative to that of the last ones."""
 
 TrialModel = Callable[[float], tuple[Problem, Solver]]
 """The sample's problem and the solver, with one value of a parameter."""
 
+_pixels = partial(ValidationSplit, seed=0, stride=TRIAL_STRIDE)
+_bands = partial(BufferedSplit, seed=0, stride=BAND_STRIDE)
 
-def fit(parameter: Parameter, model: TrialModel) -> tuple[float, float]:
+
+def fit(
+    parameter: Parameter,
+    model: TrialModel,
+    hold_out: Callable[[Problem], ValidationSplit] = _pixels,
+) -> tuple[float, float]:
     """The best value, and the validation loss of the nearest candidate."""
     values, last = parameter.values, len(parameter.values) - 1
 
     @cache
     def losses(index: int) -> tuple[float, float]:
-        return _validation_losses(*model(values[index]), parameter)
+        problem, solver = model(values[index])
+        return _validation_losses(problem, hold_out(problem), solver, parameter)
 
     def rise(index: int) -> float:
         """The logarithm of the loss's ratio, from this candidate to the next."""
@@ -54,7 +64,7 @@ def fit(parameter: Parameter, model: TrialModel) -> tuple[float, float]:
             again = replace(
                 parameter, values=closer, start=2, refinements=parameter.refinements - 1
             )
-            return fit(again, model)
+            return fit(again, model, hold_out)
     return parameter.rounded(value), loss
 
 
@@ -77,7 +87,7 @@ def trial_estimate(problem: Problem, solver: Solver, iterations: int) -> Array:
 def _with_fitted(solver: Solver, parameter: Parameter, sample: Problem) -> Solver:
     """The solver with one parameter fitted. The trials share a warm-up, which it cannot affect."""
     warm, count = None, 0
-    if split := ValidationSplit(sample, 0, TRIAL_STRIDE):
+    if split := _bands(sample):
         for step in solver.but(iterations="auto").steps(split.training):
             if not step.provisional or count + 1 >= parameter.iterations[0] / 2:
                 break
@@ -86,15 +96,15 @@ def _with_fitted(solver: Solver, parameter: Parameter, sample: Problem) -> Solve
         left = parameter.iterations[0] - count
         sample = replace(sample, initial=warm)
         parameter = replace(parameter, iterations=(left, left))
-    value, _ = fit(parameter, lambda value: (sample, solver.but(**{parameter.key: value})))
+    value, _ = fit(parameter, lambda value: (sample, solver.but(**{parameter.key: value})), _bands)
     return solver.but(**{parameter.key: value})
 
 
 def _validation_losses(
-    problem: Problem, solver: Solver, parameter: Parameter
+    problem: Problem, split: ValidationSplit, solver: Solver, parameter: Parameter
 ) -> tuple[float, float]:
     """The loss at the end of a trial, and that at `parameter.handicap` iterations before it."""
-    if not (split := ValidationSplit(problem, 0, TRIAL_STRIDE)):
+    if not split:
         return math.inf, math.inf
     earlier, count = 0.0, 0
     for iteration, step in enumerate(solver.steps(split.training), 1):

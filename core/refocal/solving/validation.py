@@ -7,9 +7,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from refocal.arrays.device import Array
+from refocal.model.geometry import Shape
 from refocal.model.problem import Problem, poisson_deviance
 
 STRIDE = 50
@@ -28,6 +30,7 @@ RING = np.rint([(3 * math.sin(k * math.pi / 4), 3 * math.cos(k * math.pi / 4)) f
 """Where the pixels lie, along y and x, that give a held-out one its local level."""
 
 Values = NDArray[np.float64]
+Indices = NDArray[np.int64]
 
 
 class ValidationSplit:
@@ -38,17 +41,22 @@ class ValidationSplit:
 
     def __init__(self, problem: Problem, seed: int, stride: int = STRIDE) -> None:
         shape = problem.imaging.image_shape
-        size = math.prod(shape)
-        stride = max(stride, size // MOST_PIXELS)
-        runs = size // stride if size >= LEAST_PIXELS * stride else 0
-        chosen = stride * np.arange(runs) + np.random.default_rng(seed).integers(stride, size=runs)
+        chosen, missing = self._choose(shape, stride, np.random.default_rng(seed))
         self._whole = problem
         kept = np.ones((1, *shape), np.float32)
-        kept.flat[chosen] = 0
+        kept.flat[missing] = 0
         self.training = problem.weighted(problem.device.array(kept) * problem.weights)
 
         self._chosen, self._shape = chosen, shape
         self._pixels = _PixelSample(problem, np.unravel_index(chosen, shape))
+
+    def _choose(self, shape: Shape, stride: int, random: Generator) -> tuple[Indices, Indices]:
+        """The flat indices of the pixels that judge, and of all that the fit lacks."""
+        size = math.prod(shape)
+        stride = max(stride, size // MOST_PIXELS)
+        runs = size // stride if size >= LEAST_PIXELS * stride else 0
+        chosen = stride * np.arange(runs) + random.integers(stride, size=runs)
+        return chosen, chosen
 
     @cached_property
     def _neighbours(self) -> "_PixelSample":
@@ -94,6 +102,21 @@ class ValidationSplit:
         sums = device.sums(_lost_sensitivity, whole, self.training.sensitivity)
         deep, lost = (float(device.host(each).sum()) for each in sums)
         return deep / lost if lost > 0 else 0.0
+
+
+class BufferedSplit(ValidationSplit):
+    """One band of three rows from each run of rows. Only its middle row judges.
+
+    Interpolation spreads a pixel's noise to its neighbours, so a fit that saw them would gain by
+    following the noise. This is h-block cross-validation (Burman, Chow and Nolan, 1994).
+    """
+
+    def _choose(self, shape: Shape, stride: int, random: Generator) -> tuple[Indices, Indices]:
+        planes, rows, columns = shape
+        runs = planes * rows // stride
+        middles = stride * np.arange(runs) + random.integers(1, stride - 1, size=runs)
+        chosen = (columns * middles[:, None] + np.arange(columns)).ravel()
+        return chosen, np.concatenate([chosen - columns, chosen, chosen + columns])
 
 
 class _PixelSample:

@@ -13,7 +13,7 @@ from emitters import PSF, point
 from refocal.cli import main
 
 GEOMETRY = {key: value for key, value in runs.GEOMETRY.items() if key != "background"}
-BRIEF = {"iterations": 4}
+BRIEF = {"name": "dv-em", "iterations": 4}
 MIDDLE = (8, 16, 16)
 
 
@@ -70,8 +70,10 @@ def test_type_byte_order_and_compression_change_nothing(tmp_path, brief, dtype, 
 @pytest.mark.parametrize("image", [point() + 10, S], ids=["clean", "noisy"])
 @pytest.mark.parametrize("taken", [10, 30, 32768])
 def test_counts_below_zero_keep_their_light(tmp_path, image, taken):
-    volume = run(tmp_path, np.int16(np.rint(image) - taken), solver={"iterations": 20})
-    expected = restored(image, solver={"iterations": 20})
+    volume = run(
+        tmp_path, np.int16(np.rint(image) - taken), solver={"name": "dv-em", "iterations": 20}
+    )
+    expected = restored(image, solver={"name": "dv-em", "iterations": 20})
     assert near(volume) == pytest.approx(near(expected), rel=0.2)
     assert not runs.record(tmp_path)["record"]["pixels_left_out"]
     assert main(["run", str(tmp_path / "out/cell.run.yaml")]) == 0
@@ -96,7 +98,7 @@ def test_points_that_differ_tenfold_are_restored_so():
 
 
 def test_a_restored_peak_may_pass_the_inputs_range(tmp_path):
-    volume = run(tmp_path, noisy(point(peak=64_000) + 10).astype("u2"), {"iterations": 60})
+    volume = run(tmp_path, noisy(point(peak=64_000) + 10).astype("u2"), BRIEF | {"iterations": 60})
     assert volume.dtype == np.float32
     assert volume.max() > 5 * 65_535
 
@@ -104,12 +106,14 @@ def test_a_restored_peak_may_pass_the_inputs_range(tmp_path):
 @pytest.mark.parametrize("level", [65_535, 4095, 3000])
 def test_saturated_pixels_are_counted_and_not_fitted(tmp_path, capsys, level):
     true = noisy(point(peak=3 * level) + 10)
-    volume = run(tmp_path, np.minimum(true, level).astype("u2"), {"iterations": 40})
+    volume = run(tmp_path, np.minimum(true, level).astype("u2"), BRIEF | {"iterations": 40})
     count = np.count_nonzero(true >= level)
     assert left_out(tmp_path)["saturated"] == count
     assert f"{count} saturated" in capsys.readouterr().err
     assert brightest(volume) == MIDDLE
-    assert near(volume) == pytest.approx(near(restored(true, solver={"iterations": 40})), rel=0.1)
+    assert near(volume) == pytest.approx(
+        near(restored(true, solver={"name": "dv-em", "iterations": 40})), rel=0.1
+    )
 
 
 def test_read_noise_about_zero_gives_no_negative_light_and_little_haze(clean):

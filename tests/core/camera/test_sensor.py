@@ -76,7 +76,9 @@ def test_a_background_image_is_taken_out(tmp_path):
     light = imaged([(1.5, 1.2, 1.4, 5000)], SHAPE, (0.3, 0.1, 0.1), 1.0)
     glow = saved(tmp_path / "glow.tif", 40 * SHADING)
     runs.save(tmp_path / "cell.tif", (light + 40 * SHADING).astype(np.float32))
-    recipe = runs.recipe(tmp_path, input={"background": glow.name}, solver={"iterations": 30})
+    recipe = runs.recipe(
+        tmp_path, input={"background": glow.name}, solver={"name": "dv-em", "iterations": 30}
+    )
     assert main(["run", str(recipe)]) == 0
     assert runs.result(tmp_path).sum() == pytest.approx(5000, rel=0.1)
 

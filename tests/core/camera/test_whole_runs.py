@@ -56,7 +56,7 @@ DETECTORS = {
 @pytest.mark.parametrize("name", DETECTORS)
 def test_the_same_photons_give_the_same_stack_at_any_gain_and_offset(name):
     electrons = DETECTORS[name]()
-    keys = KEYS | {"solver": {"iterations": 20}}
+    keys = KEYS | {"solver": {"name": "dv-em", "iterations": 20}}
     if name in ("photon counter", "PMT"):
         keys["microscope"] = runs.OPTICS | SCANNING
     expected = refocal.restore(electrons, **keys).volume
@@ -77,7 +77,7 @@ def restore_light_field(frame, **operator):
         frame,
         microscope={"name": "light-field", **SMALL_OPTICS},
         operator={"z_um": {"start": -12, "stop": 12, "step": 3}, **operator},
-        solver={"iterations": 20},
+        solver={"name": "dv-em", "iterations": 20},
     ).volume
 
 
@@ -116,7 +116,7 @@ def test_a_series_fades_as_its_specimen_does(order, drift, tmp_path):
     moved = np.stack([np.roll(light(), drift * time, -1)[None] for time in range(4)])
     series = photons(20_000 * moved * shares[:, None, None, None, None], 1.5)
     runs.save(tmp_path / "cell.tif", counts(series, 1, 100, "u2"))
-    keys = {"input": {"background": "auto"}, "solver": {"iterations": 30}}
+    keys = {"input": {"background": "auto"}, "solver": {"name": "dv-em", "iterations": 30}}
     (output,) = refocal.run(runs.recipe(tmp_path, **keys))
     first = runs.result(tmp_path)
     sums = first.sum(axis=(1, 2, 3))
@@ -143,9 +143,9 @@ def test_a_background_may_be_given_by_time_point(tmp_path):
     levels = np.array([10, 10, 500])[:, None, None, None, None]
     runs.save(tmp_path / "cell.tif", (3000 * light() + levels).astype("f4"))
     given = {"background": [[0, 10], [2, 500]]}
-    refocal.run(runs.recipe(tmp_path, input=given, solver={"iterations": 30}))
+    refocal.run(runs.recipe(tmp_path, input=given, solver={"name": "dv-em", "iterations": 30}))
     for level, found in zip(levels.ravel(), runs.result(tmp_path), strict=True):
-        keys = KEYS | {"background": float(level), "solver": {"iterations": 30}}
+        keys = KEYS | {"background": float(level), "solver": {"name": "dv-em", "iterations": 30}}
         runs.assert_same(found, refocal.restore((3000 * light() + level).astype("f4"), **keys))
 
 
@@ -154,7 +154,7 @@ def test_a_dark_first_frame_does_not_saturate_the_others(tmp_path):
     series[0, 0, 3, 4, 5] = series[0, 0, 7, 8, 9] = 255
     runs.save(tmp_path / "cell.tif", series.astype("u2"))
     refocal.run(runs.recipe(tmp_path, input={"background": "auto"}))
-    alone = refocal.restore(series[1, 0], **KEYS, solver={"iterations": 3}).volume
+    alone = refocal.restore(series[1, 0], **KEYS, solver={"name": "dv-em", "iterations": 3}).volume
     assert "saturated" not in str(runs.record(tmp_path)["record"])
     assert runs.result(tmp_path)[1].sum() == pytest.approx(alone.sum(), rel=0.15)
 
@@ -172,7 +172,7 @@ GAPS = {
 @pytest.mark.parametrize("name", GAPS)
 def test_nothing_is_made_up_in_a_gap(name, fill):
     raw, gap = photons(2000 * light() + 100), GAPS[name]
-    keys = KEYS | {"solver": {"iterations": 40}, "background": 100}
+    keys = KEYS | {"solver": {"name": "dv-em", "iterations": 40}, "background": 100}
     whole, found = (refocal.restore(x, **keys).volume for x in (raw, np.where(gap, fill, raw)))
     rim = binary_dilation(gap, iterations=4) & ~gap
     assert not found[:, gap].any()

@@ -127,7 +127,10 @@ def test_check_lists_the_entries(folder, capsys):
 
 
 def test_a_dim_baseline_neither_burns_out_its_rival_nor_stays_black(no_charts):
-    entries = [{"solver": {"iterations": 30}}, {"label": "dim", "solver": "back-projection"}]
+    entries = [
+        {"solver": {"name": "dv-em", "iterations": 30}},
+        {"label": "dim", "solver": "back-projection"},
+    ]
     comparison = replace(compared(entries), truth=None)
     alone = replace(comparison, outcomes=comparison.outcomes[:1])
     assert charts.common_levels(comparison) == charts.common_levels(alone)
@@ -195,7 +198,7 @@ def test_trials_count_in_the_seconds_and_not_in_the_rows(monkeypatch):
         return replace(setup, channels=(replace(channel, solver=solver, trial_seconds=100),))
 
     monkeypatch.setattr("refocal.apps.compare.running.estimate_solvers", slow)
-    (outcome,) = compared([{"solver": {"iterations": "auto"}}]).outcomes
+    (outcome,) = compared([{"solver": {"name": "dv-em", "iterations": "auto"}}]).outcomes
     assert list(outcome.history["iteration"]) == [1, 2, 3]
     assert 100 < outcome.history["seconds"][0] < outcome.final["seconds"] < 110
 
@@ -216,7 +219,7 @@ def light_field(**keys):
         "input": {"simulate": {"specimen": "beads", "shape": [1, 63, 63]}, "background": 0},
         "microscope": OPTICS | optics | {"name": "light-field", "lenslet_focal_length_um": 1200},
         "operator": {"z_um": [5, 10], "pixels_per_lenslet": 9, "supersample": 4},
-        "solver": {"iterations": 5},
+        "solver": {"name": "dv-em", "iterations": 5},
         **keys,
     }
 
@@ -280,7 +283,7 @@ def test_a_truth_on_another_grid_needs_its_place(tmp_path, shape):
     [
         ({}, "compare: missing"),
         ({"compare": [{"label": "a"}, {"label": "a"}]}, "compare.1.label"),
-        ({"compare": [{}, {"solver": {"iterations": -1}}]}, "iterations"),
+        ({"compare": [{}, {"solver": {"name": "dv-em", "iterations": -1}}]}, "iterations"),
         ({"compare": [{}], "truth": "absent.tif"}, "absent.tif"),
         ({"compare": [{}], "output": "recipe.yaml"}, "is not a folder"),
         ({"figures": ["restorations"]}, "needs entries"),

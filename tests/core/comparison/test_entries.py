@@ -105,7 +105,7 @@ def test_entries_may_choose_their_channel(tmp_path):
 def test_the_model_is_estimated_once_for_the_entries_that_agree_on_it(monkeypatch):
     calls, estimate = [], planning.estimate_model
     monkeypatch.setattr(planning, "estimate_model", lambda *it: calls.append(1) or estimate(*it))
-    entry = {"microscope": {"na": [1.1, 1.2]}, "solver": {"iterations": [1, 2, 3]}}
+    entry = {"microscope": {"na": [1.1, 1.2]}, "solver": {"name": "dv-em", "iterations": [1, 2, 3]}}
     assert len(planning.plan_comparison(load_recipe(small_recipe(compare=[entry])))[1]) == 6
     assert len(calls) == 2
 

@@ -25,7 +25,7 @@ from runs import GEOMETRY, KEYS, OPTICS, assert_same, names, recipe, record, res
 distributed = pytest.importorskip("distributed")
 
 SERIES = spots((12, 1, 6, 24, 28))
-SOLVER = {"iterations": 20}
+SOLVER = {"name": "dv-em", "iterations": 20}
 
 
 def start(path):
@@ -133,7 +133,7 @@ def test_a_killed_run_leaves_nothing_finished_and_resumes(tmp_path, expected):
 def test_a_tiled_run_keeps_to_its_memory_and_predicts_it(tmp_path, channels, background):
     save(tmp_path / "cell.tif", np.tile(spots((24, 64, 64)), (channels, 1, 8, 8)))
     save(tmp_path / "haze.tif", np.full((24, 512, 512), 10, np.float32))
-    keys = {"input": {"background": background}, "solver": {"iterations": 2}}
+    keys = {"input": {"background": background}, "solver": {"name": "dv-em", "iterations": 2}}
     with start(recipe(tmp_path, memory_gb=0.33, **keys)) as run:
         assert run.wait() == 0
     section = record(tmp_path)["record"]
@@ -145,7 +145,7 @@ def test_a_tiled_run_keeps_to_its_memory_and_predicts_it(tmp_path, channels, bac
 def test_many_threads_keep_to_the_memory_too(tmp_path, monkeypatch):
     monkeypatch.setenv("MALLOC_ARENA_MAX", "256")  # As glibc has it on 32 cores.
     save(tmp_path / "cell.tif", np.tile(spots((40, 64, 64)), (1, 6, 6)))
-    keys = {"cluster": {"workers": 1, "threads": 32}, "solver": {"iterations": 2}}
+    keys = {"cluster": {"workers": 1, "threads": 32}, "solver": {"name": "dv-em", "iterations": 2}}
     with start(recipe(tmp_path, memory_gb=0.7, **keys)) as run:
         assert run.wait() == 0
     assert record(tmp_path)["record"]["peak_memory_gb"] < 0.7

@@ -15,7 +15,11 @@ ECHO = KEYS | {"operator": Identity(), "solver": Echo()}
 def test_each_channel_has_its_own_optics_on_one_grid(tmp_path):
     image = spots((2, 6, 24, 28))
     save(tmp_path / "cell.tif", image)
-    red = {"microscope": {"emission_nm": 700}, "background": 8, "solver": {"iterations": 2}}
+    red = {
+        "microscope": {"emission_nm": 700},
+        "background": 8,
+        "solver": {"name": "dv-em", "iterations": 2},
+    }
     assert main(["run", recipe(tmp_path, channels=[{}, red])]) == 0
     both, keys = result(tmp_path), record(tmp_path)
     # The longer wavelength needs the wider margins, so the grid is the one that it has alone.
@@ -32,19 +36,27 @@ def test_each_channel_has_its_own_optics_on_one_grid(tmp_path):
 @pytest.mark.parametrize(
     ("override", "keys"),
     [
-        ("solver.iterations=5", {"solver": {"iterations": 5}, "channels": [{}, {"background": 8}]}),
+        (
+            "solver.iterations=5",
+            {"solver": {"name": "dv-em", "iterations": 5}, "channels": [{}, {"background": 8}]},
+        ),
         (
             "solver={iterations: 1}",
-            {"solver": {"iterations": 1}, "channels": [{}, {"background": 8}]},
+            {"solver": {"name": "dv-em", "iterations": 1}, "channels": [{}, {"background": 8}]},
         ),
-        ("input.background=4", {"background": 4, "channels": [{}, {"solver": {"iterations": 2}}]}),
+        (
+            "input.background=4",
+            {"background": 4, "channels": [{}, {"solver": {"name": "dv-em", "iterations": 2}}]},
+        ),
     ],
 )
 def test_an_override_of_a_record_reaches_every_channel(tmp_path, override, keys):
     image = spots((2, 6, 24, 28))
     save(tmp_path / "cell.tif", image)
     (first,) = refocal.run(
-        recipe(tmp_path, channels=[{}, {"background": 8, "solver": {"iterations": 2}}])
+        recipe(
+            tmp_path, channels=[{}, {"background": 8, "solver": {"name": "dv-em", "iterations": 2}}]
+        )
     )
     refocal.run(first.record_path, [override])
     assert_same(result(tmp_path), refocal.restore(image, **KEYS | keys))

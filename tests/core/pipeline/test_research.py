@@ -36,7 +36,7 @@ def image(expected):
 
 
 def counted(iterations, **solver):
-    return KEYS | {"solver": {"iterations": iterations, **solver}}
+    return KEYS | {"solver": {"name": "dv-em", "iterations": iterations, **solver}}
 
 
 @pytest.mark.parametrize("iterations", [50, "auto"])
@@ -158,7 +158,7 @@ def test_a_raw_light_field_is_predicted_on_the_cameras_pixels_from_arrays():
         microscope={"name": "light-field", **SMALL_OPTICS},
         operator={"z_um": [-9, 9], "white": white + 100},
         camera={"dark": np.full(frame.shape, 100)},
-        solver={"iterations": 40},
+        solver={"name": "dv-em", "iterations": 40},
     )
     light, frames = restored.predicted - 100, np.stack([frame, 2 * frame])
     assert light.sum(axis=(1, 2)) == pytest.approx(frames.sum(axis=(1, 2)), rel=0.1)
@@ -171,13 +171,17 @@ def test_a_psf_may_be_an_array():
     z, y, x = np.ogrid[-4:5, -6:7, -6:7]
     psf = np.exp(-(z**2) / 4 - (y**2 + x**2) / 5)
     image = np.pad(1000 * psf, 4) + 10
-    restored = refocal.restore(image, microscope=psf, background=10, solver={"iterations": 50})
+    restored = refocal.restore(
+        image, microscope=psf, background=10, solver={"name": "dv-em", "iterations": 50}
+    )
     assert np.unravel_index(restored.volume.argmax(), image.shape) == (8, 10, 10)
     assert restored.volume.max() > 0.3 * restored.volume.sum()
 
 
 def test_a_ready_operator_of_refocals_gives_what_its_keys_give(blur, image):
-    ready = refocal.restore(image, operator=blur, background=10, solver={"iterations": 20})
+    ready = refocal.restore(
+        image, operator=blur, background=10, solver={"name": "dv-em", "iterations": 20}
+    )
     usual = refocal.restore(image, **counted(20))
     assert_same(ready, usual)
     assert (ready.voxel_um, ready.origin_um) == (usual.voxel_um, usual.origin_um)

@@ -163,7 +163,9 @@ def test_a_mistake_is_named_at_once_and_leaves_no_file(
 @pytest.mark.parametrize("name", ["cell.tif", "cell.ome.zarr"])
 def test_other_formats_are_written_and_replaced(tmp_path, cell, name):
     for iterations in (1, 3):
-        path = recipe(tmp_path, output=f"out/{name}", solver={"iterations": iterations})
+        path = recipe(
+            tmp_path, output=f"out/{name}", solver={"name": "dv-em", "iterations": iterations}
+        )
         (output,) = refocal.run(path)
     assert_same(refocal.read_volume(output.path)[0], refocal.restore(spots(), **KEYS))
     assert len(names(tmp_path / "out")) == 3

@@ -95,7 +95,7 @@ def test_a_tiled_stack_is_within_three_percent_of_the_whole(tmp_path):
     keys = {
         "input": {"simulate": {"shape": [20, 96, 400], "oversample": 1, "background_counts": 10}},
         "microscope": OPTICS,
-        "solver": {"iterations": 20},
+        "solver": {"name": "dv-em", "iterations": 20},
         "output": tmp_path / "cell.ome.tif",
     }
     keys["input"] |= {"voxel_um": [0.3, 0.1, 0.1], "background": 10}

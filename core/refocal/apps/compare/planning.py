@@ -41,8 +41,7 @@ def plan_comparison(recipe: Recipe) -> tuple[Recipe, dict[str, EntryPlan]]:
     """
     if not recipe.is_comparison:
         raise RefocalError(
-            "compare: missing. List the entries, as in "
-            "`compare: [{label: plain, solver: {accelerate: false}}, {label: fast}]`."
+            "compare: missing. List the entries, as in `compare: [{solver: dv-em}, {solver: map}]`."
         )
     for figure in recipe.figures:
         with naming_failure(f"The figure {figure.name}", "cpu"):
