@@ -110,13 +110,11 @@ def defaults(folder):
         figures[label] = [cost.seconds, record["iterations"], cost.peak_gb]
         return record
 
-    record = measure("told the geometry", told)
-    measure(
-        "told the count too",
-        told | {"solver": {"name": "dv-em", "iterations": record["iterations"]}},
-    )
-    measure("all auto", told | {"input": {"path": "image.tif", "voxel_um": GEOMETRY["voxel_um"]}})
-    measure("map", told | {"solver": "map"})
+    unknown = {"input": {"path": "image.tif", "voxel_um": GEOMETRY["voxel_um"]}}
+    record = measure("all auto", told | unknown)
+    measure("told the geometry", told)
+    count = measure("dv-em, told the geometry", told | {"solver": "dv-em"})["iterations"]
+    measure("dv-em, told the count too", told | {"solver": {"name": "dv-em", "iterations": count}})
     return figures | {"stages of the first, s": record["seconds"]}
 
 

@@ -51,7 +51,7 @@ def test_the_recipes_in_the_manual_are_valid(text, tmp_path):
     (tmp_path / "shown.yaml").write_text(text)
     recipe = load_recipe(tmp_path / "shown.yaml")
     for each in (recipe, *map(recipe.with_entry, recipe.compare)):
-        assert each.build_solver().name in ("dv-em", "rl")
+        assert each.build_solver().name in (("dv-em", "rl") if recipe.solver.name else ("map",))
     if recipe.microscope.name:
         assert recipe.channel(1).microscope.build().emission_nm == 460
 

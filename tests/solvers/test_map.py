@@ -168,3 +168,13 @@ def test_defaults_bring_a_real_widefield_stack_near_its_confocal_twin(data, solv
         solver=solver,
     )
     assert np.corrcoef(restored.volume.ravel(), confocal.ravel())[0, 1] > least
+
+
+def test_the_weight_survives_interpolation_which_spreads_the_noise():
+    problem, _ = cell(400)
+    shifted = ndimage.shift(problem.data, (0, 0, 0.5, 0.5), order=1, mode="nearest")
+    weights = [
+        fit_solver(each, MaximumAPosteriori()).weight
+        for each in (problem, replace(problem, data=shifted))
+    ]
+    assert weights[1] > weights[0] / 2

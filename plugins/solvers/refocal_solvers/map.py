@@ -20,7 +20,7 @@ WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 7
 """The ratio of neighbouring candidates, and how many lie on either side of the first."""
 TIE = 5e-4
 """A heavier weight that loses by less than this share is still preferred."""
-CAUTION = 1.25
+CAUTION = 1.5
 """The best weight is raised by this factor, since the blur hides some noise from a prediction."""
 
 

@@ -41,7 +41,7 @@ def test_each_channel_has_its_own_optics_on_one_grid(tmp_path):
             {"solver": {"name": "dv-em", "iterations": 5}, "channels": [{}, {"background": 8}]},
         ),
         (
-            "solver={iterations: 1}",
+            "solver={name: dv-em, iterations: 1}",
             {"solver": {"name": "dv-em", "iterations": 1}, "channels": [{}, {"background": 8}]},
         ),
         (

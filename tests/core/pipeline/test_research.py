@@ -309,7 +309,7 @@ def test_an_operators_key_is_fitted_or_asked_for(tmp_path):
     smear = refocal.linear_operator(SHAPE, **keys, first_focus_um=0, operator=Smear(reach=3))
     specimen = 3e4 * (np.random.default_rng(0).random(SHAPE) < 0.01)
     image = np.random.default_rng(1).poisson(np.maximum(smear @ specimen.astype("f4"), 0) + 10)
-    restored = refocal.restore(image, **keys, background=10, operator=Smear())
+    restored = refocal.restore(image, **keys, background=10, operator=Smear(), solver="dv-em")
     assert refocal.relative_error(restored.volume, specimen) < 0.2
     with pytest.raises(refocal.RefocalError, match="reach: missing"):
         refocal.linear_operator(SHAPE, **keys, operator=Smear())

@@ -48,7 +48,7 @@ def test_a_recipe_with_mirrored_rows_gives_the_old_volume_turned_over(project):
     """Of 40 rows, [2, 26] become [14, 38], and row 9 becomes 30."""
     output = project / "upright.ome.tif"
     changes = ["input.crop.y=[14,38]", "camera.hot_pixels=[[30,20]]", f"output={output}"]
-    refocal.run(project / "deltavision-crop.yaml", changes)
+    refocal.run(project / "deltavision-crop.yaml", [*changes, "solver.name=dv-em"])
     old = tifffile.imread(STORED / "results/deltavision-crop.ome.tif")
     volume = tifffile.imread(output)
     assert np.corrcoef(volume[:, ::-1].ravel(), old.ravel())[0, 1] > 0.9

@@ -182,7 +182,10 @@ def test_a_bundled_recipe_writes_in_the_working_directory():
     ("solver", "override", "expected"),
     [
         ("solver: rl", "solver.iterations=50", ("rl", 50)),
-        ("", "solver.iterations=50", ("dv-em", 50)),
+        ("", "solver.iterations=50", ("map", 50)),
+        ("solver: {iterations: 7}", "solver.accelerate=false", ("dv-em", 7)),
+        ("solver: {head_start: 9}", "solver.iterations=7", ("dv-em", 7)),
+        ("solver: {head_start: 9}", "solver.weight=0.1", ("map", "auto")),
         ("solver: {iterations: 7}", "solver=rl", ("rl", "auto")),
         ("solver: {iterations: 7}", "solver.name=rl", ("rl", 7)),
         ("solver: dv-em", "solver={name: rl, iterations: 1e3}", ("rl", 1000)),
@@ -191,6 +194,16 @@ def test_a_bundled_recipe_writes_in_the_working_directory():
 def test_set_reaches_into_a_component(solver, override, expected):
     solver = load(f"device: cpu\n{solver}", override).build_solver()
     assert (solver.name, solver.iterations) == expected
+
+
+def test_ems_keys_choose_it_in_a_channel_and_in_an_entry():
+    parts, keys = [{"solver": {"accelerate": False}}, {}], {"solver": {"iterations": 7}}
+    channels, comparison = (load_recipe(keys | {key: parts}) for key in ("channels", "compare"))
+    for solvers in (
+        [channels.channel(index).solver.build() for index in (0, 1)],
+        [comparison.with_entry(entry).build_solver() for entry in comparison.compare],
+    ):
+        assert [(each.name, each.iterations) for each in solvers] == [("dv-em", 7), ("map", 7)]
 
 
 def test_set_takes_list_indices_and_file_names():

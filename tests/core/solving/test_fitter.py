@@ -14,12 +14,12 @@ def best(monkeypatch):
     def best(loss, parameter):
         tried = []
 
-        def losses(value, _solver, _parameter):
+        def losses(value, _split, _solver, _parameter):
             tried.append(value)
             return loss(value), loss(value)
 
         monkeypatch.setattr(fitter, "_validation_losses", losses)
-        return fitter.fit(parameter, lambda value: (value, None))[0], tried
+        return fitter.fit(parameter, lambda value: (value, None), lambda _: None)[0], tried
 
     return best
 

@@ -175,6 +175,7 @@ def test_stops_before_the_grain_where_the_model_misfits_real_haze(data):
         first_focus_um=7.5,
         z_direction="toward-coverslip",
         background=620,
+        solver="dv-em",
         callback=lambda progress: seen.append(progress.iteration),
     )
     (solver,) = restored.solvers
@@ -185,7 +186,9 @@ def test_stops_before_the_grain_where_the_model_misfits_real_haze(data):
 def test_goes_on_where_a_bright_stack_from_another_simulator_still_gains(data):
     image = tifffile.imread(data / "simulated/cell.tif")
     geometry = {"voxel_um": (0.24, 0.1, 0.1), "first_focus_um": -1, "z_direction": "into-sample"}
-    restored = refocal.restore(image, microscope=WIDEFIELD, background=10, **geometry)
+    restored = refocal.restore(
+        image, microscope=WIDEFIELD, background=10, solver="dv-em", **geometry
+    )
     emitters = np.load(data / "simulated/cell-emitters.npy")
     canvas = refocal.Canvas.regular(restored.origin_um, restored.voxel_um, image.shape)
     truth = canvas.add_points(emitters[:, :3], emitters[:, 3]).volume
