@@ -31,6 +31,7 @@ def error(restored, truth):
 
 
 def compared(image, truth_of, first_focus_um, z_direction, background, **keys):
+    keys = keys | {"solver": "dv-em", "correct_light_loss": True}
     told = refocal.restore(
         image, first_focus_um=first_focus_um, z_direction=z_direction, background=background, **keys
     )
