@@ -57,7 +57,7 @@ def run(folder, keys, name="volume"):
     """The cost of one `refocal run`, and its record."""
     path = folder / f"{name}.yaml"
     path.write_text(yaml.safe_dump({"device": DEVICE, "output": f"{name}.ome.tif"} | keys))
-    cost = timed(REFOCAL, "run", path)
+    cost = timed(REFOCAL, "run", path, "--overwrite")  # A peer may have written there.
     return cost, yaml.safe_load((folder / f"{name}.run.yaml").read_text())["record"]
 
 

@@ -102,6 +102,9 @@ def race(folder, keys, depth, error):
             }
             break
     figures["refocal, auto"] = measure("refocal", "auto")
+    cost, _ = run(folder, keys)
+    default = error(tifffile.imread(folder / "volume.ome.tif"))
+    figures["refocal, default"] = {"error": default, "seconds": cost.seconds}
     figures["refocal, 100"] = measure("refocal", 100)
     return figures
 
