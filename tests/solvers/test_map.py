@@ -171,7 +171,7 @@ def test_defaults_bring_a_real_widefield_stack_near_its_confocal_twin(data, solv
 
 
 def test_the_weight_survives_interpolation_which_spreads_the_noise():
-    problem, _ = cell(400)
+    problem, _ = cell(400, CONFOCAL)
     shifted = ndimage.shift(problem.data, (0, 0, 0.5, 0.5), order=1, mode="nearest")
     weights = [
         fit_solver(each, MaximumAPosteriori()).weight
