@@ -17,7 +17,7 @@ from refocal.pipeline.parts import PartsInMemory
 from refocal.pipeline.plan import Resources, make_plan
 from refocal.pipeline.setup import ChannelSetup, Setup
 from refocal.pipeline.workers import Workers
-from refocal.recipe.dump import plain
+from refocal.recipe.dump import changed_keys
 
 Shared = dict[str, Any]
 """One channel's shared keys by their section, and whether the direction was found or assumed."""
@@ -74,7 +74,7 @@ def estimate_shared(given: Setup, resources: Resources) -> Shared:
     if solver.iterations == "auto":
         plan = make_plan(found, resources)
         solver = solver.but(**run_job(plan, plan.jobs(0)[0], solver, PartsInMemory()).reached)
-    operator = _changes(given.operator, found.operator)
+    operator = changed_keys(given.operator, found.operator)
     if reopened := {key: value for key, value in given.operator if value == "auto"}:
         for parameter in operator_parameters(
             replace(found, operator=found.operator.but(**reopened))
@@ -88,7 +88,7 @@ def estimate_shared(given: Setup, resources: Resources) -> Shared:
         "direction_origin": origin,
         "operator": operator,
         "camera": {"gain": gain} if gain else {},
-        "solver": _changes(before.solver, solver),
+        "solver": changed_keys(before.solver, solver),
     }
 
 
@@ -110,8 +110,3 @@ def with_shared(given: Setup, by_channel: Mapping[int, Shared]) -> Setup:
                 solver=channel.solver.but(**keys["solver"]),
             )
     return with_origins(given, replace(setup, channels=tuple(channels.values())))
-
-
-def _changes(before: object, after: object) -> dict[str, Any]:
-    old = plain(before)
-    return {key: value for key, value in plain(after).items() if value != old[key]}

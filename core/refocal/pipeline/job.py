@@ -20,7 +20,7 @@ from refocal.pipeline.fit import measure_fit, residual_of
 from refocal.pipeline.parts import JobReport, Parts
 from refocal.pipeline.plan import Job, Plan
 from refocal.pipeline.setup import FROM_DATA
-from refocal.recipe.dump import plain
+from refocal.recipe.dump import changed_keys
 from refocal.solving.loop import Callback, iterate
 from refocal.solving.residual import Misfit
 from refocal.solving.stopping import Progress
@@ -65,9 +65,8 @@ def run_job(
             watch = noting_halfway if is_first and is_counted else callback
             solution = iterate(problem, solver, watch, stop)
             fit = measure_fit(plan, job, problem, solution.estimate, halfway) if is_first else None
-        given = plain(channel.solver)
         report = JobReport(
-            reached={k: v for k, v in plain(solution.solver).items() if v != given[k]},
+            reached=changed_keys(channel.solver, solution.solver),
             iterations=solution.iterations,
             left_out=asdict(left_out),
             seconds={"operator": built - started, "read": read - built, "solve": solution.seconds},

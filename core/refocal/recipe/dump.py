@@ -88,3 +88,9 @@ def _in_words(value: object, sign: str, separator: str) -> str:
     if value is None:
         return "null"
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def changed_keys(before: object, after: object) -> dict[str, Any]:
+    """The keys of a component that differ from an earlier copy's, as plain values."""
+    old = plain(before)
+    return {key: value for key, value in plain(after).items() if value != old[key]}
