@@ -60,6 +60,11 @@ from .model.specimen import Length as Length
 from .model.specimen import Position as Position
 from .model.specimen import Specimen as Specimen
 from .model.specimen import View as View
+from .optics.aberrations import Aberrations as Aberrations
+from .optics.harmonics import bessel_table as bessel_table
+from .optics.harmonics import harmonic_basis as harmonic_basis
+from .optics.harmonics import harmonic_orders as harmonic_orders
+from .optics.harmonics import harmonic_product as harmonic_product
 from .optics.objective import Objective as Objective
 from .optics.objective import Optics as Optics
 from .optics.objective import Wavelength as Wavelength

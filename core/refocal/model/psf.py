@@ -82,7 +82,12 @@ class StackPsf(PsfModel):
 
 
 class RadialPsf(StackPsf):
-    """A depth-variant PSF that is symmetric about the optical axis."""
+    """A depth-variant PSF in polar coordinates. Most are symmetric about the optical axis."""
+
+    @property
+    def is_round(self) -> bool:
+        """Whether it has that symmetry. If not, it gives `harmonics` of its own."""
+        return True
 
     @property
     @abstractmethod
@@ -94,8 +99,17 @@ class RadialPsf(StackPsf):
         """Light per square micrometre, with axes (focus, depth, radius), from three 1-D arrays.
 
         The in-focus plane of an unaberrated emitter integrates to 1. Nothing is recentred or
-        normalised by depth: the shift and the loss of light both carry information.
+        normalised by depth: the shift and the loss of light both carry information. For a PSF
+        that is not round, this is the mean over the azimuth.
         """
+
+    def harmonics(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
+        """The light's Fourier series in the azimuth a, with axes (term, focus, depth, radius).
+
+        The terms are 1, cos a, sin a, cos 2a, sin 2a, ..., and a runs from +x toward +y. Their
+        number is odd, and does not depend on the arguments. The first is `intensity`.
+        """
+        return self.intensity(focus_um, depth_um, radius_um)[None]
 
 
 class SampledPsf(StackPsf):

@@ -11,16 +11,22 @@ The image is an incoherent sum of modes. Mode m is a radial field
 
 The scalar model has m = 0 alone; the vectorial one, of freely turning dipoles, has m = 0, 1 and 2.
 Optics that follow (lenslets) act on U_m cos(m azimuth) and U_m sin(m azimuth), each on its own.
+
+A wavefront W(s, azimuth) adds the phase 2 pi W. The ray (s, azimuth) is the plane wave
+exp(+i k s r cos(azimuth - a)) at the image's point (r, a). If W depends on the azimuth, it spreads
+each mode over many orders m, which interfere.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refocal.model.geometry import Floats
+from refocal.optics.harmonics import bessel_table, harmonic_orders, harmonic_transform
+from refocal.optics.zernike import zernike, zernike_orders
 
 Complexes = NDArray[np.complexfloating]
 
@@ -29,6 +35,9 @@ PANEL_RADIANS = 96.0
 """The largest phase range that one Gauss-Legendre panel integrates to within 1e-4."""
 NEGLIGIBLE = 1e-12
 """Evanescent waves below this are set to 0, as denormal numbers slow products greatly."""
+AZIMUTHS = np.arange(256) * 2 * np.pi / 256
+LEFT_OUT = 2e-5
+"""The share of the pupil's light in the azimuthal orders that are left out."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,10 @@ class Pupil:
     vectorial: bool = False
     aplanatic: bool = False
     """Gives the scalar model Debye's sqrt(cos) apodisation, which the vectorial one always has."""
+    zernike_um: tuple[tuple[int, float], ...] = ()
+    """The wavefront, as (ANSI index, RMS path). A path is the same at every wavelength."""
+    rim_transmission: float = 1.0
+    """The intensity at the rim of a Gaussian apodisation."""
 
     @property
     def wavenumber(self) -> float:
@@ -52,8 +65,13 @@ class Pupil:
 
     @property
     def is_matched(self) -> bool:
-        """Whether there is no aberration at any depth."""
+        """Whether the media cause no aberration at any depth."""
         return self.sample_index == self.immersion_index and not self.layers
+
+    @property
+    def is_round(self) -> bool:
+        """Whether the wavefront is the same at every azimuth."""
+        return not any(zernike_orders(index)[1] for index, _ in self.zernike_um)
 
     @property
     def axial_period_um(self) -> float:
@@ -75,11 +93,19 @@ class Pupil:
             path += thickness * (_axial(index, s) - self.immersion_index / index * immersion)
         return self.wavenumber * path
 
+    def wavefront_phase(self, s: Floats, azimuth: Floats) -> Floats:
+        """The phase of the Zernike terms, for rays whose two coordinates broadcast."""
+        path = np.zeros(np.broadcast_shapes(s.shape, azimuth.shape))
+        for index, rms in self.zernike_um:
+            path += rms * zernike(index, s / self.na, azimuth)
+        return self.wavenumber * path
+
     def amplitudes(self, s: Floats) -> Complexes:
         """Each mode's amplitude, with axes (mode, ray), to within a common factor."""
         ni, ng, ns = self.immersion_index, self.coverslip_index, self.sample_index
         zi, zg, zs = _axial(ni, s), _axial(ng, s), _axial(ns, s)
         apodisation = np.sqrt(ni / zi) if self.vectorial or self.aplanatic else np.ones_like(zi)
+        apodisation *= self.rim_transmission ** ((s / self.na) ** 2 / 2)
         if not self.vectorial:
             return apodisation[None]
         # Fresnel's transmission through both faces of the coverslip, for s and p polarisation.
@@ -101,6 +127,7 @@ class Pupil:
             phase = self.focus_phase(foci, s)[:, None] + self.depth_phase(depths, s).real
             turns = np.abs(np.diff(phase)).max(axis=(0, 1))
             turns += self.wavenumber * np.max(radius_um) * np.diff(s)
+            turns += np.abs(np.diff(self.wavefront_phase(s, AZIMUTHS[::8, None]))).max(axis=0)
             panels = int(turns.max() * len(turns) / PANEL_RADIANS) + 1
             half = zone.end / panels / 2
             s, density = zone.rays(half * (2 * np.arange(panels)[:, None] + 1 + nodes).ravel())
@@ -110,15 +137,37 @@ class Pupil:
 
     def field(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Complexes:
         """U_m with axes (mode, focus, depth, radius), scaled so that it gives `intensity`."""
+        if not self.is_round:
+            raise ValueError("Only a round pupil has radial modes.")
         parts = np.array(list(self._fields(focus_um, depth_um, radius_um))).swapaxes(0, 1)
         return np.asarray(parts[:, :, 0::2] + 1j * parts[:, :, 1::2])
 
     def intensity(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
-        """Light per area, with axes (focus, depth, radius). A plane integrates to 1 at depth 0."""
+        """Light per area, with axes (focus, depth, radius). A plane integrates to 1 at depth 0.
+
+        It is the mean over the azimuth.
+        """
         light = np.empty((len(focus_um), len(depth_um), len(radius_um)), np.float32)
         for plane, parts in zip(light, self._fields(focus_um, depth_um, radius_um), strict=True):
             squares = np.einsum("mdr,mdr->dr", parts, parts)
             np.add(squares[0::2], squares[1::2], out=plane)
+        return light
+
+    def harmonics(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
+        """The light's series in the azimuth, with axes (term, focus, depth, radius)."""
+        if self.is_round:
+            return self.intensity(focus_um, depth_um, radius_um)[None]
+        highest = _highest_order(self)
+        # Higher terms of the square are left out too, and none of them folds onto these.
+        forth, back = harmonic_transform(2 * highest + 1, 3 * highest + 1)
+        forth[:, 1:] *= 2**0.5
+        shape = len(depth_um), len(radius_um)
+        light = np.empty((len(back), len(focus_um), *shape), np.float32)
+        for plane, parts in enumerate(self._fields(focus_um, depth_um, radius_um)):
+            fields = forth @ parts.reshape(-1, len(back), 2 * shape[0] * shape[1])
+            fields = fields.reshape(-1, len(forth), shape[0], 2, shape[1])
+            squares = np.einsum("madpr,madpr->adr", fields, fields)
+            light[:, plane] = np.tensordot(back, squares, 1)
         return light
 
     def light(self, depth_um: Floats) -> Floats:
@@ -128,10 +177,13 @@ class Pupil:
         return np.asarray(np.exp(-2 * self.depth_phase(depth_um, s).imag) @ power / power.sum())
 
     def best_focus_um(self, depth_um: Floats) -> Floats:
-        """Where the light on the axis peaks, smoothed so that it cannot jump between lobes."""
+        """Where the light on the axis peaks, smoothed so that it cannot jump between lobes.
+
+        The Zernike terms have no say in it.
+        """
         if self.is_matched:
             return depth_um
-        depths, foci = _focus_curve(self)
+        depths, foci = _focus_curve(replace(self, zernike_um=()))
         deep_slope = (foci[-1] - foci[-2]) / (depths[-1] - depths[-2])
         beyond = np.minimum(depth_um, 0) + deep_slope * np.maximum(depth_um - depths[-1], 0)
         return np.asarray(np.interp(depth_um, depths, foci) + beyond)
@@ -141,12 +193,25 @@ class Pupil:
         s, areas = self.quadrature(focus_um, depth_um, radius_um)
         amplitudes = self.amplitudes(s)
         amplitudes *= areas / np.sqrt(np.sum(np.abs(amplitudes) ** 2 * areas))  # By Parseval.
-        tables = _bessel(len(amplitudes), self.wavenumber * np.outer(s, radius_um))
+        orders, amplitudes = self._aberrated(s, amplitudes)
+        tables = bessel_table(orders.max() + 1, self.wavenumber * np.outer(s, radius_um))[orders]
         waves = np.exp(1j * self.depth_phase(depth_um, s)).T
         waves[np.abs(waves) < NEGLIGIBLE] = 0
         by_depth = (amplitudes[:, :, None] * waves).astype(np.complex64, order="C")
         for defocus in np.exp(1j * self.focus_phase(focus_um, s)).astype(np.complex64):
             yield (by_depth * defocus[:, None]).view(np.float32).swapaxes(1, 2) @ tables
+
+    def _aberrated(self, s: Floats, modes: Complexes) -> tuple[NDArray[np.intp], Complexes]:
+        """The orders and the amplitudes of the radial fields into which the modes spread."""
+        if self.is_round:
+            return np.arange(len(modes)), modes * np.exp(1j * self.wavefront_phase(s, AZIMUTHS[:1]))
+        orders = harmonic_orders(2 * _highest_order(self) + 1)
+        forth, back = harmonic_transform(len(orders), len(AZIMUTHS))
+        own = harmonic_orders(2 * len(modes) - 1)
+        pupils = modes[own, None] * forth.T[: len(own), :, None]
+        terms = back @ (pupils * np.exp(1j * self.wavefront_phase(s, AZIMUTHS[:, None])))
+        terms *= (1j**orders / np.where(orders, 2**0.5, 1))[:, None]  # The squares add up.
+        return np.tile(orders, len(own)), terms.reshape(-1, len(s))
 
     def _zones(self) -> list["_Zone"]:
         index = min(self.sample_index, self.immersion_index)
@@ -180,14 +245,15 @@ def _gauss_legendre() -> tuple[Floats, Floats]:
     return np.polynomial.legendre.leggauss(PANEL_NODES)
 
 
-def _bessel(orders: int, x: Floats) -> Floats:
-    from scipy.special import j0, j1
-
-    tables = [j0(x)]
-    if orders > 1:
-        first = j1(x)
-        tables += [first, np.divide(2 * first, x, out=np.ones_like(x), where=x > 0) - tables[0]]
-    return np.array(tables, np.float32)
+@lru_cache(maxsize=32)
+def _highest_order(pupil: Pupil) -> int:
+    """The azimuthal order up to which the fields are summed."""
+    s = pupil.na * np.sqrt((np.arange(32) + 0.5) / 32)
+    waves = np.exp(1j * pupil.wavefront_phase(s[:, None], AZIMUTHS))
+    power = np.mean(np.abs(np.fft.fft(waves, norm="forward")) ** 2, axis=0)
+    by_order = np.bincount(np.abs(np.fft.fftfreq(len(power)) * len(power)).astype(int), power)
+    highest = np.count_nonzero(1 - np.cumsum(by_order) > LEFT_OUT) + 2 * pupil.vectorial
+    return int(np.clip(highest, 1, len(AZIMUTHS) // 2 - 1))
 
 
 @lru_cache(maxsize=32)

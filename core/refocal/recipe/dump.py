@@ -36,7 +36,7 @@ def plain(value: Any, folder: Path | None = None) -> Any:
         case BaseModel():
             return plain(value.model_dump(), folder)
         case Mapping():
-            return {str(key): plain(item, folder) for key, item in value.items()}
+            return {k if type(k) is int else str(k): plain(v, folder) for k, v in value.items()}
         case list() | tuple() | set() | frozenset():
             return [plain(item, folder) for item in value]
         case np.generic() | np.ndarray():

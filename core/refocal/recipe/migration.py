@@ -1,4 +1,4 @@
-"""Migrating a run record of format 1, so that it repeats the same run.
+"""Migrating an earlier run record, so that it repeats the same run.
 
 A recipe needs no migration: its keys are all still there, and it gets today's defaults.
 """
@@ -13,6 +13,8 @@ from refocal.recipe.sections import EM, FORMAT_VERSION
 
 def migrate(recipe: Keys) -> None:
     """Changes the keys in place, before they are validated."""
+    if recipe.get("record"):
+        _stated_optics(recipe)
     if recipe.get("version") != 1:
         return
     recipe["version"] = FORMAT_VERSION
@@ -25,6 +27,21 @@ def migrate(recipe: Keys) -> None:
         FORMAT_VERSION,
         f" As in that run: {'; '.join(kept)}." if kept else "",
     )
+
+
+def _stated_optics(recipe: Keys) -> None:
+    """A record of either format that does not name its aberrations was made without any."""
+    entries = _with_items(recipe, "compare")
+    for section in (each for entry in entries for each in _with_items(entry, "channels")):
+        microscope = section.get("microscope")
+        if isinstance(microscope, str) or (microscope is None and section is recipe):
+            _put(section, "microscope", {"name": microscope} if microscope else {})
+        name, own = _under(section, "microscope", "name"), section.get("microscope")
+        inherits = name is None or _under(recipe, "microscope", "aberrations") is not None
+        is_computed = name in ("widefield", "confocal", "spinning-disk", "two-photon")
+        is_open = (is_computed and not inherits) or (name is None and section is recipe)
+        if is_open and isinstance(own, Keys) and "aberrations" not in own:
+            _put(own, "aberrations", "none")
 
 
 def _deltavision_rows(recipe: Keys) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The light of a focus that passes a mask of pinholes, as the mask is moved off the axis.
 
-That is a convolution of two radial functions, and so a product of their Hankel transforms.
+That is a convolution of each harmonic with a radial function: a product of Hankel transforms.
 Lengths are in micrometres, in the specimen.
 """
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refocal import Floats, Pupil
+from refocal import Floats, Pupil, bessel_table, harmonic_orders
 
 NEIGHBOURS = {1.0: 6, 3**0.5: 6, 2.0: 6, 7**0.5: 12, 3.0: 6}
 """How many points of a hexagonal lattice lie at each of the first distances, in spacings."""
@@ -26,21 +26,22 @@ class Pinholes:
     spacing_um: float | None = None
 
     def passed(self, pupil: Pupil, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
-        """The share of the light that passes, with axes (focus, depth, offset of the mask)."""
-        from scipy.special import j0
-
+        """The share of the light that passes, as harmonics (term, focus, depth, mask's offset)."""
         band = 2 * pupil.na / pupil.wavelength_um
         reach = float(np.max(radius_um)) + self._reach_um + EDGE_PERIODS / band
         radii, areas = radial_quadrature(reach, (2 + GUARD_BAND) * band)
         frequencies, weights = radial_quadrature((1 + GUARD_BAND) * band, 2 * reach)
         fade = np.cos(np.pi / 2 * np.clip((frequencies / band - 1) / GUARD_BAND, 0, 1)) ** 2
-        forth = j0(2 * np.pi * np.outer(radii, frequencies)) * areas[:, None]
-        back = j0(2 * np.pi * np.outer(frequencies, radius_um))
-        blur = (forth * (self._spectrum(frequencies) * fade * weights)) @ back
-        passed = pupil.intensity(focus_um, depth_um, radii) @ blur.astype(np.float32)
+        light = pupil.harmonics(focus_um, depth_um, radii)
+        orders = harmonic_orders(len(light))
+        forth = bessel_table(orders[-1] + 1, 2 * np.pi * np.outer(radii, frequencies))
+        back = bessel_table(orders[-1] + 1, 2 * np.pi * np.outer(frequencies, radius_um))
+        blur = (forth * np.outer(areas, self._spectrum(frequencies) * fade * weights)) @ back
+        passed: Floats = light @ blur[orders, None].astype(np.float32)
         if self.spacing_um:
-            passed += self._open_share * pupil.light(depth_um)[:, None]
-        return np.asarray(np.maximum(passed, 0, out=passed))
+            passed[0] += self._open_share * pupil.light(depth_um)[:, None]
+        np.maximum(passed[0], 0, out=passed[0])
+        return passed
 
     @property
     def _open_share(self) -> float:

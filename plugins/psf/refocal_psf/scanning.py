@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from refocal import Floats, Optics, Pupil, RefocalError, Wavelength
+from refocal import Floats, Optics, Pupil, RefocalError, Wavelength, harmonic_product
 from refocal_psf.computed import ComputedPsf
 from refocal_psf.pinholes import Pinholes, radial_quadrature
 
@@ -32,19 +32,26 @@ class ScanningPsf(ComputedPsf):
     excitation_nm: Wavelength = Field(description="The laser's wavelength.")
 
     @property
-    def leading_pupil(self) -> Pupil:
-        return self.pupil(self.excitation_nm)
+    def leading_nm(self) -> float:
+        return self.excitation_nm
 
     def intensity(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
+        return np.asarray(self.harmonics(focus_um, depth_um, radius_um)[0])
+
+    def harmonics(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
         laser, zero, band = self.leading_pupil, np.zeros(1), self.band_limit_per_um
         radii, areas = radial_quadrature(FOCAL_PLANE_PERIODS / band, band)
-        ideal = self._signal(replace(laser, layers=()), zero, zero, radii)[0, 0] @ areas
-        signal = self._signal(laser, focus_um, depth_um, radius_um)
+        ideal = (
+            self._signal(replace(laser, layers=(), zernike_um=()), zero, zero, radii)[0, 0, 0]
+            @ areas
+        )
+        signal = self._signal(laser, focus_um, self.pupil_depth_um(depth_um), radius_um)
         signal /= float(ideal)
         return signal
 
     @abstractmethod
-    def _signal(self, laser: Pupil, focus: Floats, depth: Floats, radius: Floats) -> Floats: ...
+    def _signal(self, laser: Pupil, focus: Floats, depth: Floats, radius: Floats) -> Floats:
+        """The harmonics, to within a factor."""
 
 
 class PinholePsf(Optics, ScanningPsf):
@@ -65,6 +72,10 @@ class PinholePsf(Optics, ScanningPsf):
                 "Swap them, or use the two-photon microscope."
             )
         return self
+
+    @property
+    def wavefront_nm(self) -> float:
+        return self.emission_nm
 
     @property
     def pinhole_um(self) -> float:
@@ -88,9 +99,8 @@ class Confocal(PinholePsf):
         return self.pinhole_au > WIDEST_SECTIONING_AU
 
     def _signal(self, laser: Pupil, focus: Floats, depth: Floats, radius: Floats) -> Floats:
-        signal = Pinholes(self.pinhole_um / 2).passed(self._detector(laser), focus, depth, radius)
-        signal *= laser.intensity(focus, depth, radius)
-        return signal
+        passed = Pinholes(self.pinhole_um / 2).passed(self._detector(laser), focus, depth, radius)
+        return harmonic_product(passed, laser.harmonics(focus, depth, radius))
 
 
 class SpinningDisk(PinholePsf):
@@ -117,9 +127,8 @@ class SpinningDisk(PinholePsf):
         # A camera records where the light lands, not where the laser was. So the emission stays
         # sharp, and the turning disk averages the excitation over the open pinholes.
         disk = Pinholes(self.pinhole_um / 2, self.pinhole_spacing * self.pinhole_um)
-        signal = disk.passed(laser, focus, depth, radius)
-        signal *= self._detector(laser).intensity(focus, depth, radius)
-        return signal
+        passed = disk.passed(laser, focus, depth, radius)
+        return harmonic_product(passed, self._detector(laser).harmonics(focus, depth, radius))
 
 
 class TwoPhoton(ScanningPsf):
@@ -141,5 +150,10 @@ class TwoPhoton(ScanningPsf):
             )
         return self
 
+    @property
+    def wavefront_nm(self) -> float:
+        return self.excitation_nm
+
     def _signal(self, laser: Pupil, focus: Floats, depth: Floats, radius: Floats) -> Floats:
-        return laser.intensity(focus, depth, radius) ** 2
+        light = laser.harmonics(focus, depth, radius)
+        return harmonic_product(light, light)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from refocal import Floats, Optics, Pupil, Wavelength
+from refocal import Floats, Optics, Wavelength
 from refocal_psf.computed import ComputedPsf
 
 
@@ -16,12 +16,19 @@ class Widefield(Optics, ComputedPsf):
     )
 
     @property
-    def leading_pupil(self) -> Pupil:
-        return self.pupil(self.emission_nm)
+    def leading_nm(self) -> float:
+        return self.emission_nm
+
+    @property
+    def wavefront_nm(self) -> float:
+        return self.emission_nm
 
     @property
     def has_haze(self) -> bool:
         return True
 
     def intensity(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
-        return self.leading_pupil.intensity(focus_um, depth_um, radius_um)
+        return self.leading_pupil.intensity(focus_um, self.pupil_depth_um(depth_um), radius_um)
+
+    def harmonics(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
+        return self.leading_pupil.harmonics(focus_um, self.pupil_depth_um(depth_um), radius_um)

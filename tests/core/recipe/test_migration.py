@@ -66,6 +66,21 @@ def test_upright_psf_and_camera_images_fit_an_upright_input(project):
     assert np.linalg.norm(tifffile.imread(output)[:, ::-1] - old) < 0.01 * np.linalg.norm(old)
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"microscope": "widefield"},
+        {"microscope": {"name": "confocal"}, "channels": [{"microscope": {"name": "widefield"}}]},
+        {"microscope": {"name": "measured"}, "channels": [{"microscope": {"name": "widefield"}}]},
+    ],
+)
+def test_a_record_that_names_no_aberrations_has_none(keys):
+    record = refocal.load_recipe(keys | {"version": 2, "record": {"jobs": 1}})
+    assert record.channel(0).microscope.keys["aberrations"] == "none"
+    assert "aberrations" not in refocal.load_recipe(keys).channel(0).microscope.keys
+
+
 def test_a_key_that_is_set_wins_over_the_migration():
     record = STORED / "results/deltavision-crop.run.yaml"
     assert refocal.load_recipe(record).input.deltavision_rows == "stored"

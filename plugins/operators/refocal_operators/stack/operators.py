@@ -16,6 +16,7 @@ from refocal import (
     Imaging,
     Operator,
     RadialPsf,
+    RefocalError,
     SampledPsf,
     StackPsf,
     Tiling,
@@ -66,6 +67,8 @@ class StackOperator(Operator[StackPsf]):
             depth = self.psf_depth_um(psf, acquisition)
             return SampledImaging(psf, depth, acquisition, grid, device)
         assert isinstance(psf, RadialPsf)
+        if not psf.is_round:
+            raise RefocalError(f"{self.name} needs a round PSF. Give only radial Zernike terms.")
         profiles: Profiles = partial(self.profiles, psf, acquisition, np.array(grid.depths_um))
         haze = HAZE_MARGINS * margin_um(psf, acquisition)
         if psf.varies_with_depth and not acquisition.correct_light_loss:
