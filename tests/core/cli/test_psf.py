@@ -98,6 +98,6 @@ def test_the_manuals_examples_and_media_are_current():
     page = (Path(__file__).parents[3] / "docs/microscopes.md").read_text("utf-8")
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     names = [load_recipe(yaml.safe_load(text)).microscope.build().name for text in examples]
-    assert names == ["widefield", "measured", "measured"]
+    assert names == ["widefield", "widefield", "measured", "measured"]
     for name, index in MEDIA.items():
         assert float(re.search(rf"`{name}`[^|\n]*\| (1[.\d]*) \|", page)[1]) == index
