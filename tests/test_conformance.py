@@ -10,6 +10,7 @@ from refocal.components.registry import installed
 
 OIL = {"na": 1.3, "immersion_index": 1.515, "sample_index": 1.4, "emission_nm": 520}
 WATER = {"na": 1.1, "immersion_index": 1.33, "sample_index": 1.33, "emission_nm": 520}
+ABERRATED = {"zernike": {3: 0.02, 8: 0.02}, "pupil_scale": 0.9, "effective_sample_index": 1.38}
 RADIAL = [
     {"name": "widefield", **OIL},
     {"name": "widefield", **OIL, "vectorial": True},
@@ -17,6 +18,8 @@ RADIAL = [
     {"name": "confocal", **OIL, "excitation_nm": 488, "pinhole_au": 1},
     {"name": "spinning-disk", **OIL, "excitation_nm": 488, "pinhole_au": 1},
     {"name": "two-photon", **OIL, "excitation_nm": 920},
+    {"name": "widefield", **OIL, "aberrations": ABERRATED},
+    {"name": "confocal", **OIL, "excitation_nm": 488, "pinhole_au": 1, "aberrations": ABERRATED},
 ]
 LIGHT_FIELD = {"name": "light-field", **WATER, "na": 0.5, "magnification": 20}
 LIGHT_FIELD |= {"lenslet_pitch_um": 125, "lenslet_focal_length_um": 2500}
@@ -80,9 +83,9 @@ class TestLightFieldOperator(OnEveryDevice, testing.OperatorConformance):
 
 
 class TestStackOperators(OnEveryDevice, testing.OperatorConformance):
-    @pytest.fixture
-    def psf(self):
-        return make(refocal.PsfModel, **RADIAL[0])
+    @pytest.fixture(params=["none", ABERRATED], ids=["round", "aberrated"])
+    def psf(self, request):
+        return make(refocal.PsfModel, **RADIAL[0], aberrations=request.param)
 
     @pytest.fixture(
         params=[{"name": "strata"}, {"name": "strata", "spacing_um": 0.6}, {"name": "convolution"}],

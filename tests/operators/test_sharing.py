@@ -13,7 +13,9 @@ from runs import GEOMETRY, OPTICS, assert_same, save
 STACK = {"microscope": OPTICS, **GEOMETRY}
 
 
-@pytest.fixture(scope="module", params=["stack", "large planes", "measured", "light field"])
+@pytest.fixture(
+    scope="module", params=["stack", "astigmatic", "large planes", "measured", "light field"]
+)
 def operator(request, tmp_path_factory):
     if request.param == "light field":
         keys = {"name": "light-field", "z_um": [-4, 4], "pixels_per_lenslet": 7}
@@ -23,6 +25,9 @@ def operator(request, tmp_path_factory):
         spot = np.exp(-np.sum((np.indices((15, 15, 15)) - 7) ** 2, axis=0) / 4).astype(np.float32)
         path = save(tmp_path_factory.mktemp("psf") / "psf.tif", spot)
         microscope = {"name": "measured", "path": path, "voxel_um": GEOMETRY["voxel_um"]}
+        return refocal.linear_operator((8, 96, 96), **STACK | {"microscope": microscope})
+    if request.param == "astigmatic":
+        microscope = OPTICS | {"aberrations": {"zernike": {5: 0.05}}}
         return refocal.linear_operator((8, 96, 96), **STACK | {"microscope": microscope})
     shape = (8, 96, 96) if request.param == "stack" else (2, 480, 480)
     return refocal.linear_operator(shape, **STACK)

@@ -6,6 +6,7 @@ own intensity at the excitation wavelength, with the same aberration at each dep
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -39,19 +40,24 @@ class ScanningPsf(ComputedPsf):
         return np.asarray(self.harmonics(focus_um, depth_um, radius_um)[0])
 
     def harmonics(self, focus_um: Floats, depth_um: Floats, radius_um: Floats) -> Floats:
-        laser, zero, band = self.leading_pupil, np.zeros(1), self.band_limit_per_um
-        radii, areas = radial_quadrature(FOCAL_PLANE_PERIODS / band, band)
-        ideal = (
-            self._signal(replace(laser, layers=(), zernike_um=()), zero, zero, radii)[0, 0, 0]
-            @ areas
+        signal = self._signal(
+            self.leading_pupil, focus_um, self.pupil_depth_um(depth_um), radius_um
         )
-        signal = self._signal(laser, focus_um, self.pupil_depth_um(depth_um), radius_um)
-        signal /= float(ideal)
+        signal /= _ideal_signal(self)
         return signal
 
     @abstractmethod
     def _signal(self, laser: Pupil, focus: Floats, depth: Floats, radius: Floats) -> Floats:
         """The harmonics, to within a factor."""
+
+
+@lru_cache(maxsize=32)
+def _ideal_signal(psf: ScanningPsf) -> float:
+    """What the focal plane integrates to without any aberration."""
+    laser, zero = replace(psf.leading_pupil, layers=(), zernike_um=()), np.zeros(1)
+    band = psf.band_limit_per_um
+    radii, areas = radial_quadrature(FOCAL_PLANE_PERIODS / band, band)
+    return float(psf._signal(laser, zero, zero, radii)[0, 0, 0] @ areas)
 
 
 class PinholePsf(Optics, ScanningPsf):

@@ -8,6 +8,7 @@ former, and is therefore about a hundred times too short for the latter. Weighti
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refocal import Floats
 
@@ -33,12 +34,19 @@ def largest_gain(strongest: Callable[[float], float], sampled: float) -> float |
 
 
 def equalised(
-    matrices: Floats, frequency: Floats, band_limit: float, sampled: float
+    matrices: Floats,
+    squares: Callable[[NDArray[np.intp]], Floats],
+    frequency: Floats,
+    band_limit: float,
+    sampled: float,
 ) -> Floats | None:
-    """W K for each ring, with W a capped (K K')^(-1/2); or None if K is even enough."""
+    """W times each ring's matrix, with W a capped (K K')^(-1/2); or None if K is even enough.
+
+    `squares` gives K K' for some rings.
+    """
     spread = frequency.max() * np.linspace(0, 1, KNOTS) ** 2
     knots = np.unique(np.abs(frequency - spread[:, None]).argmin(axis=1))
-    power, modes = np.linalg.eigh(matrices[knots] @ matrices[knots].mT)
+    power, modes = np.linalg.eigh(squares(knots))
     sigma = np.sqrt(np.maximum(power / power.max(), 1e-12))
 
     def strongest(share: float) -> float:
@@ -53,7 +61,7 @@ def equalised(
 
     by_frequency = np.argsort(frequency[knots])
     position = np.interp(frequency, frequency[knots][by_frequency], np.arange(len(knots)))
-    result = np.empty_like(matrices)
+    result = np.empty(matrices.shape, np.float32)
     for index, knot in enumerate(by_frequency):
         lower, upper = filters[knot], filters[by_frequency[min(index + 1, len(knots) - 1)]]
         rings = np.flatnonzero(position.astype(int) == index)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refocal import Acquisition, Floats, Grid, StackPsf
+from refocal import Acquisition, Floats, Grid, RadialPsf, StackPsf
 
 MARGIN_PLANES = 5
 MARGIN_DEPTH = 20
@@ -19,6 +19,8 @@ WIDENING = (8, 11, 22, 50), (1, 4 / 3, 4 / 3, 2)
 """Field sizes, in margins, and the factors that widen their margins so that less wraps around."""
 HAZE_MARGINS = 4.5
 """Radius at which the PSF is cut, in margins."""
+SECTION_REACH = 216
+"""The same radius at most, in Nyquist spacings, for a PSF that is neither round nor hazy."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,14 @@ def resolution_um(psf: StackPsf, acquisition: Acquisition) -> tuple[float, float
 
 def margin_um(psf: StackPsf, acquisition: Acquisition) -> float:
     return min(MARGIN_RESOLUTIONS * resolution_um(psf, acquisition)[1], psf.reach_um)
+
+
+def cut_radius_um(psf: RadialPsf, acquisition: Acquisition) -> float:
+    radius = HAZE_MARGINS * margin_um(psf, acquisition)
+    if psf.is_round or psf.has_haze:
+        return radius
+    # Under coarse pixels, most of the cost would go to radii that have no light.
+    return min(radius, SECTION_REACH * 0.5 / psf.band_limit_per_um)
 
 
 def _free_planes_um(psf: StackPsf, acquisition: Acquisition) -> Floats:

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,14 +15,14 @@ from refocal import (
     Imaging,
     Operator,
     RadialPsf,
-    RefocalError,
     SampledPsf,
     StackPsf,
     Tiling,
 )
-from refocal_operators.stack.layout import HAZE_MARGINS, FocusLine, margin_um, stack_grid
-from refocal_operators.stack.light_loss import without_light_loss
-from refocal_operators.stack.radial import RINGS_PER_CYCLE, Profiles, RadialImaging
+from refocal_operators.stack.harmonic import SLAB_PLANES, HarmonicImaging, harmonic_values
+from refocal_operators.stack.layout import FocusLine, cut_radius_um, margin_um, stack_grid
+from refocal_operators.stack.light_loss import plane_gains
+from refocal_operators.stack.radial import RINGS_PER_CYCLE, RadialImaging
 from refocal_operators.stack.sampled import SampledImaging, sampled_bytes
 
 OVERLAP_MARGINS = 1.5
@@ -40,9 +39,14 @@ class StackOperator(Operator[StackPsf]):
 
     @abstractmethod
     def profiles(
-        self, psf: RadialPsf, acquisition: Acquisition, depths_um: Floats, radii_um: Floats
+        self,
+        psf: RadialPsf,
+        acquisition: Acquisition,
+        focus: Floats,
+        depths_um: Floats,
+        radii_um: Floats,
     ) -> Floats:
-        """The light that each plane sends to each, with axes (focus, depth, radius)."""
+        """The light that each plane sends to each, with axes (term, focus, depth, radius)."""
 
     def psf_depth_um(self, psf: StackPsf, acquisition: Acquisition) -> float | None:
         """The depth whose PSF every plane has, if they share one."""
@@ -67,14 +71,19 @@ class StackOperator(Operator[StackPsf]):
             depth = self.psf_depth_um(psf, acquisition)
             return SampledImaging(psf, depth, acquisition, grid, device)
         assert isinstance(psf, RadialPsf)
-        if not psf.is_round:
-            raise RefocalError(f"{self.name} needs a round PSF. Give only radial Zernike terms.")
-        profiles: Profiles = partial(self.profiles, psf, acquisition, np.array(grid.depths_um))
-        haze = HAZE_MARGINS * margin_um(psf, acquisition)
+        haze, band = cut_radius_um(psf, acquisition), psf.band_limit_per_um
+        depths, gains = np.array(grid.depths_um), np.ones(grid.shape[0], np.float32)
         if psf.varies_with_depth and not acquisition.correct_light_loss:
-            depth = self.psf_depth_um(psf, acquisition)
-            profiles = without_light_loss(profiles, psf, depth, acquisition, grid, haze)
-        return RadialImaging(profiles, psf.band_limit_per_um, haze, grid, acquisition.shape, device)
+            gains = plane_gains(psf, self.psf_depth_um(psf, acquisition), acquisition, grid, haze)
+
+        def harmonics(planes: slice, radii_um: Floats) -> Floats:
+            focus = acquisition.focus_um[planes]
+            return self.profiles(psf, acquisition, focus, depths, radii_um) * gains[:, None]
+
+        where = band, haze, grid, acquisition.shape, device
+        if psf.is_round:
+            return RadialImaging(lambda radii_um: harmonics(slice(None), radii_um)[0], *where)
+        return HarmonicImaging(harmonics, *where)
 
     def tiling(self, psf: StackPsf, acquisition: Acquisition) -> Tiling:
         _, dy, dx = acquisition.spacing_um
@@ -87,8 +96,16 @@ class StackOperator(Operator[StackPsf]):
         assert isinstance(psf, RadialPsf)
         band = min(psf.band_limit_per_um, math.hypot(*(0.5 / size for size in grid.pixel_um)))
         passed = min(math.pi * band**2 * math.prod(grid.pixel_um), 1)
-        rings = 1.5 * RINGS_PER_CYCLE * HAZE_MARGINS * margin_um(psf, acquisition) * band
+        haze = cut_radius_um(psf, acquisition)
+        rings = 1.5 * RINGS_PER_CYCLE * haze * band
         matrices = 2 * rings * acquisition.shape[0] * grid.shape[0]  # K, and K equalised
+        if not psf.is_round:
+            slots, planes = passed * math.prod(grid.plane_shape) / 2, acquisition.shape[0]
+            terms, radii = _terms(psf), (psf.band_limit_per_um + band) * haze
+            matrices = harmonic_values(terms, rings, slots, planes, grid.shape[0])
+            # A slab's harmonics, in a few copies, are gone before a solver's volumes come.
+            passing = 4 * terms * min(planes, SLAB_PLANES) * grid.shape[0] * radii
+            matrices += max(passing - 3 * math.prod(grid.shape), 0)
         return int(4 * (frames * passed * math.prod(grid.shape) + matrices))
 
 
@@ -104,20 +121,24 @@ class Strata(StackOperator):
     )
 
     def profiles(
-        self, psf: RadialPsf, acquisition: Acquisition, depths_um: Floats, radii_um: Floats
+        self,
+        psf: RadialPsf,
+        acquisition: Acquisition,
+        focus: Floats,
+        depths_um: Floats,
+        radii_um: Floats,
     ) -> Floats:
-        focus = acquisition.focus_um
         if self.spacing_um is None:
-            return psf.intensity(focus, depths_um, radii_um)
+            return psf.harmonics(focus, depths_um, radii_um)
         slope = FocusLine.over(psf, acquisition).slope
-        light = np.zeros((len(focus), len(depths_um), len(radii_um)), np.float32)
+        light = np.zeros((_terms(psf), len(focus), len(depths_um), len(radii_um)), np.float32)
         above = np.floor(depths_um / self.spacing_um)
         for boundary in np.union1d(above, above + 1) * self.spacing_um:
             shares = 1 - np.abs(depths_um - boundary) / self.spacing_um  # Eq. 4
             near = shares > 0
             if near.any():
                 moved = focus[:, None] - slope * (depths_um[near] - boundary)
-                light[:, near] += shares[near, None] * _one_psf(psf, moved, boundary, radii_um)
+                light[:, :, near] += shares[near, None] * _one_psf(psf, moved, boundary, radii_um)
         return light
 
 
@@ -142,9 +163,14 @@ class Convolution(StackOperator):
         return float(FocusLine.over(psf, acquisition).depth_um(acquisition.focus_um).mean())
 
     def profiles(
-        self, psf: RadialPsf, acquisition: Acquisition, depths_um: Floats, radii_um: Floats
+        self,
+        psf: RadialPsf,
+        acquisition: Acquisition,
+        focus: Floats,
+        depths_um: Floats,
+        radii_um: Floats,
     ) -> Floats:
-        focus, line = acquisition.focus_um, FocusLine.over(psf, acquisition)
+        line = FocusLine.over(psf, acquisition)
         depth = self.psf_depth_um(psf, acquisition)
         return _one_psf(psf, focus[:, None] - line.slope * (depths_um - depth), depth, radii_um)
 
@@ -152,4 +178,9 @@ class Convolution(StackOperator):
 def _one_psf(psf: RadialPsf, focus_um: Floats, depth_um: float, radii_um: Floats) -> Floats:
     """One depth's profiles for a table of foci, in which most values recur."""
     distinct, where = np.unique(focus_um.round(6), return_inverse=True)
-    return np.take(psf.intensity(distinct, np.array([depth_um]), radii_um)[:, 0], where, axis=0)
+    return np.take(psf.harmonics(distinct, np.array([depth_um]), radii_um)[:, :, 0], where, axis=1)
+
+
+def _terms(psf: RadialPsf) -> int:
+    """The number of the PSF's harmonics."""
+    return 1 if psf.is_round else len(psf.harmonics(*np.zeros((3, 1))))

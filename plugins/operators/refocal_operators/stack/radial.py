@@ -14,6 +14,7 @@ from refocal import (
     Imaging,
     PlaneTransform,
     Shape,
+    bessel_table,
 )
 from refocal_operators.stack.equalise import equalised
 from refocal_operators.stack.pixel import pixel_transfer
@@ -31,7 +32,41 @@ FADE_START = 0.5
 """Share of the haze radius at which the PSF starts to fade."""
 
 
-class RadialImaging(Imaging):
+class RingImaging(Imaging):
+    """A map that mixes the planes' spectra, ring by ring."""
+
+    def __init__(
+        self,
+        rings: Rings,
+        profiles: Profiles,
+        band_limit: float,
+        grid: Grid,
+        image_shape: Shape,
+        device: Device,
+    ) -> None:
+        super().__init__(grid, image_shape, device)
+
+        def sharpest(frequency: Floats) -> Floats:
+            core = transfer(profiles, band_limit, CORE_CYCLES / band_limit, frequency)
+            return np.asarray(np.abs(core).max(axis=(1, 2)))
+
+        gains = pixel_transfer(grid, band_limit, sharpest).ravel()[rings.order]
+        self.rings = rings
+        self._planes = PlaneTransform(device, grid.plane_shape, rings.order, gains * rings.is_used)
+        self._scratch = Scratch(device)
+        self._band_limit = band_limit
+        self._sampled = 1 / (2 * band_limit * max(grid.pixel_um))
+
+    def _mix(self, in_place: Callable[[Array], None], planes: Array, out: Array) -> Array:
+        shape = (planes.shape[0], max(planes.shape[1], out.shape[1]), 2 * self._planes.slots)
+        with self._scratch.borrow(shape) as packed:
+            self._planes.forward(planes, packed)
+            in_place(packed)
+            self._planes.inverse(packed, out)
+        return out
+
+
+class RadialImaging(RingImaging):
     def __init__(
         self,
         profiles: Profiles,
@@ -41,53 +76,37 @@ class RadialImaging(Imaging):
         image_shape: Shape,
         device: Device,
     ) -> None:
-        super().__init__(grid, image_shape, device)
-        self.rings = Rings.of(grid, band_limit, 1 / (RINGS_PER_CYCLE * haze_um))
-        self.matrices = transfer(profiles, band_limit, haze_um, self.rings.frequency)
-
-        def sharpest(frequency: Floats) -> Floats:
-            core = transfer(profiles, band_limit, CORE_CYCLES / band_limit, frequency)
-            return np.asarray(np.abs(core).max(axis=(1, 2)))
-
-        gains = pixel_transfer(grid, band_limit, sharpest).ravel()[self.rings.order]
-        self._planes = PlaneTransform(
-            device, grid.plane_shape, self.rings.order, gains * self.rings.is_used
-        )
-        self._product = FrequencyProduct(device, self.rings.blocks(self.matrices))
-        self._scratch = Scratch(device)
-        self._band_limit = band_limit
+        rings = Rings.of(grid, band_limit, 1 / (RINGS_PER_CYCLE * haze_um))
+        super().__init__(rings, profiles, band_limit, grid, image_shape, device)
+        self.matrices = transfer(profiles, band_limit, haze_um, rings.frequency)
+        self._product = FrequencyProduct(device, rings.blocks(self.matrices))
 
     def forward(self, specimen: Array, out: Array) -> Array:
-        return self._mix(self._product, specimen, out, transpose=False)
+        return self._mix(self._product.apply, specimen, out)
 
     def adjoint(self, image: Array, out: Array) -> Array:
-        return self._mix(self._product, image, out, transpose=True)
+        return self._mix(partial(self._product.apply, transpose=True), image, out)
 
     def preconditioned_adjoint(self) -> Callable[[Array, Array], Array] | None:
-        return (
-            partial(self._mix, self._preconditioned, transpose=True)
-            if self._preconditioned
-            else None
-        )
+        if self._preconditioned is None:
+            return None
+        return partial(self._mix, partial(self._preconditioned.apply, transpose=True))
 
     def uniform_plane_images(self) -> Floats:
         return np.asarray(self.matrices[self.rings.frequency.argmin()])
 
     @cached_property
     def _preconditioned(self) -> FrequencyProduct | None:
-        sampled = 1 / (2 * self._band_limit * max(self.grid.pixel_um))
-        matrices = equalised(self.matrices, self.rings.frequency, self._band_limit, sampled)
+        matrices = equalised(
+            self.matrices,
+            lambda knots: self.matrices[knots] @ self.matrices[knots].mT,
+            self.rings.frequency,
+            self._band_limit,
+            self._sampled,
+        )
         if matrices is None:
             return None
         return FrequencyProduct(self.device, self.rings.blocks(matrices))
-
-    def _mix(self, product: FrequencyProduct, planes: Array, out: Array, transpose: bool) -> Array:
-        shape = (planes.shape[0], max(planes.shape[1], out.shape[1]), 2 * self._planes.slots)
-        with self._scratch.borrow(shape) as packed:
-            self._planes.forward(planes, packed)
-            product.apply(packed, transpose)
-            self._planes.inverse(packed, out)
-        return out
 
 
 def fade(radius_um: Floats, haze_um: float) -> Floats:
@@ -96,8 +115,10 @@ def fade(radius_um: Floats, haze_um: float) -> Floats:
     return np.cos(np.pi / 2 * progress) ** 2
 
 
-def transfer(profiles: Profiles, band_limit: float, haze_um: float, frequency: Floats) -> Floats:
-    """K, with axes (frequency, image plane, specimen plane), as a Hankel transform."""
+def hankel(
+    orders: int, band_limit: float, haze_um: float, frequency: Floats
+) -> tuple[Floats, Floats]:
+    """Radii, and the Hankel transforms (order, frequency, radius) of light that is known there."""
     from scipy.special import j0, jn_zeros
 
     # Nodes at the zeros of J1 integrate a band-limited profile exactly (Ogata's rule).
@@ -105,7 +126,13 @@ def transfer(profiles: Profiles, band_limit: float, haze_um: float, frequency: F
     zeros = np.concatenate([[0], jn_zeros(1, int(scale * haze_um / np.pi) + 1)])
     radii = zeros / scale
     areas = 4 * np.pi / (scale * j0(zeros)) ** 2 * fade(radii, haze_um)
-    hankel = (areas * j0(2 * np.pi * frequency[:, None] * radii)).astype(np.float32)
+    bessel = bessel_table(orders, 2 * np.pi * np.outer(frequency, radii))
+    return radii, bessel * areas.astype(np.float32)
+
+
+def transfer(profiles: Profiles, band_limit: float, haze_um: float, frequency: Floats) -> Floats:
+    """K, with axes (frequency, image plane, specimen plane)."""
+    radii, (transform,) = hankel(1, band_limit, haze_um, frequency)
     light = profiles(radii).astype(np.float32, copy=False)
-    matrices: Floats = hankel @ light.reshape(-1, len(radii)).T
+    matrices: Floats = transform @ light.reshape(-1, len(radii)).T
     return matrices.reshape(-1, *light.shape[:2])

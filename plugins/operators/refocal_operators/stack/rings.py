@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from refocal import Floats, Grid
 
+WIDTH_SHARE = 1 / 100
+"""A ring that may be wider than the least width spans this share of its frequency."""
+
 
 @dataclass(frozen=True)
 class Rings:
@@ -21,7 +24,7 @@ class Rings:
     """False for the slots that are padding."""
 
     @classmethod
-    def of(cls, grid: Grid, band_limit: float, width: float) -> "Rings":
+    def of(cls, grid: Grid, band_limit: float, width: float, widest: float = 0) -> "Rings":
         (height, length), (dy, dx) = grid.plane_shape, grid.pixel_um
         ky, kx = np.fft.fftfreq(height, dy)[:, None], np.fft.rfftfreq(length, dx)
         distance = np.hypot(ky, kx).ravel()
@@ -29,7 +32,7 @@ class Rings:
         passed = passed[np.argsort(distance[passed])]
         radii = distance[passed]
 
-        starts, counts, slots = np.array(_cut(radii, width)).T
+        starts, counts, slots = np.array(_cut(radii, width, max(width, widest))).T
         frequency = np.add.reduceat(radii, starts) / counts
         by_size = np.argsort(slots, kind="stable")
         first_slot = np.empty_like(slots)
@@ -48,10 +51,11 @@ class Rings:
         return list(zip(np.split(matrices, firsts[1:]), (2 * sizes).tolist(), strict=True))
 
 
-def _cut(radii: Floats, width: float) -> list[tuple[int, int, int]]:
+def _cut(radii: Floats, least: float, widest: float) -> list[tuple[int, int, int]]:
     """Start, count and slots of each ring. Equal radii stay together, to keep the symmetries."""
     rings, start = [], 0
     while start < len(radii):
+        width = min(max(WIDTH_SHARE * radii[start], least), widest)
         equal, near = radii.searchsorted([radii[start], radii[start] + width], "right") - start
         slots = max(1 << int(near).bit_length() - 1, 1 << int(equal - 1).bit_length())
         count = near if near <= slots else radii.searchsorted(radii[start + slots]) - start
