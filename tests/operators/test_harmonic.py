@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import fft
@@ -12,6 +13,7 @@ import refocal
 from refocal.testing.operator import dot_test
 from refocal_operators import Convolution, Strata
 from refocal_psf import Confocal, Widefield
+from runs import OPTICS, assert_same, recipe, record, result, save
 
 OIL = {"na": 1.4, "immersion_index": 1.515, "sample_index": 1.33, "emission_nm": 530}
 MIXED = {"zernike": {3: -0.04, 5: 0.07, 7: 0.05, 8: -0.03, 9: 0.04, 12: -0.05}}
@@ -107,3 +109,26 @@ def test_it_takes_no_more_memory_than_it_predicts(psf):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 0.4 < peak / Strata().memory_bytes(psf, acquisition, imaging.grid, 1) < 1.1
+
+
+def test_the_true_optics_restore_a_point_in_a_run_that_replays_and_tiles(tmp_path):
+    foci = 1 + 0.2 * np.arange(12)
+    light = np.array([np.roll(spot(focus, 1.7), (16, 150), (0, 1))[:32, :300] for focus in foci])
+    save(tmp_path / "cell.tif", np.random.default_rng(0).poisson(2e4 * light + 10).astype("u2"))
+
+    def sharp_share(aberrations):
+        keys = {"microscope": OPTICS | {"aberrations": aberrations}}
+        keys["solver"] = {"name": "dv-em", "iterations": 20}
+        refocal.run(recipe(tmp_path, input={"voxel_um": [0.2, *PIXEL]}, **keys))
+        return result(tmp_path)[4:8, 15:18, 149:152].sum() / result(tmp_path).sum()
+
+    assert sharp_share("none") < 0.8 < 0.9 < sharp_share(MIXED)
+    whole, repeat = result(tmp_path), record(tmp_path)
+    assert repeat["microscope"]["aberrations"]["zernike"] == MIXED["zernike"]
+    refocal.run(tmp_path / "out/cell.run.yaml")
+    assert_same(result(tmp_path), whole)
+    repeat["record"]["tiles"] = [1, 2]
+    (tmp_path / "out/tiled.yaml").write_text(yaml.safe_dump(repeat))
+    refocal.run(tmp_path / "out/tiled.yaml", overwrite=True)
+    assert record(tmp_path)["record"]["tiles"] == [1, 2]
+    assert np.linalg.norm(result(tmp_path) - whole) < 0.05 * np.linalg.norm(whole)

@@ -56,7 +56,7 @@ def _input(plan: Plan) -> Iterator[TableRow]:
 
 def _values(channel: ChannelSetup) -> Iterator[TableRow]:
     values = {f"microscope.{key}": value for key, value in component_keys(channel.psf).items()}
-    values["input.background"] = channel.background
+    values["input.background"], values["input.alignment"] = channel.background, channel.alignment
     values |= {f"camera.{key}": value for key, value in channel.camera if value != ()}
     for key, value in values.items():
         if value is not None:

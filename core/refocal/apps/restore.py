@@ -140,6 +140,8 @@ def linear_operator(shape: Sequence[int], *, microscope: Microscope, **keys: Any
     `keys` are as for `restore`. Its `grid` places the specimen's voxels, free margins included,
     and `grid.crop` is the part under the image.
     """
+    if keys.get("alignment") is not None:
+        raise RefocalError("alignment: is between channels, and this map has one. Leave it out.")
     recipe, blank = _recipe(microscope, keys), np.broadcast_to(np.uint8(0), tuple(shape))
     setup = calibrate(resolve(recipe, Source(Path("shape"), image=blank)))
     psf, parameters = setup.channels[0].psf, setup.channels[0].psf_parameters

@@ -21,6 +21,7 @@ COMMANDS = [
     "compare",
     "simulate",
     "psf",
+    "align",
     "plugins",
     "schema",
 ]

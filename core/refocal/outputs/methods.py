@@ -29,6 +29,11 @@ def methods(plan: Plan, solvers: Sequence[Solver], iterations: Sequence[int], ve
             f"The background was {_background(channel)}.",
             f"The solver {_described(solver)} ran for {count} iterations{chosen}.",
         ]
+        if channel.alignment:
+            sentences.append(
+                "Its model included an affine map from the reference channel, with a shift of "
+                f"{shown(channel.alignment.shift_um)} um (z, y, x) at the middle of the frame."
+            )
     if len(tiles) > 1:
         sentences.append(
             f"The field was restored in {tiles.y.count} x {tiles.x.count} overlapping tiles of "

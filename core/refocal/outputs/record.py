@@ -38,6 +38,7 @@ def complete_recipe(setup: Setup, solvers: Sequence[Solver]) -> Recipe:
     for number, channel in enumerate(setup.channels):
         own = {section: keys[number] for section, keys in by_section.items() if keys[number]}
         entries[channel.index] = {"action": "restore", **own, **backgrounds[number]}
+    maps = {channel.index: channel.alignment for channel in setup.channels if channel.alignment}
     is_plain = len(entries) == 1 and not setup.recording.channels[0].transmitted
     return setup.recipe.but(
         input=setup.recipe.input.but(
@@ -45,6 +46,7 @@ def complete_recipe(setup: Setup, solvers: Sequence[Solver]) -> Recipe:
             first_focus_um=acquisition.first_focus_um,
             z_direction=acquisition.z_direction,
             correct_light_loss=acquisition.correct_light_loss,
+            alignment=[maps.get(index) for index in range(len(entries))] if maps else None,
             background=first.background,
             simulate=simulated.settings if simulated else None,
         ),

@@ -16,6 +16,7 @@ from refocal.model.geometry import Floats
 from refocal.model.imaging import Imaging
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver
+from refocal.pipeline.alignment import aligned
 from refocal.pipeline.fit import measure_fit, residual_of
 from refocal.pipeline.parts import JobReport, Parts
 from refocal.pipeline.plan import Job, Plan
@@ -83,7 +84,9 @@ def problem_for(plan: Plan, job: Job) -> tuple[Problem, LeftOut]:
     measurement, left_out = plan.setup.measure(
         plan.setup.channels[job.channel], job.times, job.tile
     )
-    return Problem.of(imaging, measurement), left_out
+    problem, channel = Problem.of(imaging, measurement), plan.setup.channels[job.channel]
+    corner = plan.setup.prepared.cut(slice(None), job.tile.window).corner_px
+    return aligned(problem, plan.setup, channel, corner), left_out
 
 
 def imaging_for(plan: Plan, job: Job) -> Imaging:

@@ -12,6 +12,7 @@ from refocal.arrays.select import select_device
 from refocal.arrays.threads import thread_count, using_threads
 from refocal.errors import RefocalError
 from refocal.model.geometry import Acquisition, Grid
+from refocal.optics.warp import warp_bytes
 from refocal.pipeline.memory import job_bytes, survey_bytes, thread_bytes
 from refocal.pipeline.setup import ChannelSetup, Setup
 from refocal.pipeline.tiles import Tile, Tiles
@@ -130,6 +131,8 @@ class Plan:
     def _job_bytes(self, channel: ChannelSetup) -> float:
         operator, tile = self.setup.operator, (self.acquisition, self.grid)
         solving = job_bytes(operator, channel.solver, channel.psf, *tile, self.frames)
+        if channel.alignment:
+            solving += warp_bytes(self.grid, self.frames)
         if self.setup.preprocessor.is_identity:
             return solving
         # Whole frames are prepared, however small the tile.

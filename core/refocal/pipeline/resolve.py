@@ -15,6 +15,7 @@ from refocal.io.metadata import is_ordered
 from refocal.model.geometry import Acquisition
 from refocal.model.parameter import declared_parameters, with_first_guesses
 from refocal.model.psf import PsfModel, StackPsf
+from refocal.pipeline.alignment import with_alignment
 from refocal.pipeline.setup import ChannelSetup, Setup, as_recorded_by
 from refocal.pipeline.source import Source
 from refocal.recipe.dump import leaves
@@ -58,7 +59,7 @@ def resolve(recipe: Recipe, source: Source) -> Setup:
             f"channels.{copied[0]}.action: this channel cannot be copied, as the result has "
             "another shape than the input. Set it to skip."
         )
-    return setup
+    return with_alignment(setup)
 
 
 def channel_actions(recipe: Recipe, recording: Recording) -> list[str]:

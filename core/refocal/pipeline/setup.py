@@ -23,6 +23,7 @@ from refocal.model.operator import Operator
 from refocal.model.parameter import Parameter
 from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
+from refocal.optics.alignment import ChannelMap
 from refocal.pipeline.source import Source
 from refocal.pipeline.tiles import Tile, within
 from refocal.recipe.job_keys import Crop
@@ -58,6 +59,7 @@ class ChannelSetup:
     """A criterion that Python gave in place of the solver's `iterations`."""
     start: Floats | None = None
     """A starting estimate (t, z, y, x) that Python gave, on the whole grid or its written part."""
+    alignment: ChannelMap | None = None
 
     def sensor(self, shape: Shape) -> Sensor:
         assert not isinstance(self.background, str), "The background is estimated first."
@@ -140,7 +142,14 @@ class Setup:
 
     @cached_property
     def tiling(self) -> Tiling | None:
-        return self.operator.tiling(self.leading_psf, self.prepared)
+        tiling = self.operator.tiling(self.leading_psf, self.prepared)
+        maps = [channel.alignment for channel in self.channels if channel.alignment]
+        if not (tiling and maps):
+            return tiling
+        pixel = np.array(self.acquisition.spacing_um[1:])
+        shifts = [each.largest_um(pixel * self.acquisition.shape[1:])[1:] / pixel for each in maps]
+        rows, columns = np.ceil(np.max(shifts, axis=0) + tiling.overlap).astype(int).tolist()
+        return replace(tiling, overlap=(rows, columns))
 
     @cached_property
     def grid(self) -> Grid:

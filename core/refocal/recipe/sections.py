@@ -24,6 +24,7 @@ from refocal.model.prior import Prior
 from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
 from refocal.model.specimen import Specimen
+from refocal.optics.alignment import ChannelMaps
 from refocal.recipe.figure import Figure
 from refocal.recipe.job_keys import Cluster, Crop, Index
 from refocal.recipe.merging import given_keys, merged, replacing
@@ -122,6 +123,9 @@ class Input(Settings):
     )
     correct_light_loss: bool | Auto = Field(
         "auto", description="Make up for light lost with depth. auto does if the depth is given."
+    )
+    alignment: RecipePath | ChannelMaps | None = Field(
+        None, description="Lines the channels up: a file of `refocal align`, or a map for each."
     )
     background: BackgroundKey = Field(
         "auto",
