@@ -56,7 +56,7 @@ def _fitted(part: Setup, section: str, parameter: Parameter, device: Device) -> 
 
     def model(value: float) -> tuple[Problem, Solver]:
         keys: dict[str, Any] = {"operator": part.operator, "microscope": channel.psf}
-        keys[section] = keys[section].but(**{parameter.key: value})
+        keys[section] = keys[section].but(**dict(parameter.trial_keys), **{parameter.key: value})
         operator, psf = keys.values()
         return trial_problem(operator, psf, part.prepared, measurement, device), solver
 

@@ -44,6 +44,8 @@ class Parameter:
     """Turns the best value into the one that is used and recorded."""
     is_shared: bool = False
     """True for an operator's key that belongs to the instrument, so that a batch shares it."""
+    trial_keys: tuple[tuple[str, object], ...] = ()
+    """An operator's or a PSF's other keys that differ in the trials, such as a finer grid."""
 
     @classmethod
     def between(cls, low: float, high: float) -> Self:

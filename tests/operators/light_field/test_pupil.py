@@ -99,6 +99,13 @@ def test_beads_whose_fringes_agree_are_not_taken_for_the_pupil(run, optics, scal
     assert found["view_gains"] is None
 
 
+def test_a_few_beads_at_the_lenslets_edges_do_not_hide_a_narrow_pupil(run):
+    beads = [(0.0, 36.02, 9.77, 1e5), (0.0, 35.95, 16.47, 1e5), (9.0, 31.11, 20.37, 1e5)]
+    _, found, _ = run(image(NARROW, beads))
+    assert found["pupil_scale"] == pytest.approx(0.85, abs=0.05)
+    assert found["supersample"] == 4
+
+
 def test_light_from_beyond_the_planes_stays_out_of_them(run):
     frame = image(SMALL_OPTICS, [(6.0, 14.0, 13.0, 1e5), (19.0, 25.0, 27.0, 1e5)])
     volume = run(frame)[0]

@@ -24,8 +24,6 @@ PLAINLY_BETTER = 0.6
 """A pupil is taken if it leaves less than this share of the stated one's misfit."""
 CLEAN_DISC = 0.4
 """The misfit, over the mean lenslet's contrast, below which it is a disc."""
-TRIAL_SCALES = (0.58, 0.65, 0.72, 0.79, 0.86, 0.93, 1.0)
-"""The pupils that are tried where the discs only seem narrow."""
 FINE = 0.25
 """The frequency, in cycles per lenslet, beyond which a view shows a specimen's fine detail."""
 SIGNIFICANT = (2.0, 3.5)
@@ -51,11 +49,15 @@ def flattened(measurement: Measurement, gains: Floats) -> Measurement:
 def pupil_scale(psf: LightFieldPsf, frame: Floats, pixels: int) -> float | None:
     """The width of the disc in a frame's mean lenslet, over the stated one.
 
-    None if it only seems narrow, as the fringes of a few beads can make it.
+    None where trials have to tell: if the disc only seems narrow, or under a few beads, whose
+    fringes can make it seem anything.
     """
     mean = _inner_lenslets(frame, pixels).mean(axis=(0, 1), dtype=float).ravel()
     if not mean.std() > 1e-6 * abs(mean.mean()):
         return 1.0
+    light = frame - offset_level(frame, uniform_lenslet(psf, pixels))
+    if not _is_extended(by_lenslet(light, pixels)):
+        return None
     mean = (mean - mean.mean()) / mean.std()
     y, x = (np.indices((pixels, pixels)).reshape(2, -1) + 0.5) / pixels - 0.5
 
@@ -80,13 +82,12 @@ def pupil_scale(psf: LightFieldPsf, frame: Floats, pixels: int) -> float | None:
         return best
 
     # A disc that dims towards its rim would pass for a narrow one, and the gains can take that.
-    light = frame - offset_level(frame, uniform_lenslet(psf, pixels))
-    is_extended = _is_extended(by_lenslet(light, pixels))
-    droops = is_extended and search(droops=True)[0] < 0.8 * search(droops=False)[0]
-    least, best = search(droops)
-    if is_extended and least < CLEAN_DISC:
-        return best if least < PLAINLY_BETTER * misfit(1.0, droops) else 1.0
-    return None if best <= TRIAL_SCALES[-2] else 1.0
+    even, drooping = search(droops=False), search(droops=True)
+    droops = drooping[0] < 0.8 * even[0]
+    least, best = drooping if droops else even
+    if least >= CLEAN_DISC:
+        return None if best < 1 else 1.0
+    return best if least < PLAINLY_BETTER * misfit(1.0, droops) else 1.0
 
 
 def view_gains(measurement: Measurement, uniform: Floats) -> Floats | None:

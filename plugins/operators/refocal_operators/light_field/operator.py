@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -24,7 +25,6 @@ from refocal import (
 )
 from refocal_operators.light_field.aliases import Lattice
 from refocal_operators.light_field.flat_depth import flat_depth
-from refocal_operators.light_field.flat_field import TRIAL_SCALES
 from refocal_operators.light_field.frames import LensletKeys, Rectification
 from refocal_operators.light_field.imaging import LightFieldImaging
 from refocal_operators.light_field.kernel import plane_kernel, scratch_bytes
@@ -44,14 +44,10 @@ USUAL_PIXELS = 15
 """The pixels per lenslet, for showing a PSF where there is no camera."""
 FREE_BLURS = (1.0, 3.0)
 """How far the free planes lie beyond an end plane: the radius that its points gain, in lenslets."""
-TRIAL_PUPILS = Parameter(
-    TRIAL_SCALES,
-    len(TRIAL_SCALES) - 1,
-    "pupil_scale",
-    is_shared=True,
-    iterations=(25, 25),
-    rounded=lambda best: round(best, 2),
-)
+TRIAL_SCALES = (0.58, 0.65, 0.72, 0.79, 0.86, 0.93, 1.0)
+"""The pupils that are tried where a frame shows no clean disc."""
+TRIAL_SUPERSAMPLE = 8
+"""A voxel diffracts less at a lenslet's edge than a bead. A wider pupil would make up for that."""
 PLANES_PROBED = 16
 """The number of planes from which memory is predicted, as all planes' PSFs take too long."""
 
@@ -92,7 +88,7 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         return Rectification(acquisition, self, psf)
 
     def parameters(self, psf: LightFieldPsf, measurement: Measurement) -> list[Parameter]:
-        found = [TRIAL_PUPILS] if self.pupil_scale == "auto" else []
+        found = [self._trial_pupils(psf)] if self.pupil_scale == "auto" else []
         if self.z_um == "auto":
             found.append(flat_depth(self.true_psf(psf), measurement.data[0, 0], self.pixels))
         return found
@@ -180,6 +176,22 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         side = (2 * self._support(psf) - 1) * operator.pixels
         field = Acquisition((1, side, side))
         return psf_views(operator.build(psf, field, operator.grid(psf, field), device))
+
+    def _trial_pupils(self, psf: LightFieldPsf) -> Parameter:
+        scales = []
+        for scale in TRIAL_SCALES:
+            with suppress(RefocalError):  # A pupil that cannot be modelled is no candidate.
+                psf.with_pupil(scale)
+                scales.append(scale)
+        return Parameter(
+            tuple(scales),
+            len(scales) - 1,
+            "pupil_scale",
+            is_shared=True,
+            iterations=(25, 25),
+            rounded=lambda best: round(best, 2),
+            trial_keys=(("supersample", max(self.supersample, TRIAL_SUPERSAMPLE)),),
+        )
 
     @property
     def _depths_um(self) -> tuple[float, ...]:
