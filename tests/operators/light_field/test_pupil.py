@@ -69,6 +69,15 @@ def test_a_narrow_pupil_and_shaded_views_leave_no_lattice_and_keep_the_light(run
     assert grid_ratio(run(frame, pupil_scale=1, view_gains=None)[0]) > 2
 
 
+def test_a_blurred_specimen_at_the_frames_edge_is_not_taken_for_gains(run):
+    """Only the views from one side see it, so the mean lenslet is brighter there."""
+    piece = image(SMALL_OPTICS, [(18.0, -1.0, x, 2e5) for x in (19.0, 20.0, 21.0)])
+    line = sum(np.roll(piece, PIXELS * step, axis=1) for step in range(LENSLETS))
+    _, found, _ = run(line + 1e5 * np.tile(sheet(0.5), (LENSLETS, LENSLETS)), pupil_scale=1)
+    gains = np.array(found["view_gains"])
+    assert gains[1:3, 2:6] / gains[6:4:-1, 2:6] == pytest.approx(1, abs=0.05)
+
+
 def test_a_series_shares_its_calibration_and_the_record_repeats_it(run):
     frames = np.stack([glow(NARROW["na"]), image(NARROW, [(6.0, 20.0, 22.0, 1e5)])])
     series, found, record = run(frames)

@@ -83,9 +83,10 @@ def assert_resolved(volume, origin_um, voxel_um, start_um):
     assert PLANES[around.sum(axis=(1, 2)).argmax()] == 0
 
 
-def test_beads_come_back_where_they_were():
-    frame = noisy(binned(beads(), 3))
-    result = restore(frame, OPTICS_20X, z_um=PLANES, supersample=8, pixels_per_lenslet=15)
+@pytest.mark.parametrize("solver", [None, "map"])
+def test_beads_come_back_where_they_were(solver):
+    frame, keys = noisy(binned(beads(), 3)), {"pixels_per_lenslet": 15, "pupil_scale": 1}
+    result = restore(frame, OPTICS_20X, solver, z_um=PLANES, supersample=8, **keys)
     assert result.volume.shape == (len(PLANES), 8 * LENSLETS, 8 * LENSLETS)
     assert_resolved(result.volume, result.origin_um, result.voxel_um, LENSLET_UM / 30)
 
@@ -185,7 +186,7 @@ def test_the_spots_of_a_few_beads_give_no_false_grid(seed):
 def test_an_array_of_beads_is_not_taken_for_the_lenslets(period):
     cell = binned(fine_image(SMALL_OPTICS, [(6.0, 1.6, 2.0, 1e5)], (period, period), 32), 4)
     frame = noisy(np.tile(cell, (30 // period, 30 // period)) + 3)
-    assert restore(frame, iterations=1).volume.shape == (9, 120, 120)
+    assert restore(frame, iterations=1, pupil_scale=1).volume.shape == (9, 120, 120)
 
 
 def test_the_result_scales_with_the_frame_and_black_stays_black():

@@ -26,8 +26,10 @@ CLEAN_DISC = 0.4
 """The misfit, over the mean lenslet's contrast, below which it is a disc."""
 FINE = 0.25
 """The frequency, in cycles per lenslet, beyond which a view shows a specimen's fine detail."""
+RIM = 3
+"""How many lenslets are left off each side, to see how much the frame's edge sways its mean."""
 SIGNIFICANT = (2.0, 3.5)
-"""The mean lenslet's misfit over that of fine detail, where its gains get no trust, and full."""
+"""The mean lenslet's misfit over what chance gives, where its gains get no trust, and full."""
 
 
 def across(lenslet: Floats, frames: Floats) -> Floats:
@@ -96,7 +98,8 @@ def view_gains(measurement: Measurement, uniform: Floats) -> Floats | None:
     A specimen knows nothing of the lenslets, so the mean lenslet should look like a uniform plane.
     Where it does not, a solver can explain the difference only by a lattice. But fine detail
     does not quite average out, so the misfit has to stand above that of the detail. Where it does
-    not, or the specimen is a few points, only the frame's even haze tells the gains.
+    not, or the specimen is a few points, only the frame's even haze tells the gains. So it does
+    where the mean hangs on the frame's edge, across which only some views see a blurred specimen.
     """
     light = (measurement.data - measurement.background)[0, 0].astype(float)
     weights = np.broadcast_to(measurement.weights, measurement.data.shape)[0, 0]
@@ -114,7 +117,16 @@ def view_gains(measurement: Measurement, uniform: Floats) -> Floats | None:
         k = np.hypot(np.fft.fftfreq(len(levels))[:, None], np.fft.rfftfreq(levels.shape[1]))
         chance = np.mean(np.abs(detail[k > FINE] / disc) ** 2)
         misfit = np.mean((mean / disc - 1) ** 2)
-        trust = np.interp(np.sqrt(misfit / max(chance, 1e-30)), SIGNIFICANT, (0, 1))
+        trust = _trust(misfit, chance)
+        if np.any(gains != 1):
+            rim = min(RIM, min(levels.shape) // 3)
+            inner = np.s_[rim:-rim, rim:-rim]
+            seen = np.sum((light - levels[..., None] * mean)[inner] * weights[inner], axis=(0, 1))
+            due = np.einsum("yx,yxv->v", levels[inner], weights[inner]) * disc
+            by_rim = -seen / np.maximum(due, 1e-6 * expected * disc)
+            beyond_haze = mean / disc - gains[is_seen]
+            if by_rim @ beyond_haze > 0:
+                trust *= _trust(np.mean(beyond_haze**2), np.mean(by_rim**2))
         gains[is_seen] += trust * (mean / disc - gains[is_seen])
     if np.all(gains == 1):
         return None
@@ -182,6 +194,10 @@ def offset_level(frame: Floats, uniform: Floats) -> float:
     contrast = max(uniform[disc].mean() - uniform[between].mean(), 0.1 * uniform.max())
     haze = max(mean[disc].mean() - mean[between].mean(), 0) / contrast
     return float(min(mean[between].mean(), mean.mean()) - haze * uniform[between].mean())
+
+
+def _trust(misfit: float, chance: float) -> float:
+    return float(np.interp(np.sqrt(misfit / max(chance, 1e-30)), SIGNIFICANT, (0, 1)))
 
 
 def _is_extended(lenslets: Floats) -> bool:
