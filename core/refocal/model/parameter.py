@@ -38,8 +38,6 @@ class Parameter:
     """The share of the loss that a step down, and a step up, has to gain."""
     knee: float = 0.0
     """The search ends at a step that gains less than this share of the best step's gain."""
-    handicap: int = 0
-    """How many iterations later a trial with the next larger value converges."""
     rounded: Callable[[float], float] = _three_digits
     """Turns the best value into the one that is used and recorded."""
     is_shared: bool = False

@@ -37,20 +37,21 @@ def fit(
     values, last = parameter.values, len(parameter.values) - 1
 
     @cache
-    def losses(index: int) -> tuple[float, float]:
+    def trial(index: int) -> tuple[float, float]:
         problem, solver = model(values[index])
-        return _validation_losses(problem, hold_out(problem), solver, parameter)
+        return _validation(problem, hold_out(problem), solver, parameter)
 
     def rise(index: int) -> float:
-        """The logarithm of the loss's ratio, from this candidate to the next."""
-        return math.log(losses(index + 1)[0] / max(losses(index)))
+        """The logarithm of the loss's ratio to the next candidate, less where errors are shared."""
+        (own, following), inflations = zip(trial(index), trial(index + 1), strict=True)
+        return float(math.log(following / own) / min(inflations))
 
     best = parameter.start
     if best is None:
-        best = min(range(len(values)), key=losses)
-    elif math.isfinite(losses(best)[0]):
+        best = min(range(len(values)), key=trial)
+    elif math.isfinite(trial(best)[0]):
         best = _downhill(parameter, best, rise)
-    value, (loss, _) = values[best], losses(best)
+    value, (loss, _) = values[best], trial(best)
     if not math.isfinite(loss):  # No pixel could be spared.
         return parameter.rounded(parameter.first_guess), loss
     if parameter.refinements and 0 < best < last:
@@ -100,21 +101,19 @@ def _with_fitted(solver: Solver, parameter: Parameter, sample: Problem) -> Solve
     return solver.but(**{parameter.key: value})
 
 
-def _validation_losses(
+def _validation(
     problem: Problem, split: ValidationSplit, solver: Solver, parameter: Parameter
 ) -> tuple[float, float]:
-    """The loss at the end of a trial, and that at `parameter.handicap` iterations before it."""
+    """The loss at the end of a trial, and its variance inflation."""
     if not split:
-        return math.inf, math.inf
-    earlier, count = 0.0, 0
+        return math.inf, 1.0
+    count = 0
     for iteration, step in enumerate(solver.steps(split.training), 1):
         count = count or parameter.iterations[not step.provisional]
         if iteration == count:
             break
-        if iteration == count - parameter.handicap:
-            earlier = split.loss(problem.imaging.project(step.estimate))
-    loss = split.loss(problem.imaging.project(step.estimate))
-    return loss, earlier or loss
+    prediction = problem.imaging.project(step.estimate)
+    return split.loss(prediction), split.variance_inflation(prediction)
 
 
 def _downhill(parameter: Parameter, start: int, rise: Callable[[int], float]) -> int:

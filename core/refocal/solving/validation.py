@@ -26,6 +26,8 @@ LEAST_LOSS = 1e-4
 """A pixel's least loss, relative to the pedestal. It ends runs on noise-free data."""
 NEIGHBOUR = 2
 """The distance at which pixels share the model's errors but no noise, even after resampling."""
+RUN = 32
+"""The length of the sums that show how far errors are shared (Newey and West, 1987)."""
 RING = np.rint([(3 * math.sin(k * math.pi / 4), 3 * math.cos(k * math.pi / 4)) for k in range(8)])
 """Where the pixels lie, along y and x, that give a held-out one its local level."""
 
@@ -95,6 +97,10 @@ class ValidationSplit:
         by_chance = 2 / math.sqrt(np.count_nonzero(own))
         return max(float(shared / whole) - by_chance, 0.0)
 
+    def variance_inflation(self, prediction: Array) -> float:
+        """How many pixels tell as much as one independent pixel. Scattered ones cannot show it."""
+        return 1.0
+
     def lost_sensitivity(self) -> float:
         """The share of its light that a voxel near a held-out pixel loses, on average."""
         device = self._whole.device
@@ -117,6 +123,14 @@ class BufferedSplit(ValidationSplit):
         middles = stride * np.arange(runs) + random.integers(1, stride - 1, size=runs)
         chosen = (columns * middles[:, None] + np.arange(columns)).ravel()
         return chosen, np.concatenate([chosen - columns, chosen, chosen + columns])
+
+    def variance_inflation(self, prediction: Array) -> float:
+        """The variance of sums along a row over that of independent terms, squared for y and x."""
+        residuals = self._pixels.residuals(prediction).reshape(-1, self._shape[2])
+        totals = np.cumsum(np.pad(residuals, ((0, 0), (RUN, RUN))), axis=1)
+        sums = totals[:, RUN:] - totals[:, :-RUN]
+        independent = RUN * np.sum(residuals**2)
+        return max(float(np.sum(sums**2) / independent), 1.0) ** 2 if independent else 1.0
 
 
 class _PixelSample:

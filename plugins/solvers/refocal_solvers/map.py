@@ -18,9 +18,9 @@ FIRST_WEIGHT = 0.046
 """Where the search starts, relative to the sensitivity's root over the prior's curvature bound."""
 WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 7
 """The ratio of neighbouring candidates, and how many lie on either side of the first."""
-TIE = 5e-4
+TIE = 4e-3
 """A heavier weight that loses by less than this share is still preferred."""
-CAUTION = 1.5
+CAUTION = 1.3
 """The best weight is raised by this factor, since the blur hides some noise from a prediction."""
 
 
@@ -70,7 +70,6 @@ class MaximumAPosteriori(Solver):
             refinements=1,
             iterations=(60, 60),  # With fewer, a heavy weight wins by clearing the noise sooner.
             least_gains=(TIE, -TIE),
-            handicap=10,
             rounded=lambda best: float(f"{CAUTION * best:.2g}"),
         )
         return [weight]
