@@ -153,7 +153,7 @@ def test_a_plugin_adds_a_prior(install):
     assert held.max() < 0.5 * free.max()
 
 
-@pytest.mark.parametrize(("solver", "least"), [("dv-em", 0.91), ("map", 0.94)])
+@pytest.mark.parametrize(("solver", "least"), [("dv-em", 0.91), ("map", 0.958)])
 def test_defaults_bring_a_real_widefield_stack_near_its_confocal_twin(data, solver, least):
     both = tifffile.imread(data / "stacks/nucleus-confocal-and-widefield.tif")
     confocal = ndimage.shift(both[:, 0].astype(float), (-2.3, 0.2, 3.6), order=1)
@@ -178,3 +178,20 @@ def test_the_weight_survives_interpolation_which_spreads_the_noise():
         for each in (problem, replace(problem, data=shifted))
     ]
     assert weights[1] > weights[0] / 2
+
+
+def test_errors_that_many_pixels_share_raise_the_weight():
+    problem, _ = cell(2000)
+    noise = np.random.default_rng(0).normal(size=problem.data.shape).astype(np.float32)
+    mottle = ndimage.gaussian_filter(noise, (0, 0, 5, 5))
+    mottled = replace(problem, data=problem.data * (1 + 0.15 * mottle / mottle.std()))
+    clean, flawed = (fit_solver(each, MaximumAPosteriori()).weight for each in (problem, mottled))
+    assert flawed > 3 * clean
+
+
+def test_a_bright_stack_is_as_good_as_em_at_its_best():
+    problem, error = cell(
+        10_000, specimen={"name": "cell", "filaments": 0, "shells": 4, "spots": 0}
+    )
+    found = error(refocal.solve(problem, MaximumAPosteriori()).volumes)
+    assert found < 1.05 * least_error(problem, error, DepthVariantEm(iterations=150))

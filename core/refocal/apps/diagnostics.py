@@ -78,7 +78,8 @@ def _likely_cause(recipe: Recipe, setup: Setup, totals: Totals, number: int) -> 
         return background
     return (
         "The likely cause is the optics or the geometry. Check the NA, the wavelength, the "
-        "indices, the voxel size and the depths, and look at the residual in the picture."
+        "indices, the voxel size and the depths, and look at the residual in the picture. "
+        "Thick tissue does the same, as it bends the rays."
     )
 
 

@@ -19,7 +19,8 @@ FIRST_WEIGHT = 0.046
 WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 7
 """The ratio of neighbouring candidates, and how many lie on either side of the first."""
 TIE = 4e-3
-"""A heavier weight that loses by less than this share is still preferred."""
+"""A heavier weight that loses by less than this share is still preferred, if errors are
+independent. A short trial hides the harm of a light one."""
 CAUTION = 1.3
 """The best weight is raised by this factor, since the blur hides some noise from a prediction."""
 

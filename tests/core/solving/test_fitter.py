@@ -16,9 +16,9 @@ def best(monkeypatch):
 
         def losses(value, _split, _solver, _parameter):
             tried.append(value)
-            return loss(value), loss(value)
+            return loss(value), 1.0
 
-        monkeypatch.setattr(fitter, "_validation_losses", losses)
+        monkeypatch.setattr(fitter, "_validation", losses)
         return fitter.fit(parameter, lambda value: (value, None), lambda _: None)[0], tried
 
     return best
