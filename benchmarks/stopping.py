@@ -140,7 +140,7 @@ def count(_):
 
 def weight(_):
     """map with its defaults, against EM at its best iteration."""
-    return against_the_best(MaximumAPosteriori(), (30, 300))
+    return against_the_best(MaximumAPosteriori(), (30, 300, 10_000))
 
 
 def priors(_):

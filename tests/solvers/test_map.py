@@ -180,15 +180,6 @@ def test_the_weight_survives_interpolation_which_spreads_the_noise():
     assert weights[1] > weights[0] / 2
 
 
-def test_errors_that_many_pixels_share_raise_the_weight():
-    problem, _ = cell(2000)
-    noise = np.random.default_rng(0).normal(size=problem.data.shape).astype(np.float32)
-    mottle = ndimage.gaussian_filter(noise, (0, 0, 5, 5))
-    mottled = replace(problem, data=problem.data * (1 + 0.15 * mottle / mottle.std()))
-    clean, flawed = (fit_solver(each, MaximumAPosteriori()).weight for each in (problem, mottled))
-    assert flawed > 3 * clean
-
-
 def test_a_bright_stack_is_as_good_as_em_at_its_best():
     problem, error = cell(
         10_000, specimen={"name": "cell", "filaments": 0, "shells": 4, "spots": 0}

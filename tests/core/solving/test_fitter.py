@@ -11,12 +11,12 @@ from refocal.solving import fitter
 def best(monkeypatch):
     """`best(loss, parameter)` gives the fitted value and those that were tried."""
 
-    def best(loss, parameter):
+    def best(loss, parameter, inflation=1.0):
         tried = []
 
         def losses(value, _split, _solver, _parameter):
             tried.append(value)
-            return loss(value), 1.0
+            return loss(value), inflation
 
         monkeypatch.setattr(fitter, "_validation", losses)
         return fitter.fit(parameter, lambda value: (value, None), lambda _: None)[0], tried
@@ -44,3 +44,9 @@ def test_stays_within_its_range(best):
 def test_a_step_has_to_gain_enough(best):
     parameter = Parameter((0, 1, 2, 3), 0, refinements=0, least_gains=(0, 0.05))
     assert best([1, 0.9, 0.88, 0.5].__getitem__, parameter)[0] == 1
+
+
+@pytest.mark.parametrize(("inflation", "expected"), [(1, 1), (3, 3), (6, 6)])
+def test_a_loss_counts_for_less_where_errors_are_shared(best, inflation, expected):
+    parameter = Parameter(tuple(range(9)), 0, refinements=0, least_gains=(0.02, -0.02))
+    assert best(lambda value: np.exp(0.01 * value**2 + 1e-4), parameter, inflation)[0] == expected
