@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -18,6 +18,8 @@ TRIAL_STRIDE = 6
 """A trial holds out one pixel in this many. Its result is discarded, so it can spare more."""
 BAND_STRIDE = 12
 """A trial of a solver's key holds out one band in this many rows."""
+DISCOUNTED = 3
+"""How many steps past the best are discounted. Under a very wrong model, every step would be."""
 REFINEMENT = 0.4
 """The spacing of closer candidates, relative to that of the last ones."""
 
@@ -36,15 +38,20 @@ def fit(
     """The best value, and the validation loss of the nearest candidate."""
     values, last = parameter.values, len(parameter.values) - 1
 
-    @cache
+    tried: dict[int, tuple[float, float]] = {}
+
     def trial(index: int) -> tuple[float, float]:
-        problem, solver = model(values[index])
-        return _validation(problem, hold_out(problem), solver, parameter)
+        if index not in tried:
+            problem, solver = model(values[index])
+            tried[index] = _validation(problem, hold_out(problem), solver, parameter)
+        return tried[index]
 
     def rise(index: int) -> float:
         """The logarithm of the loss's ratio to the next candidate, less where errors are shared."""
         (own, following), inflations = zip(trial(index), trial(index + 1), strict=True)
-        return float(math.log(following / own) / min(inflations))
+        tie = min(tried.values())[0] * (1 + abs(parameter.least_gains[1]))
+        is_near = any(loss <= tie and index - at < DISCOUNTED for at, (loss, _) in tried.items())
+        return float(math.log(following / own) / (min(inflations) if is_near else 1))
 
     best = parameter.start
     if best is None:

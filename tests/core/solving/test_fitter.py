@@ -46,7 +46,7 @@ def test_a_step_has_to_gain_enough(best):
     assert best([1, 0.9, 0.88, 0.5].__getitem__, parameter)[0] == 1
 
 
-@pytest.mark.parametrize(("inflation", "expected"), [(1, 1), (3, 3), (6, 6)])
+@pytest.mark.parametrize(("inflation", "expected"), [(1, 1), (3, 3), (1000, 4)])
 def test_a_loss_counts_for_less_where_errors_are_shared(best, inflation, expected):
     parameter = Parameter(tuple(range(9)), 0, refinements=0, least_gains=(0.02, -0.02))
     assert best(lambda value: np.exp(0.01 * value**2 + 1e-4), parameter, inflation)[0] == expected
