@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from refocal.camera.blocks import Blocks, clean_blocks
+from refocal.camera.blocks import Blocks, clean_blocks, noise_variances
 from refocal.camera.noise import MAD_TO_SIGMA, Raw, pixel_noise
 from refocal.camera.photon_transfer import PhotonTransfer
 
@@ -15,6 +15,10 @@ HAZE_FALLS = 5
 """How far haze is extrapolated down, in multiples of the spread of the darkest quarter."""
 SIGMAS_TO_DARKEST, SIGMAS_TO_QUARTILE = 2.33, 0.67
 """How far below the mean those quantiles of a normal distribution lie."""
+CERTAIN = 5
+"""How far above 0 the level of zero variance must lie to be a bound, in standard errors."""
+NOISE_SCATTER = 4.5
+"""The largest ratio of the quartiles of dark blocks' variances. Noise alone gives 2.7."""
 
 
 def has_sparse_photons(blocks: Blocks, transfer: PhotonTransfer) -> bool:
@@ -35,8 +39,23 @@ def least_background(blocks: Blocks, transfer: PhotonTransfer, is_cut: bool) -> 
         means = blocks.mean(axis=(1, 2))
         dark = blocks[means <= np.quantile(means, DARKEST)]
         return max(lowest, float(dark.mean() - dark.var() / transfer.gain))
-    bounds = [transfer.zero_variance] if transfer.gain or is_cut or lowest < 0 else []
-    return max(bounds + [0.0] * (lowest >= 0))
+    is_bound = is_cut or lowest < 0 or _shows_an_offset(blocks, transfer)
+    return max([transfer.zero_variance] * is_bound + [0.0] * (lowest >= 0))
+
+
+def _shows_an_offset(blocks: Blocks, transfer: PhotonTransfer) -> bool:
+    """Whether the level of zero variance can be trusted to lie above 0.
+
+    Under bright haze it is extrapolated a long way. And the specimen's finest detail, whose
+    variance grows with the square of the light, may outweigh the noise and steepen the line.
+    """
+    if not transfer.gain or transfer.zero_variance < CERTAIN * transfer.error:
+        return False
+    means = blocks.mean(axis=(1, 2))
+    low, high = np.quantile(
+        noise_variances(blocks[means <= np.quantile(means, 0.25)]), [0.25, 0.75]
+    )
+    return bool(high <= NOISE_SCATTER * low)
 
 
 def estimate_background(frame: Raw, blank: float | None = None, least: float = 0) -> float:

@@ -39,6 +39,8 @@ class PhotonTransfer:
     """None if the variance does not measurably grow: with no light, or with no noise."""
     admits_zero: bool = False
     """Whether the level may as well be 0, as it is for photon counts."""
+    error: float = 0.0
+    """The standard error of a level that was found with a gain."""
 
 
 def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonTransfer:
@@ -60,7 +62,7 @@ def photon_transfer(blocks: Blocks, stated_gain: float | None = None) -> PhotonT
             gain = float(top * slope / span)
             # Variance may equal mean by chance, on an offset. The slope then tells.
             is_near |= (is_poisson and gain < 2 * (stated_gain or 1)) or abs(level) <= 3 * error
-            return PhotonTransfer(min(level, lowest), gain, bool(is_near))
+            return PhotonTransfer(min(level, lowest), gain, bool(is_near), float(error))
     # Interpolation leaves little noise in the finest detail, so whole blocks have a say too.
     darker = blocks[blocks.mean(axis=(1, 2)) <= np.median(blocks.mean(axis=(1, 2)))]
     noise = max(variances[0] ** 0.5, float(np.median(darker.std(axis=(1, 2)))))

@@ -200,13 +200,13 @@ def test_a_truncated_file_is_named_and_leaves_no_output(tmp_path, capsys, kept):
 
 
 def test_the_record_repeats_what_was_found_in_the_data(tmp_path):
-    image = np.minimum(noisy(point(peak=9000) + 10), 4095)
+    image = np.minimum(noisy(point(peak=9000) + 10) + 100, 4095)
     image[:, 3, 4] += 900
     image[:, -2:] = 0
     first = run(tmp_path, image)
     record = runs.record(tmp_path)
     found = {key: record["camera"][key] for key in ("saturation", "hot_pixels", "blank")}
     assert found == {"saturation": 4095, "hot_pixels": [[3, 4]], "blank": 0}
-    assert 0 < record["input"]["background"] < 20
+    assert 95 < record["input"]["background"] < 115
     assert main(["run", str(tmp_path / "out" / "cell.run.yaml")]) == 0
     runs.assert_same(runs.result(tmp_path), first)

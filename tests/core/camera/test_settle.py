@@ -1,5 +1,7 @@
 """What is found in the first frame, and what must never be taken for a fault."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import tifffile
@@ -9,7 +11,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.ndimage import gaussian_filter, rotate, shift
 
 from emitters import PSF, point
-from refocal import Acquisition
+from problems import WIDEFIELD
+from refocal import Acquisition, load_recipe, simulate
 from refocal.camera.estimate import estimate_camera
 from refocal.camera.sensor import LeftOut, Sensor
 from refocal.camera.settings import Camera
@@ -187,6 +190,23 @@ def test_the_background_is_found_under_a_point(true, peak):
 def test_haze_is_not_taken_for_background(data):
     for name, darkest in ("simulated/cell.tif", 15), ("stacks/nucleus-widefield.tif", 1758):
         assert settled(tifffile.imread(data / name))[1] < darkest
+
+
+@cache
+def haze():
+    """A crop of a cell whose haze fills it, with a peak of 1."""
+    cell = {"specimen": "cell", "shape": SHAPE, "peak_counts": 1, "background_counts": 0}
+    given = {"simulate": cell | {"noise": False}, "voxel_um": (0.24, 0.1, 0.1)}
+    return simulate(load_recipe({"input": given, "microscope": WIDEFIELD})).image.clip(0)
+
+
+@pytest.mark.parametrize("peak", [1e4, 1e5, 1e6, 1e7])
+def test_nor_is_very_bright_haze(peak):
+    assert settled(poisson(peak * haze() + 10))[1] <= 10
+
+
+def test_an_offset_is_found_under_haze():
+    assert settled(poisson(1000 * haze()) + 500)[1] == pytest.approx(500, abs=50)
 
 
 def test_a_known_offset_is_the_background():
