@@ -54,7 +54,7 @@ class Solver(Component):
 
     @property
     def usual_iterations(self) -> int:
-        """About how many iterations it needs. Past this, `auto` asks ever more of further ones."""
+        """About how many iterations it needs. `auto` asks a gain of 0.5% for each such count."""
         return 150
 
     def settle(self, problem: Problem) -> Self:

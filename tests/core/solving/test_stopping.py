@@ -1,6 +1,8 @@
 """`iterations: auto`, with real solvers and with scripted ones."""
 
+import itertools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import refocal
 from problems import CONFOCAL, WIDEFIELD, cell, dense, least_error
 from refocal.components.registry import installed
 from refocal.solving.loop import MOST_ITERATIONS
+from refocal.solving.plateau import ValidationPlateau
 from refocal_solvers import DepthVariantEm
 
 
@@ -51,15 +54,76 @@ def test_goes_back_to_the_best_iteration(plain):
 
 
 def test_waits_out_a_warm_up(plain):
-    solution, _ = scripted(plain, [9, 1, 9, 9, 9, 9, 9, 9, 8, 7, 3, 7, 8, 9, 9, 9], provisional=8)
-    assert solution.iterations == 11
+    misses = [9] * 9 + [1] + [9] * 8 + [8, 7, 3, 7, 8] + [9] * 20
+    assert scripted(plain, misses, provisional=18)[0].iterations == 21
 
 
-@pytest.mark.parametrize(("first", "kept"), [(20, 12), (300, 99)])
-def test_a_small_rise_ends_a_run_only_if_the_data_are_dim(plain, first, kept):
-    swing = [10 + 0.02 * abs(k - 12) for k in range(2, 20)]
-    solution, _ = scripted(plain, [first, *swing, *np.linspace(9, 5, 80)])
-    assert solution.iterations == kept
+def judged(loss, detail=None, shared=0.0, usual=50, warm_up=range(1, 9), cut_short=None):
+    """The kept iteration, the last one and those that were judged, for losses by iteration."""
+    seen = []
+
+    class Counting(refocal.Solver):
+        name = "counting"
+
+        def steps(self, problem):
+            for number in itertools.count(1):
+                arrays = 0 * problem.start() + number, 0 * problem.data + number
+                yield refocal.Step(*arrays, *((True, cut_short) if number in warm_up else ()))
+
+    def held_out_loss(prediction):
+        seen.append(int(prediction.max()))
+        return loss(seen[-1])
+
+    split = SimpleNamespace(
+        loss=held_out_loss,
+        detail_loss=lambda prediction: (detail or loss)(prediction.max()),
+        systematic_share=lambda _: shared,
+    )
+    stop, run = ValidationPlateau(split, usual) | refocal.MaxIterations(400), []
+    solution = refocal.solve(dense((1, 2, 2), (1, 1, 1)), Counting(), run.append, stop)
+    assert np.all(solution.volumes == solution.iterations)
+    return solution.iterations, len(run), seen
+
+
+def test_outlasts_a_swing_of_the_momentum():
+    kept, last, _ = judged(lambda k: np.interp(k, [1, 40, 45, 50, 80, 200], [9, 5, 6, 5, 4, 9]))
+    assert kept == pytest.approx(80, rel=0.06)
+    assert last < 120
+
+
+@pytest.mark.parametrize("usual", [50, 500])
+@pytest.mark.parametrize(("gain", "goes_on"), [(0.003, False), (0.008, True)])
+def test_goes_on_only_for_a_gain_that_is_worth_its_time(gain, goes_on, usual):
+    kept, _, _ = judged(lambda k: (1 - gain) ** (k / usual), usual=usual)
+    assert kept == 400 if goes_on else kept < 12
+
+
+@pytest.mark.parametrize(
+    ("rise", "shared", "expected"), [(0.02, 0.4, 12), (0.02, 0, 60), (0.002, 0.4, 60)]
+)
+def test_detail_overrules_only_a_misfit_and_only_if_it_is_clearly_worse(rise, shared, expected):
+    def detail(k):
+        return np.interp(k, [1, 12, 20, 50], [2, 1, 0.999, 1 + rise])
+
+    kept, _, _ = judged(lambda k: 100 + abs(k - 60), detail, shared)
+    assert kept == pytest.approx(expected, rel=0.06)
+
+
+@pytest.mark.parametrize(("gain", "ends"), [(0.002, True), (0.01, False)])
+def test_a_warm_up_is_cut_short_once_it_gains_little_detail(gain, ends):
+    asked = []
+    judged(lambda k: (1 - gain) ** min(k, 15), cut_short=lambda: asked.append(1) or {})
+    assert bool(asked) == ends
+
+
+def test_does_not_end_in_a_later_warm_up():
+    assert judged(lambda k: k + 1 if k < 30 else 1, warm_up=range(10, 30))[0] >= 30
+
+
+def test_judges_few_of_the_late_iterations():
+    _, last, seen = judged(lambda k: 1 / k)
+    assert last == 400
+    assert len(seen) < 100
 
 
 def test_a_solver_may_end_by_itself(plain):
