@@ -50,11 +50,15 @@ class ValidationPlateau(StoppingCriterion):
 
     def is_met(self, progress: Progress) -> bool:
         iteration = progress.iteration
-        if iteration >= SPACING * self._judged:
+        if iteration >= SPACING * self._judged or iteration == self._end:
             self._judge(progress)
-        end = math.ceil(PATIENCE * self._by_score.iteration)
-        self.expected = max(self.expected, end, iteration + 1)
-        return 0 < end <= iteration and not progress.step.provisional
+        self.expected = max(self.expected, self._end, iteration + 1)
+        return 0 < self._end <= iteration and not progress.step.provisional
+
+    @property
+    def _end(self) -> int:
+        """The last iteration, unless a better one turns up. It is 0 while none is kept."""
+        return math.ceil(PATIENCE * self._by_score.iteration)
 
     def ends_warm_up(self, iteration: int) -> bool:
         return not self._gains_detail

@@ -116,6 +116,11 @@ def test_a_warm_up_is_cut_short_once_it_gains_little_detail(gain, ends):
     assert bool(asked) == ends
 
 
+def test_judges_the_last_iteration_before_it_ends():
+    _, last, _ = judged(lambda k: 100 + abs(k - 70))
+    assert judged(lambda k: 100 + abs(k - 70) if k < last else 1 / k)[0] == 400
+
+
 def test_does_not_end_in_a_later_warm_up():
     assert judged(lambda k: k + 1 if k < 30 else 1, warm_up=range(10, 30))[0] >= 30
 
