@@ -54,7 +54,7 @@ class Solver(Component):
 
     @property
     def usual_iterations(self) -> int:
-        """About how many iterations it needs. `auto` asks a gain of 0.5% for each such count."""
+        """About how many iterations it needs. `auto` measures its progress against this."""
         return 150
 
     def settle(self, problem: Problem) -> Self:

@@ -16,7 +16,7 @@ EARLIEST = 9
 SPACING = 1.05
 """The ratio of one judged iteration to the one before. Judging each would slow a GPU."""
 KEPT_VOLUMES = 2
-"""The estimates that it holds: the best by the score, and the best by the detail."""
+"""The estimates that it holds: the best by the loss, and the best by the detail."""
 
 
 @dataclass
@@ -24,28 +24,28 @@ class _Kept:
     """An iteration, its held-out losses and a copy of its estimate."""
 
     iteration: int = 0
-    score: float = math.inf
+    loss: float = math.inf
     detail: float = math.inf
     estimate: Array = None
 
-    def take(self, progress: Progress, score: float, detail: float) -> None:
+    def take(self, progress: Progress, loss: float, detail: float) -> None:
         if self.estimate is None:
             self.estimate = progress.problem.device.empty(progress.step.estimate.shape)
         self.estimate[...] = progress.step.estimate
-        self.iteration, self.score, self.detail = progress.iteration, score, detail
+        self.iteration, self.loss, self.detail = progress.iteration, loss, detail
 
 
 class ValidationPlateau(StoppingCriterion):
     """Early stopping by a validation split.
 
-    An iteration's score is its held-out loss, with a price on the count. The run ends once its
-    last quarter has not bettered the best score, and that iteration is kept. But where the model
-    misfits, the loss falls even while grain grows, so an iteration with better detail is preferred.
+    An iteration is the best so far if its held-out loss is lower by more than its price. The run
+    ends once its last quarter has brought no new best, and keeps the best. But where the model
+    misfits, the loss falls even while grain grows, so an earlier one with better detail wins.
     """
 
     def __init__(self, split: ValidationSplit, usual_iterations: int) -> None:
         self._split, self._usual, self.expected = split, usual_iterations, usual_iterations
-        self._by_score, self._by_detail = _Kept(), _Kept()
+        self._by_loss, self._by_detail = _Kept(), _Kept()
         self._judged, self._detail, self._gains_detail = 0, math.inf, True
 
     def is_met(self, progress: Progress) -> bool:
@@ -58,7 +58,7 @@ class ValidationPlateau(StoppingCriterion):
     @property
     def _end(self) -> int:
         """The last iteration, unless a better one turns up. It is 0 while none is kept."""
-        return math.ceil(PATIENCE * self._by_score.iteration)
+        return math.ceil(PATIENCE * self._by_loss.iteration)
 
     def ends_warm_up(self, iteration: int) -> bool:
         return not self._gains_detail
@@ -66,22 +66,30 @@ class ValidationPlateau(StoppingCriterion):
     def best(self, last: Progress) -> tuple[int, Array] | None:
         if last.iteration > self._judged:
             self._judge(last)
-        kept = self._by_score
-        if not kept.iteration:
-            return None
-        is_grainy = self._by_detail.detail < (1 - MARGIN) * kept.detail
+        kept, other = self._by_loss, self._by_detail
+        is_grainy = other.iteration < kept.iteration and other.detail < (1 - MARGIN) * kept.detail
         if is_grainy and self._split.systematic_share(last.prediction):
-            kept = self._by_detail
-        return kept.iteration, kept.estimate
+            kept = other
+        return (kept.iteration, kept.estimate) if kept.iteration else None
 
     def _judge(self, progress: Progress) -> None:
         prediction, self._judged = progress.prediction, progress.iteration
-        score = self._split.loss(prediction) * (1 + MARGIN) ** (self._judged / self._usual)
-        detail = self._split.detail_loss(prediction)
+        loss, detail = self._split.loss(prediction), self._split.detail_loss(prediction)
         self._gains_detail, self._detail = detail < (1 - MARGIN) * self._detail, detail
         if progress.iteration < EARLIEST:
             return
         if detail < (1 - MARGIN) * self._by_detail.detail:
-            self._by_detail.take(progress, score, detail)
-        if score < self._by_score.score and not progress.step.provisional:
-            self._by_score.take(progress, score, detail)
+            self._by_detail.take(progress, loss, detail)
+        if progress.step.provisional:
+            return
+        if loss * math.exp(self._price(progress.iteration, prediction)) < self._by_loss.loss:
+            self._by_loss.take(progress, loss, detail)
+
+    def _price(self, iteration: int, prediction: Array) -> float:
+        """The least relative gain that is worth the iterations since the best.
+
+        A shared misfit that shrinks slowly is the model's fault. Fitting it spoils the specimen.
+        """
+        shared = self._split.systematic_share(prediction)
+        each = MARGIN / self._usual + shared**2 / max(iteration, self._usual)
+        return each * (iteration - self._by_loss.iteration)

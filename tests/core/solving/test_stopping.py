@@ -98,6 +98,15 @@ def test_goes_on_only_for_a_gain_that_is_worth_its_time(gain, goes_on, usual):
     assert kept == 400 if goes_on else kept < 12
 
 
+@pytest.mark.parametrize(("shared", "expected"), [(0.5, 30), (0.3, 400)])
+def test_does_not_chase_a_shared_misfit_that_shrinks_slowly(shared, expected):
+    assert judged(lambda k: k**-0.15, shared=shared)[0] == pytest.approx(expected, rel=0.1)
+
+
+def test_later_detail_does_not_overrule_the_loss():
+    assert judged(lambda k: 100 + abs(k - 20), lambda k: 1 / k, shared=0.1)[0] == 20
+
+
 @pytest.mark.parametrize(
     ("rise", "shared", "expected"), [(0.02, 0.4, 12), (0.02, 0, 60), (0.002, 0.4, 60)]
 )
