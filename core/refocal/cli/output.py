@@ -1,5 +1,6 @@
 """Text for the terminal. It is never read as markup, and a path is never broken across lines."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def say(text: str = "") -> None:
     """Prints a result on standard output."""
     encoding = sys.stdout.encoding or "utf-8"  # A log's may lack the letters of a file's name.
-    print(_escaped(text).encode(encoding, "backslashreplace").decode(encoding))
+    try:
+        print(_escaped(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # A reader such as `head` has seen enough, which is no file's fault.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def tell(text: str) -> None:
