@@ -75,11 +75,12 @@ def _likely_cause(recipe: Recipe, setup: Setup, totals: Totals, number: int) -> 
     if _looks_clipped(joined(setup, channel, fits)[0].xy):
         return "The brightest parts are flat, so likely saturated. Give camera.saturation."
     if dark_share > DARK_SHARE:
-        return background
+        return f"{background} If it is right, check the NA and the voxel size."
     return (
         "The likely cause is the optics or the geometry. Check the NA, the wavelength, the "
         "indices, the voxel size and the depths, and look at the residual in the picture. "
-        "Thick tissue does the same, as it bends the rays."
+        "Thick tissue does the same, as it bends the rays. So does a flickering lamp, for which "
+        "there is camera.plane_gains."
     )
 
 

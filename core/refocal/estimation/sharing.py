@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from refocal.arrays.select import select_device
+from refocal.arrays.threads import using_threads
 from refocal.camera.blocks import without_padding
 from refocal.camera.padding import padding_value
-from refocal.estimation.model import operator_parameters
+from refocal.estimation.model import operator_parameters, with_geometry
 from refocal.estimation.reference_frame import reference_time, sampled
 from refocal.estimation.stage import estimate, with_origins
+from refocal.estimation.survey import with_camera
+from refocal.model.geometry import ZDirection
 from refocal.pipeline.job import run_job
 from refocal.pipeline.parts import PartsInMemory
 from refocal.pipeline.plan import Resources, make_plan
-from refocal.pipeline.setup import ChannelSetup, Setup
+from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
 from refocal.pipeline.workers import Workers
 from refocal.recipe.dump import changed_keys
 
@@ -64,6 +68,15 @@ def typical_first(contrasts: Sequence[float]) -> list[int]:
     least = max(contrasts, default=0) / CONTRAST_RANGE
     lit = sorted((n for n, own in enumerate(contrasts) if own > least), key=contrasts.__getitem__)
     return [lit[rank] for rank in sorted(range(len(lit)), key=lambda n: abs(n - len(lit) // 2))]
+
+
+def shown_direction(setup: Setup, resources: Resources) -> ZDirection | None:
+    """The z direction, if a resolved setup's data show it."""
+    with using_threads(resources.threads):
+        setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
+        setup = with_geometry(setup, select_device(setup.recipe.device, resources.threads))
+    is_shown = setup.origins.get("input.z_direction") == FROM_DATA
+    return setup.acquisition.z_direction if is_shown else None
 
 
 def estimate_shared(given: Setup, resources: Resources) -> Shared:

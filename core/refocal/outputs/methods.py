@@ -7,6 +7,7 @@ from refocal.components.component import Component
 from refocal.components.registry import summary
 from refocal.model.solver import Solver
 from refocal.pipeline.plan import Plan
+from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
 from refocal.recipe.dump import plain
 
@@ -50,14 +51,20 @@ def _geometry(setup: Setup) -> str:
     found = {"input.first_focus_um": "focus", "input.z_direction": "direction"}
     estimated = [word for key, word in found.items() if setup.origins.get(key) == FROM_DATA]
     sampling = f"The stack was sampled at {lengths(acquisition.voxel_um)} um (z, y, x)"
+    if acquisition.shape[0] == 1:
+        sampling = f"One plane was sampled at {lengths(acquisition.voxel_um[1:])} um (y, x)"
     if "input.first_focus_um" in setup.origins:
         sampling += f", from a focus {acquisition.first_focus_um:.3g} um past the coverslip"
-    if "input.z_direction" in setup.origins:
+    if "input.z_direction" in setup.origins and acquisition.shape[0] > 1:
         way = "into the sample" if acquisition.z_sign > 0 else "toward the coverslip"
         sampling += f", moving {way}"
-    return sampling + (
-        f" ({' and '.join(estimated)} estimated from the data)." if estimated else "."
-    )
+    assumed = [word for key, word in found.items() if setup.origins.get(key) == DEFAULT]
+    remarks = [
+        f"{' and '.join(words)} {how}"
+        for words, how in ((estimated, "estimated from the data"), (assumed, "assumed"))
+        if words
+    ]
+    return sampling + (f" ({'; '.join(remarks)})." if remarks else ".")
 
 
 def _background(channel: ChannelSetup) -> str:

@@ -1,5 +1,8 @@
 """What the files of a batch share, and what stays their own."""
 
+import os
+import sys
+
 import numpy as np
 import pytest
 import tifffile
@@ -86,6 +89,34 @@ def test_other_sampling_shares_nothing_and_an_empty_channel_gives_nothing(tmp_pa
     assert 0.5 < levels[0][0] / levels[0][1] < 2
 
 
+def test_a_stain_that_only_later_files_have_is_shared_among_them(tmp_path):
+    save(tmp_path / "raw/control.tif", np.stack([cell(1), dark(1)]))
+    refocal.run(path := batch(tmp_path))
+    before = result(tmp_path, "control")
+    for name, brightness in {"a": 1, "b": 3}.items():
+        save(tmp_path / f"raw/{name}.tif", np.stack([cell(2), cell(3, brightness)]))
+    for _ in range(2):
+        a, b, _ = (each.record["estimated"] for each in refocal.run(path))
+        assert a["solver.prior.level_counts"] == b["solver.prior.level_counts"]
+        assert_same(result(tmp_path, "control"), before)
+
+
+def test_a_thin_file_does_not_impose_an_assumed_direction(tmp_path):
+    simulation = {"specimen": "beads", "shape": [16, 40, 40], "oversample": 1}
+    given = {"simulate": simulation, "voxel_um": [0.3, 0.1, 0.1], "first_focus_um": 6}
+    image = refocal.simulate(refocal.load_recipe({"input": given, "microscope": OPTICS})).image
+    save(tmp_path / "raw/thin.tif", 5 * image[9:6:-1])
+    path = batch(tmp_path, {"first_focus_um": "auto", "z_direction": "auto"})
+    (thin,) = refocal.run(path, [f"output={tmp_path / 'alone'}"])
+    assert "give input.z_direction" in " ".join(thin.record["notes"])
+    assert "(focus and direction assumed)" in thin.record["methods"]
+
+    save(tmp_path / "raw/whole.tif", image[::-1])
+    for output in refocal.run(path):
+        assert "as chosen on thin.tif" in output.record["notes"][0]
+        assert output.record["estimated"]["input.z_direction"] == "toward-coverslip"
+
+
 def test_an_interrupted_series_goes_on_with_the_shared_values(tmp_path, monkeypatch):
     for seed, name in enumerate("ab"):
         save(tmp_path / f"raw/{name}.tif", np.stack([cell(seed), cell(seed + 2)])[:, None])
@@ -123,6 +154,17 @@ def test_light_fields_share_their_calibration_but_not_a_flat_specimens_depth(tmp
     b, c = (record(tmp_path, name)["operator"] for name in "bc")
     assert b | {"z_um": 0} == c | {"z_um": 0}
     assert np.ravel([b["z_um"], c["z_um"]]) == pytest.approx([6, -9], abs=1.5)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="A closed pipe is another error there.")
+def test_a_closed_pipe_fails_no_file(tmp_path, monkeypatch):
+    save(tmp_path / "raw/a.tif", cell(1))
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w", buffering=1) as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert main(["run", batch(tmp_path)]) == 0
+    assert result(tmp_path, "a").any()
 
 
 def test_damaged_estimates_are_refused(tmp_path):

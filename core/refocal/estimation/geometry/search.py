@@ -49,7 +49,7 @@ def find_geometry(
         return _assumed(acquisition, keys, f"The microscope {psf.name} gives no PSF to search with")
     search_range = SearchRange(psf, acquisition)
     if search_range.is_irrelevant():
-        note = f"With these optics, {_names(keys)} hardly change the result."
+        note = f"With these optics, the result hardly changes with {_names(keys)}."
         return _at_coverslip(acquisition, keys), keys, note
     if not search_range.has_enough_planes():
         return _assumed(acquisition, keys, "There are too few planes to show where the image lies")
@@ -57,7 +57,7 @@ def find_geometry(
     picker = PatchPicker(frame, sensor, origin, search_range.detail_px)
     patches = search_range.patches(picker)
     if not np.ptp(patches, axis=(2, 3)).any():
-        note = f"The stack is featureless, so {_names(keys)} change nothing."
+        note = f"The stack is featureless, so nothing depends on {_names(keys)}."
         return _at_coverslip(acquisition, keys), keys, note
     if not search_range.are_wide_enough(patches):
         return _assumed(acquisition, keys, "The stack is too narrow to show where it lies")
