@@ -104,6 +104,11 @@ _TRANSMITTED = re.compile(
 )
 
 
+def is_by_refocal(software: str) -> bool:
+    """Whether refocal wrote a file, with or without a mark. Its axes are then settled."""
+    return software.partition(": ")[0] == "refocal"
+
+
 def number(value: object) -> float | None:
     """A finite number from whatever a file holds, or None."""
     try:

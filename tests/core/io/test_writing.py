@@ -157,3 +157,11 @@ def test_only_an_image_is_replaced(tmp_path):
 @pytest.mark.parametrize("suffix", ["", ".nd2", ".OME.TIFF", ".ome.zarr", ".dv"])
 def test_a_stem_loses_only_the_format(stem, suffix):
     assert output_stem(f"a.b/{stem}{suffix}") == stem
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_restored_movie_stays_a_movie_though_its_plane_has_a_thickness(tmp_path, suffix):
+    movie, path = ARRAY[:, :1, :1], tmp_path / f"movie{suffix}"
+    write_image(path, Layout(movie.shape, (0.7, 0.1, 0.1), mark="restored"), [movie])
+    (recording,) = open_positions(path)
+    assert (recording.shape, recording.question) == (movie.shape, "")

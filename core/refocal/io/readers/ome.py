@@ -180,7 +180,7 @@ def _image(
     for run in runs:
         written.reshape(-1)[run.first : run.first + run.length] = True
     found = lone_planes(found, written)
-    if root.get("Creator") == "refocal":  # Its axes were settled before it was restored.
+    if metadata.is_by_refocal(root.get("Creator", "")):
         return found
     z_um = _focus(pixels, "T") if sizes["Z"] == 1 else []
     settled = frames_or_planes(found, ORIGIN, z_um)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from refocal.io.metadata import is_by_refocal
 from refocal.io.planes import frames_or_planes, lone_planes
 from refocal.io.readers import ome, tiff_scanimage
 from refocal.io.readers.tiff_metadata import described
@@ -36,7 +37,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
             leading = found[0].shape[: -series[0].keyframe.ndim]
             return found if written.all() else [lone_planes(found[0], written.reshape(leading))]
         # Acquisition software knows a movie from a stack, and refocal writes what it has settled.
-        if tiff.is_lsm or tiff.is_stk or tiff.pages.first.software == "refocal":
+        if tiff.is_lsm or tiff.is_stk or is_by_refocal(tiff.pages.first.software):
             return found
         return [frames_or_planes(image, "the file") for image in found]
 

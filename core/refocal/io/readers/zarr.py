@@ -79,7 +79,7 @@ def _image(path: Path, group: Any) -> StoredImage:
             metadata.channel(c.get("label")) for c in ome.get("omero", {}).get("channels", [])
         ],
     )
-    return frames_or_planes(image, ORIGIN)
+    return image if "refocal" in group.attrs else frames_or_planes(image, ORIGIN)
 
 
 def _letter(axis: dict[str, str]) -> str:
