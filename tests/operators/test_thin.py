@@ -72,6 +72,22 @@ def test_a_movie_of_one_plane_needs_only_optics_and_the_pixel_size(tmp_path):
     assert any("input.first_focus_um" in note for note in record["record"]["notes"])
 
 
+def test_frames_without_a_focus_step_are_refused_with_the_way_to_give_a_movie():
+    movie, keys = runs.spots((2, 24, 28)), runs.KEYS | {"voxel_um": (None, 0.1, 0.1)}
+    with pytest.raises(refocal.RefocalError, match=r"focus step.*movie\[:, None, None\]"):
+        refocal.restore(movie, **keys)
+    assert refocal.restore(movie[:, None, None], **keys).volume.shape == (2, 1, 1, 24, 28)
+
+
+def test_a_psf_of_one_plane_needs_no_focus_step():
+    bead = gaussian_filter(np.pad([[1e4]], 8), 1.3)
+    psf = Measured(path=bead, voxel_um=(None, 0.1, 0.1), background=0)
+    keys = {"voxel_um": (None, 0.1, 0.1), "solver": {"name": "rl", "iterations": 30}}
+    volume = refocal.restore(np.pad(bead, 8) + 10, microscope=psf, background=10, **keys).volume
+    assert volume.sum() == pytest.approx(1e4, rel=0.02)
+    assert volume.max() > 3 * bead.max()
+
+
 def test_planes_of_a_real_nucleus_look_like_those_of_its_whole_stack(data):
     stack = tifffile.imread(data / "stacks" / "nucleus-widefield.tif")
     optics = PSF.but(na=1.45, immersion_index=1.512, sample_index=1.45, emission_nm=461)

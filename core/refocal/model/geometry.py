@@ -39,6 +39,12 @@ class Acquisition:
             step = step or width
         if self.shape[1] == 1:
             height = height or width
+        if step is None and height and width:
+            raise RefocalError(
+                f"input.voxel_um: the focus step of the {self.shape[0]} planes is not known. Give "
+                "it as [focus step, y, x] in micrometres. If they are a movie, set input.axes to "
+                "TYX, or give an array as movie[:, None, None]."
+            )
         if step is None or height is None or width is None:
             raise RefocalError(
                 "input.voxel_um: the voxel size is not known. "

@@ -39,7 +39,7 @@ class Measured(SampledPsf):
     depths_um: tuple[float, ...] | None = Field(
         None, description="For a list: the stage travel from the coverslip to each one's beads."
     )
-    voxel_um: tuple[VoxelSide, VoxelSide, VoxelSide] | None = Field(
+    voxel_um: tuple[VoxelSide | None, VoxelSide, VoxelSide] | None = Field(
         None,
         description="The PSF stack's own focus step, y and x. Default: its file's, or the input's.",
     )
@@ -172,7 +172,7 @@ def _load(
     stamp: object,
     channel: int | None,
     rows: str,
-    voxel_um: Voxel | None,
+    voxel_um: tuple[float | None, float, float] | None,
     background: float | None,
     bead_um: float,
 ) -> tuple["Distilled", Voxel]:
