@@ -7,7 +7,7 @@ from scipy.ndimage import shift
 
 import refocal
 
-WIDEFIELD = {"name": "widefield", **OIL}
+WIDEFIELD = {"name": "widefield", **OIL, "aberrations": "none"}
 CONFOCAL = WIDEFIELD | {"name": "confocal", "excitation_nm": 488, "pinhole_au": 1}
 AIR = WIDEFIELD | {"na": 0.8, "immersion_index": 1.0}
 DENSER = WIDEFIELD | {"na": 1.2, "immersion_index": 1.333, "sample_index": 1.47}

@@ -5,7 +5,7 @@ import numpy as np
 import refocal
 
 OIL = {"na": 1.4, "immersion_index": 1.515, "sample_index": 1.33, "emission_nm": 530}
-WIDEFIELD = {"name": "widefield", **OIL}
+WIDEFIELD = {"name": "widefield", **OIL, "aberrations": "none"}
 CONFOCAL = {"name": "confocal", **OIL, "excitation_nm": 488, "pinhole_au": 1}
 ONE = np.ones((1, 1, 1, 1))
 

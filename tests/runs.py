@@ -15,6 +15,7 @@ OPTICS = {
     "immersion_index": 1.515,
     "sample_index": 1.33,
     "emission_nm": 530,
+    "aberrations": "none",
 }
 GEOMETRY = {
     "voxel_um": [0.3, 0.1, 0.1],

@@ -60,6 +60,7 @@ from .model.specimen import Length as Length
 from .model.specimen import Position as Position
 from .model.specimen import Specimen as Specimen
 from .model.specimen import View as View
+from .optics.aberrations import AberratedPsf as AberratedPsf
 from .optics.aberrations import Aberrations as Aberrations
 from .optics.harmonics import bessel_table as bessel_table
 from .optics.harmonics import harmonic_basis as harmonic_basis

@@ -15,6 +15,7 @@ microscope:
   immersion_index: 1.515
   sample_index: 1.33
   emission_nm: 530
+  aberrations: none
 compare:
   - {label: back-projection, solver: back-projection}
   - {label: least squares, solver: least-squares}

@@ -13,6 +13,7 @@ microscope:
   immersion_index: 1.515
   sample_index: 1.33
   emission_nm: 530
+  aberrations: none
 operator: {name: strata, spacing_um: 0.3}
 solver: {name: dv-em, accelerate: false, iterations: 5000}
 compare:

@@ -12,6 +12,7 @@ microscope:
   immersion_index: 1.515
   sample_index: 1.4
   emission_nm: 530
+  aberrations: none
 operator: {name: strata, spacing_um: 0.3}
 figures: [axial-asymmetry]
 output: preza-bead

@@ -15,6 +15,7 @@ microscope:
   immersion_index: 1.515
   sample_index: 1.33
   emission_nm: 530
+  aberrations: none
 solver: {name: dv-em, iterations: 200}
 compare:
   - {label: one PSF, operator: {name: convolution, depth_um: 1.2}}

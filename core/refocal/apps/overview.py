@@ -11,6 +11,7 @@ from refocal.components.draft import component_keys
 from refocal.model.psf import StackPsf
 from refocal.outputs.batch import Target
 from refocal.outputs.methods import lengths, shown
+from refocal.outputs.wavefront import advice, given, shaded, wavefront_rows
 from refocal.pipeline.plan import Plan
 from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import ChannelSetup
@@ -34,6 +35,7 @@ def overview(plan: Plan, target: Target) -> Iterator[tuple[str, list[TableRow]]]
         else:
             yield f"{title}: values, and where they came from", list(_values(channel))
             yield f"{title}: what follows", list(_derived(plan, channel))
+            yield f"{title}: the real optics", optics_rows(channel)
     yield "Plan", [*_work(plan), ("output", str(target.outputs.volume))]
     yield "Notes", [(note,) for note in setup.notes]
 
@@ -61,6 +63,17 @@ def _values(channel: ChannelSetup) -> Iterator[TableRow]:
     for key, value in values.items():
         if value is not None:
             yield key, shown(value), f"from {channel.origins.get(key, DEFAULT)}"
+
+
+def optics_rows(channel: ChannelSetup) -> list[TableRow]:
+    rows: list[TableRow] = list(wavefront_rows(channel).items())
+    if fit := channel.wavefront_fit:
+        gain = f"held-out pixels are predicted {fit.gain:.1%} better"
+        verdict = gain if fit.gain else "no departure from the stated optics shows"
+        rows.append(("fit", f"on {fit.patches} patch(es); {verdict}"))
+    if (found := given(channel.psf)).zernike:
+        rows += [("" if row else "wavefront", line) for row, line in enumerate(shaded(found))]
+    return rows + [("advice", sentence) for sentence in advice(channel)]
 
 
 def _derived(plan: Plan, channel: ChannelSetup) -> Iterator[TableRow]:

@@ -17,6 +17,10 @@ def psf(
         list[float] | None,
         typer.Option(min=0, max=10_000, help="The point's depth below the coverslip. Repeatable."),
     ] = None,
+    fit: Annotated[
+        bool,
+        typer.Option("--fit", help="Fit a pupil to the beads, and write it for recipes to name."),
+    ] = False,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write a recipe's PSF, or one distilled from beads, with a picture and its widths."""
@@ -25,9 +29,11 @@ def psf(
     from refocal.apps.psf import export_psf
     from refocal.cli.output import say, table
 
-    descriptions, views, picture = export_psf(source, overrides or (), depth_um or (), overwrite)
+    descriptions, views, others = export_psf(
+        source, overrides or (), depth_um or (), overwrite, fit
+    )
     for title, description in descriptions.items():
-        table(title, description.items())
+        table(title, description)
     widths = [
         [view.title, *("too wide" if math.isnan(um) else f"{um:.3f}" for um in view.widths_um)]
         for view in views.values()
@@ -35,5 +41,5 @@ def psf(
     ]
     if widths:
         table("Full width at half maximum, um", [["", "z", "y", "x"], *widths])
-    for path in (*views, picture):
+    for path in (*views, *others):
         say(f"Wrote {path}")

@@ -71,7 +71,7 @@ def with_geometry(setup: Setup, device: Device) -> Setup:
         if unknowns := setup.operator.unknowns(channel.psf, acquisition):
             from refocal.estimation.geometry.search import find_geometry  # It loads much of SciPy.
 
-            rows, columns = _geometry_window(setup, channel)
+            rows, columns = geometry_window(setup, channel)
             region = slice(None), rows, columns
             frame = setup.recording.read(channel.reference_time, channel.index, region)
             sensor, origin = channel.sensor(acquisition.shape), (0, rows.start, columns.start)
@@ -90,7 +90,7 @@ def with_geometry(setup: Setup, device: Device) -> Setup:
     return replace(setup, acquisition=acquisition, origins=origins, findings=notes)
 
 
-def _geometry_window(setup: Setup, channel: ChannelSetup) -> Window:
+def geometry_window(setup: Setup, channel: ChannelSetup) -> Window:
     """The window for the geometry search. It may exceed a small crop, which shares its geometry."""
     height, width = (min(GEOMETRY_SIDE, size) for size in setup.prepared.shape[1:])
     bright = within(setup.window, brightest_window(brightness(channel), (height, width)))

@@ -15,13 +15,15 @@ from refocal.estimation.model import operator_parameters, with_geometry
 from refocal.estimation.reference_frame import reference_time, sampled
 from refocal.estimation.stage import estimate, with_origins
 from refocal.estimation.survey import with_camera
+from refocal.estimation.wavefront.stage import lens
 from refocal.model.geometry import ZDirection
+from refocal.optics.aberrations import SPECIMEN_TERMS, AberratedPsf
 from refocal.pipeline.job import run_job
 from refocal.pipeline.parts import PartsInMemory
 from refocal.pipeline.plan import Resources, make_plan
 from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
 from refocal.pipeline.workers import Workers
-from refocal.recipe.dump import changed_keys
+from refocal.recipe.dump import changed_keys, plain
 
 Shared = dict[str, Any]
 """One channel's shared keys by their section, and whether the direction was found or assumed."""
@@ -99,10 +101,35 @@ def estimate_shared(given: Setup, resources: Resources) -> Shared:
     return {
         "input": {"z_direction": found.acquisition.z_direction} if origin else {},
         "direction_origin": origin,
+        "microscope": _fitted_lens(before, channel),
         "operator": operator,
         "camera": {"gain": gain} if gain else {},
         "solver": changed_keys(before.solver, solver),
     }
+
+
+def _fitted_lens(before: ChannelSetup, after: ChannelSetup) -> dict[str, Any]:
+    """The aberrations that were fitted, less the mountant, which is each file's own."""
+    psf = after.psf
+    is_open = (
+        before.open_terms == SPECIMEN_TERMS and getattr(before.psf, "aberrations", 0) == "auto"
+    )
+    if not (is_open and after.wavefront_fit and isinstance(psf, AberratedPsf)):
+        return {}
+    return {"aberrations": plain(psf.lens_aberrations)}
+
+
+def _with_lens(channel: ChannelSetup, lead: ChannelSetup, values: object) -> ChannelSetup:
+    """The channel with the aberrations that were fitted on another, if they share a lens."""
+    psf, other = channel.psf, lead.psf
+    if (
+        isinstance(psf, AberratedPsf)
+        and isinstance(other, AberratedPsf)
+        and lens(psf) == lens(other)
+    ):
+        psf = psf.but(start_aberrations=values)
+        return channel.estimated("microscope.aberrations", psf=psf, open_terms=("mountant",))
+    return channel
 
 
 def with_shared(given: Setup, by_channel: Mapping[int, Shared]) -> Setup:
@@ -116,6 +143,9 @@ def with_shared(given: Setup, by_channel: Mapping[int, Shared]) -> Setup:
             acquisition = replace(setup.acquisition, z_direction=direction)
             origins = {**setup.origins, "input.z_direction": keys["direction_origin"]}
             setup = replace(setup, acquisition=acquisition, origins=origins)
+        if (values := keys.get("microscope")) and (lead := channels.get(index)):
+            for each in list(channels.values()):
+                channels[each.index] = _with_lens(each, lead, values["aberrations"])
         if channel := channels.get(index):
             channels[index] = channel.estimated(
                 *(f"camera.{key}" for key in keys["camera"]),

@@ -14,6 +14,7 @@ from refocal.estimation.model import (
 from refocal.estimation.plane_gains import with_plane_gains
 from refocal.estimation.solver import estimate_solver
 from refocal.estimation.survey import calibrate, refine, with_camera
+from refocal.estimation.wavefront.stage import with_wavefront
 from refocal.pipeline.plan import Resources, make_plan
 from refocal.pipeline.setup import FROM_DATA, Setup
 from refocal.pipeline.workers import Workers
@@ -60,8 +61,9 @@ def estimate_model(setup: Setup, resources: Resources) -> Setup:
         parameters = operator_parameters(setup) if is_operator_open else []
         guesses = {each.key: each.first_guess for each in parameters}
         setup = replace(setup, operator=setup.operator.but(**guesses))
-        corrects = _corrects_light_loss(setup)
-        setup = with_geometry(setup, device)
+        given = setup.acquisition
+        setup = with_wavefront(with_geometry(setup, device), device)
+        corrects = _corrects_light_loss(replace(setup, acquisition=given))
         setup = replace(setup, acquisition=replace(setup.acquisition, correct_light_loss=corrects))
         setup = refine(with_fitted_operator(setup, parameters, device))
         for step in with_fitted_psf, with_plane_gains:

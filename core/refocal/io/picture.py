@@ -61,6 +61,7 @@ class Panel:
     levels: tuple[float, float] | None = None
     """The values drawn as black and white, for panels that share a grey scale."""
     unit: str = "counts"
+    has_scale: bool = True
 
 
 def draw_panels(rows: Sequence[Sequence[Panel]]) -> Image.Image:
@@ -100,7 +101,7 @@ def _panel(panel: Panel, pixels_per_um: float) -> Image.Image:
     if len(xz) > 1:
         parts += [_text(f"xz, {down}; depth runs down", FAINT)]
         parts += [_view(xz, levels, (width, depth), resampling)]
-    parts += [_scale_bar(width, pixels_per_um)]
+    parts += [_scale_bar(width, pixels_per_um)] * panel.has_scale
     parts += [_text(caption, FAINT)]
     return _joined(parts, across=False, gap=2)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from refocal.components.component import Component
 from refocal.components.registry import summary
 from refocal.model.solver import Solver
+from refocal.outputs.wavefront import wavefront_rows
 from refocal.pipeline.plan import Plan
 from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
@@ -27,6 +28,7 @@ def methods(plan: Plan, solvers: Sequence[Solver], iterations: Sequence[int], ve
         chosen = ", a number chosen from the data" if "solver.iterations" in channel.origins else ""
         sentences += [
             f"{lead} point-spread function was {_described(channel.psf)}.",
+            *_optics(channel),
             f"The background was {_background(channel)}.",
             f"The solver {_described(solver)} ran for {count} iterations{chosen}.",
         ]
@@ -67,6 +69,16 @@ def _geometry(setup: Setup) -> str:
     return sampling + (f" ({'; '.join(remarks)})." if remarks else ".")
 
 
+def _optics(channel: ChannelSetup) -> list[str]:
+    listed = ", ".join(f"{label} {text}" for label, text in wavefront_rows(channel).items())
+    if fit := channel.wavefront_fit:
+        fitted = (
+            f"The pupil was fitted to {fit.patches} patch{'es' * (fit.patches > 1)} of the data"
+        )
+        return [f"{fitted}: {listed or 'it did not depart from the stated one'}."]
+    return [f"The optics departed from the stated ones: {listed}."] if listed else []
+
+
 def _background(channel: ChannelSetup) -> str:
     if isinstance(channel.background, tuple):
         levels = [level for _, level in channel.background]
@@ -84,7 +96,9 @@ def _described(component: Component) -> str:
     keys = [
         f"{key} {shown(value)}"
         for key, value in component
-        if key != "iterations" and value is not None and value != fields[key].default
+        if key not in ("iterations", "aberrations")
+        and value is not None
+        and value != fields[key].default
     ]
     details = "; ".join(filter(None, [about, ", ".join(keys)]))
     name = getattr(component, "name", type(component).__name__)

@@ -18,6 +18,7 @@ from refocal.outputs.ownership import check_outputs
 from refocal.outputs.record import complete_recipe, record_section
 from refocal.outputs.resume import parts_folder
 from refocal.outputs.truth import errors, true_specimen
+from refocal.outputs.wavefront import given, wavefront_panel
 from refocal.pipeline.execute import Totals
 from refocal.pipeline.fit import joined, pictured
 from refocal.pipeline.parts import Parts
@@ -124,3 +125,5 @@ def _rows(plan: Plan, totals: Totals, after: dict[int, _After]) -> Iterator[list
             Panel(f"After{suffix}", result.slices, grid.voxel_um),
             Panel(title, residual, spread, levels=RESIDUAL_LEVELS, unit="times the noise"),
         ]
+        if (found := given(channel.psf)).zernike:
+            yield [wavefront_panel(found, suffix)]

@@ -12,6 +12,7 @@ from refocal.outputs.batch import Target
 from refocal.outputs.methods import methods
 from refocal.outputs.names import section
 from refocal.outputs.provenance import plugins, versions
+from refocal.outputs.wavefront import wavefront_record
 from refocal.pipeline.execute import Totals
 from refocal.pipeline.plan import Plan
 from refocal.pipeline.setup import FROM_DATA, Setup
@@ -83,6 +84,7 @@ def record_section(
     if plan.resources.reserved_bytes:  # The jobs ran in other processes.
         peak += plan.resources.processes * totals.peak_bytes
     misfits = [round(misfit.ratio, 2) for misfit in totals.misfits]
+    fits = list(map(wavefront_record, setup.channels))
     left_out = {
         f"channel {channel.index}": {cause: n for cause, n in asdict(pixels).items() if n}
         for channel, pixels in zip(setup.channels, totals.left_out, strict=True)
@@ -95,6 +97,7 @@ def record_section(
         "iterations": iterations[0] if len(set(iterations)) == 1 else iterations,
         "misfit": misfits[0] if len(misfits) == 1 else misfits,
         **setup.preprocessor.record(),
+        **({"wavefront": fits[0] if len(fits) == 1 else fits} if any(fits) else {}),
         "estimated": _estimated(setup, totals.solvers),
         "methods": methods(plan, totals.solvers, iterations, versions()["refocal"]),
         "notes": [*setup.notes, *notes],

@@ -9,12 +9,13 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from refocal.errors import RefocalError
 from refocal.io import atomic_write
 from refocal.io.atomic import DRAFT_PREFIX
+from refocal.optics.aberrations import WavefrontFit
 from refocal.outputs.batch import Target
 from refocal.outputs.names import Outputs, read_keys
 from refocal.outputs.record import complete_recipe
@@ -102,9 +103,9 @@ def open_parts(target: Target, plan: Plan, is_remote: bool) -> Parts:
     setup = plan.setup
     origins = [setup.origins, *(channel.origins for channel in setup.channels)]
     recipe = complete_recipe(setup, [channel.solver for channel in setup.channels])
-    recipe = recipe.but(
-        memory_gb=plan.memory_gb, record={"origins": origins, "notes": setup.findings}
-    )
+    fits = [fit and asdict(fit) for fit in (channel.wavefront_fit for channel in setup.channels)]
+    record = {"origins": origins, "notes": setup.findings, "fits": fits}
+    recipe = recipe.but(memory_gb=plan.memory_gb, record=record)
     with atomic_write(folder / _ESTIMATES) as draft:
         draft.write_text(dump_recipe(recipe), "utf-8")
     return PartsOnDisk(folder)
@@ -124,6 +125,11 @@ def resumed_setup(target: Target) -> Setup | None:
         setup = resolve(load_recipe(path).but(record=None), target.source)
     except RefocalError:  # Python gave a component that is not installed under its name.
         return resolve(target.recipe.but(memory_gb=keys["memory_gb"]), target.source)
-    (shared, *own), notes = plain(keys["record"]).values()
-    channels = (replace(c, origins=o) for c, o in zip(setup.channels, own, strict=True))
+    record = plain(keys["record"])
+    (shared, *own), notes = record["origins"], record["notes"]
+    fits = (fit and WavefrontFit(**fit) for fit in record.get("fits") or [None] * len(own))
+    channels = (
+        replace(channel, origins=origins, wavefront_fit=fit)
+        for channel, origins, fit in zip(setup.channels, own, fits, strict=True)
+    )
     return replace(setup, channels=tuple(channels), origins=shared, findings=tuple(notes))

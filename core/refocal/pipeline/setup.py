@@ -23,6 +23,7 @@ from refocal.model.operator import Operator
 from refocal.model.parameter import Parameter
 from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
+from refocal.optics.aberrations import SPECIMEN_TERMS, WavefrontFit
 from refocal.optics.alignment import ChannelMap
 from refocal.pipeline.source import Source
 from refocal.pipeline.tiles import Tile, within
@@ -47,6 +48,9 @@ class ChannelSetup:
     """Where each value came from, in words, by its dotted key."""
     psf_parameters: tuple[Parameter, ...] = ()
     """The keys of `psf` that hold only a first guess, until they are fitted."""
+    open_terms: tuple[str, ...] = SPECIMEN_TERMS
+    """What `aberrations: auto` fits. A batch leaves only the mountant to each file."""
+    wavefront_fit: WavefrontFit | None = None
     reference_time: int = 0
     """The time point on which everything is estimated."""
     reference: Projections | None = None

@@ -26,14 +26,14 @@ REFINEMENT = 0.4
 TrialModel = Callable[[float], tuple[Problem, Solver]]
 """The sample's problem and the solver, with one value of a parameter."""
 
-_pixels = partial(ValidationSplit, seed=0, stride=TRIAL_STRIDE)
+held_out_pixels = partial(ValidationSplit, seed=0, stride=TRIAL_STRIDE)
 _bands = partial(BufferedSplit, seed=0, stride=BAND_STRIDE)
 
 
 def fit(
     parameter: Parameter,
     model: TrialModel,
-    hold_out: Callable[[Problem], ValidationSplit] = _pixels,
+    hold_out: Callable[[Problem], ValidationSplit] = held_out_pixels,
 ) -> tuple[float, float]:
     """The best value, and the validation loss of the nearest candidate."""
     values, last = parameter.values, len(parameter.values) - 1

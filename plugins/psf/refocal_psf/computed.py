@@ -2,42 +2,27 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Self
 
 import numpy as np
-from pydantic import Field
 
-from refocal import Aberrations, Acquisition, Floats, Objective, Pupil, RadialPsf
+from refocal import AberratedPsf, Acquisition, Floats, Pupil
 from refocal_psf.slips import refuse_odd_focus, refuse_odd_pixels
 
 STRETCH_KNOTS = np.linspace(0.25, 7, 28)
 """The depths at which two pupils' foci are compared, as asinh(depth / axial period)."""
 
 
-class ComputedPsf(Objective, RadialPsf):
+class ComputedPsf(AberratedPsf):
     """A radial PSF whose focus, symmetry and sampling follow from one pupil."""
 
     passes: ClassVar[int] = 1
     """How many times the pupil's intensity enters the PSF as a factor."""
 
-    aberrations: Literal["none"] | Aberrations = Field(
-        "none", description="How the real optics depart from the stated ones."
-    )
-
-    @property
-    def given_aberrations(self) -> Aberrations:
-        """The values of `aberrations`. A word stands for no departure."""
-        return self.aberrations if isinstance(self.aberrations, Aberrations) else Aberrations()
-
     @property
     @abstractmethod
     def leading_nm(self) -> float:
         """The wavelength that sets the resolution."""
-
-    @property
-    @abstractmethod
-    def wavefront_nm(self) -> float:
-        """The wavelength in whose waves the Zernike terms are given."""
 
     @property
     def stated_pupil(self) -> Pupil:
@@ -51,7 +36,7 @@ class ComputedPsf(Objective, RadialPsf):
         return replace(
             self.stated_pupil,
             na=self.na * given.pupil_scale,
-            sample_index=given.effective_sample_index or self.sample_index,
+            sample_index=self.blurring_index,
             zernike_um=tuple((j, rms * wave_um) for j, rms in given.zernike.items() if j and rms),
             rim_transmission=given.rim_transmission,
         )

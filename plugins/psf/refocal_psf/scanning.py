@@ -60,7 +60,7 @@ def _ideal_signal(psf: ScanningPsf) -> float:
     return float(psf._signal(laser, zero, zero, radii)[0, 0, 0] @ areas)
 
 
-class PinholePsf(Optics, ScanningPsf):
+class PinholePsf(ScanningPsf, Optics):
     """One-photon excitation, detected through pinholes."""
 
     pinhole_au: float = Field(

@@ -6,7 +6,7 @@ from refocal import Floats, Optics, Wavelength
 from refocal_psf.computed import ComputedPsf
 
 
-class Widefield(Optics, ComputedPsf):
+class Widefield(ComputedPsf, Optics):
     """Even illumination and a camera: the Gibson-Lanni PSF, at every depth."""
 
     name = "widefield"

@@ -214,10 +214,11 @@ def test_a_strangers_solver_and_operator_take_part():
 
 
 def light_field(**keys):
+    lens = {key: value for key, value in OPTICS.items() if key != "aberrations"}
     optics = {"magnification": 20, "na": 0.5, "immersion_index": 1.33, "lenslet_pitch_um": 60}
     return {
         "input": {"simulate": {"specimen": "beads", "shape": [1, 63, 63]}, "background": 0},
-        "microscope": OPTICS | optics | {"name": "light-field", "lenslet_focal_length_um": 1200},
+        "microscope": lens | optics | {"name": "light-field", "lenslet_focal_length_um": 1200},
         "operator": {"z_um": [5, 10], "pixels_per_lenslet": 9, "supersample": 4},
         "solver": {"name": "dv-em", "iterations": 5},
         **keys,

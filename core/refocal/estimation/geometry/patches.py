@@ -32,14 +32,21 @@ class PatchPicker:
 
     def column(self, size: tuple[int, int]) -> tuple[Measurement, int]:
         """All planes of the best window, binned if it is oversampled, and the binning factor."""
-        (fine,), factor = self._columns(size, 1), max(self._detail_px // PIXELS_PER_DETAIL, 1)
-        weights = np.broadcast_to(fine.weights, fine.data.shape)
-        total = _binned(weights, factor)
-        data, background = (
-            _binned(weights * part, factor) / np.where(total > 0, total, 1)
-            for part in (fine.data, fine.background)
-        )
-        return Measurement(data, background, total), factor
+        factor = max(self._detail_px // PIXELS_PER_DETAIL, 1)
+        return self.columns(size, 1, factor), factor
+
+    def columns(self, size: tuple[int, int], count: int, factor: int) -> Measurement:
+        """All planes of up to `count` windows, binned, as frames."""
+        frames = []
+        for fine in self._columns(size, count):
+            weights = np.broadcast_to(fine.weights, fine.data.shape)
+            total = _binned(weights, factor)
+            means = (
+                _binned(weights * part, factor) / np.where(total > 0, total, 1)
+                for part in (fine.data, fine.background)
+            )
+            frames.append((*means, total))
+        return Measurement(*map(np.concatenate, zip(*frames, strict=True)))
 
     def patches(self, size: tuple[int, int], count: int) -> Floats:
         """The light in up to `count` windows, with axes (patch, z, y, x)."""

@@ -1,0 +1,38 @@
+"""The sampling that shows a PSF. Asking this loads no SciPy, so that a small run starts quickly."""
+
+from typing import Any
+
+import numpy as np
+
+from refocal.model.geometry import Acquisition
+from refocal.model.operator import Operator
+from refocal.model.psf import RadialPsf
+
+COARSEST = 1.2, 1.4
+"""How far planes are skipped and pixels binned, in Nyquist spacings."""
+FEWEST_PLANES, FEWEST_PIXELS = 8, 20
+"""The least extent that shows a PSF's shape, in resolved planes and in binned pixels."""
+UNDERSAMPLED = 4
+"""The widest step and pixel that show it, in Nyquist spacings."""
+
+
+def coarsening(psf: RadialPsf, acquisition: Acquisition) -> tuple[int, int]:
+    """The stride between planes and the binning of pixels that lose little."""
+    step, *pixel = acquisition.spacing_um
+    ratios = np.multiply(COARSEST, psf.nyquist_um() or 0) / (step, max(pixel))
+    stride, binning = np.maximum(ratios, 1).astype(int).tolist()
+    return stride, binning
+
+
+def can_show(operator: Operator[Any], psf: RadialPsf, acquisition: Acquisition) -> bool:
+    """Whether the stack is large and fine enough to show its PSF, and the operator takes any."""
+    if not issubclass(RadialPsf, operator.accepts) or acquisition.shape[0] < FEWEST_PLANES:
+        return False
+    (planes, *field), (stride, binning) = acquisition.shape, coarsening(psf, acquisition)
+    step, *pixel = acquisition.spacing_um
+    return bool(
+        planes // stride >= FEWEST_PLANES
+        and min(field) // binning >= FEWEST_PIXELS
+        and np.all((step, max(pixel)) <= np.multiply(UNDERSAMPLED, psf.nyquist_um() or np.inf))
+        and operator.grid(psf, acquisition).crop_shape == acquisition.shape
+    )

@@ -1,0 +1,132 @@
+"""`aberrations: auto` and `sample_index: auto` for a setup's channels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from refocal.arrays.device import Device
+from refocal.estimation.model import geometry_window
+from refocal.estimation.samples import brightness
+from refocal.estimation.wavefront.sampling import can_show
+from refocal.optics.aberrations import AberratedPsf, Aberrations, WavefrontFit
+from refocal.pipeline.resolve import DEFAULT
+from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
+
+DIGITS = 3
+
+
+def with_wavefront(setup: Setup, device: Device) -> Setup:
+    """The setup with its real optics. Channels that share a lens share the clearest one's fit."""
+    is_placed = setup.origins.get("input.first_focus_um", DEFAULT) not in (DEFAULT, FROM_DATA)
+    while asking := [each for each in setup.channels if asks_for_fit(each)]:
+        lead = max(asking, key=lambda each: brightness(each).std(dtype=float))
+        setup, found, fit = _fitted(setup, lead, is_placed, device)
+        if _lacks_index(lead) and not found.effective_sample_index:
+            setup = replace(setup, findings=(*setup.findings, _unsure_index(lead, fit)))
+        alike = {each.index for each in asking if _request(each) == _request(lead)}
+        channels = (
+            _with_values(each, found, fit) if each.index in alike else each
+            for each in setup.channels
+        )
+        setup, is_placed = replace(setup, channels=tuple(channels)), True
+    return setup
+
+
+def asks_for_fit(channel: ChannelSetup) -> bool:
+    psf = channel.psf
+    return isinstance(psf, AberratedPsf) and (psf.aberrations == "auto" or _lacks_index(channel))
+
+
+def lens(psf: AberratedPsf) -> tuple[object, ...]:
+    """What channels agree in if their light takes the same path."""
+    return psf.name, psf.pupil(500.0), psf.aberrations, psf.start_aberrations
+
+
+def _request(channel: ChannelSetup) -> tuple[object, ...]:
+    assert isinstance(channel.psf, AberratedPsf)
+    return lens(channel.psf), _lacks_index(channel), channel.open_terms
+
+
+def _lacks_index(channel: ChannelSetup) -> bool:
+    return any(each.key == "sample_index" for each in channel.psf_parameters)
+
+
+def _unsure_index(channel: ChannelSetup, fit: WavefrontFit | None) -> str:
+    assert isinstance(channel.psf, AberratedPsf)
+    cause = "No other index explains the stack better" if fit else "The stack is too small to fit"
+    return (
+        f"{cause}, so microscope.sample_index is taken as {channel.psf.sample_index:g}. "
+        "It sets the z step, so give it if you know it."
+    )
+
+
+def _fitted(
+    setup: Setup, channel: ChannelSetup, is_placed: bool, device: Device
+) -> tuple[Setup, Aberrations, WavefrontFit | None]:
+    """The setup with any better first focus, the values, and the fit if the data allowed one."""
+    psf, whole = channel.psf, setup.acquisition
+    assert isinstance(psf, AberratedPsf)
+    stated = psf.given_aberrations.but(wavelength_nm=psf.wavefront_nm)
+    if not (setup.preprocessor.is_identity and can_show(setup.operator, psf, whole)):
+        return setup, stated, None
+    # These load much of SciPy.
+    from refocal.estimation.geometry.patches import PatchPicker
+    from refocal.estimation.geometry.search_range import SearchRange
+    from refocal.estimation.wavefront.patches import Patches
+    from refocal.estimation.wavefront.search import Search
+    from refocal.estimation.wavefront.terms import (
+        FOCUS,
+        TERMS,
+        as_vector,
+        standard_errors,
+        with_vector,
+    )
+
+    rows, columns = geometry_window(setup, channel)
+    frame = setup.recording.read(
+        channel.reference_time, channel.index, (slice(None), rows, columns)
+    )
+    sensor, origin = channel.sensor(whole.shape), (0, rows.start, columns.start)
+    picker = PatchPicker(frame, sensor, origin, max(SearchRange(psf, whole).detail_px, 1))
+    patches = Patches.pick(setup.operator, psf, whole, picker, device)
+
+    unknown = ["mountant"] * _lacks_index(channel)
+    asked = {*channel.open_terms * (psf.aberrations == "auto"), *unknown}
+    terms = [term for term in TERMS if term in asked or (term == "focus" and not is_placed)]
+    search = Search(patches, as_vector(psf, whole), terms, unknown)
+    search.run()
+    fit = WavefrontFit(
+        standard_errors(search.steps.errors), len(patches.measurement.data), search.gain
+    )
+    if search.best is search.first:
+        return setup, stated, fit
+    is_moved = search.best.values != search.start
+    values = np.where(is_moved, search.best.values.round(DIGITS), search.start)
+    found, placed = with_vector(psf, whole, values)
+    origins = {"input.z_direction": DEFAULT, **setup.origins}  # Its sign now matters.
+    if is_moved[FOCUS]:
+        origins["input.first_focus_um"] = FROM_DATA
+    setup = replace(setup, acquisition=placed, origins=origins)
+    return setup, found.given_aberrations.but(wavelength_nm=psf.wavefront_nm), fit
+
+
+def _with_values(
+    channel: ChannelSetup, found: Aberrations, fit: WavefrontFit | None
+) -> ChannelSetup:
+    psf = channel.psf
+    assert isinstance(psf, AberratedPsf)
+    found, keys = found.at(psf.wavefront_nm), []
+    if _lacks_index(channel):
+        keys.append("sample_index")
+        psf = psf.but(sample_index=found.effective_sample_index or psf.sample_index)
+        found = found.but(effective_sample_index=None)
+    if psf.aberrations == "auto":
+        keys.append("aberrations")
+        psf = psf.but(aberrations="none" if found == Aberrations() else found)
+    others = tuple(each for each in channel.psf_parameters if each.key != "sample_index")
+    return channel.estimated(
+        *(f"microscope.{key}" for key in keys if fit),
+        psf=psf.but(start_aberrations=None),
+        psf_parameters=others,
+        wavefront_fit=fit,
+    )
