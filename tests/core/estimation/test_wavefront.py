@@ -81,6 +81,12 @@ def test_an_even_stack_shows_nothing(value):
     assert channel.psf.aberrations == "none"
 
 
+def test_under_matched_indices_spherical_aberration_is_not_taken_for_depth():
+    setup = estimated(recorded(light(zernike=((12, 0.1),)), 2000), given={"voxel_um": VOXEL})
+    assert setup.acquisition.first_focus_um == 0
+    assert setup.channels[0].psf.aberrations.zernike[12] == pytest.approx(0.1, abs=0.02)
+
+
 def test_a_small_pupil_is_found():
     (channel,) = estimated(recorded(light(na=0.97), 2000)).channels
     assert channel.psf.aberrations.pupil_scale == pytest.approx(0.88, abs=0.04)

@@ -92,7 +92,10 @@ def _fitted(
 
     unknown = ["mountant"] * _lacks_index(channel)
     asked = {*channel.open_terms * (psf.aberrations == "auto"), *unknown}
-    terms = [term for term in TERMS if term in asked or (term == "focus" and not is_placed)]
+    # Under matched indices, a great depth in another mountant would mimic spherical aberration.
+    if psf.varies_with_depth and not is_placed:
+        asked.add("focus")
+    terms = [term for term in TERMS if term in asked]
     search = Search(patches, as_vector(psf, whole), terms, unknown)
     search.run()
     fit = WavefrontFit(

@@ -45,8 +45,7 @@ class Steps:
 
     def after(self, patches: Patches, trial: Trial) -> Floats | None:
         """The next values, or None if they lie within the errors of the trial's own."""
-        has_depth = patches.model(trial.values)[0].whole.varies_with_depth
-        if not (terms := [term for term in self.terms if term != "focus" or has_depth]):
+        if not (terms := self.terms):
             return None
         entries = [entry for term in terms for entry in TERMS[term]]
         groups = {term: [entries.index(entry) for entry in TERMS[term]] for term in terms}
