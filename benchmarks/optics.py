@@ -104,7 +104,7 @@ def record_of(folder, image, voxel_um, microscope, iterations=1):
         "solver": {"name": "map", "weight": 0.001, "iterations": iterations},
         "output": folder / "result.ome.tif",
     }
-    return refocal.load_recipe(refocal.run(keys)[0].record_path)
+    return refocal.load_recipe(refocal.run(keys, overwrite=True)[0].record_path)
 
 
 def beads(folder):
