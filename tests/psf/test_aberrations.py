@@ -6,6 +6,8 @@ from scipy import fft
 from scipy.special import jv
 
 import refocal
+from refocal.model.geometry import Acquisition
+from refocal.optics.views import stack_views
 from refocal.optics.zernike import LAST_INDEX, zernike
 from refocal_psf import Confocal, SpinningDisk, TwoPhoton, Widefield
 
@@ -130,6 +132,31 @@ def test_the_effective_optics_leave_the_specimen_where_it_is(stated, keys):
     np.testing.assert_allclose(sharp, nominal.best_focus_um(depths), rtol=0.01, atol=0.15)
 
 
+def test_the_written_stack_has_the_lopsided_shape_and_its_widths():
+    psf = Widefield(**OIL, aberrations={"zernike": MIXED})
+    (view,) = stack_views(psf, Acquisition((1, 1, 1), (0.5, PIXEL, PIXEL)), [2])
+    z, y, x = np.array(view.values.shape) // 2
+    ours = view.values[z - 1 : z + 2, y - HALF : y + HALF, x - HALF : x + HALF]
+    foci = psf.best_focus_um(np.array([2.0])) + np.array([-0.5, 0, 0.5])
+    theirs = np.array([np.roll(spot(0.53, focus, 2), HALF, (0, 1)) for focus in foci])
+    theirs = theirs[:, : 2 * HALF, : 2 * HALF]
+    assert np.linalg.norm(ours / ours.sum() * theirs.sum() - theirs) < 0.05 * np.linalg.norm(theirs)
+
+    (round_,), (coma,), (faint,) = (
+        stack_views(Widefield(**OIL, aberrations={"zernike": terms}), None)
+        for terms in ({}, {8: 0.12}, {8: 1e-4})
+    )
+    assert faint.widths_um == pytest.approx(round_.widths_um, rel=0.01)
+    assert coma.widths_um[1] != pytest.approx(coma.widths_um[2], rel=0.02)
+
+
+@pytest.mark.parametrize("before", [{}, {"aberrations": "none"}, {"aberrations": {"zernike": {}}}])
+def test_one_term_can_be_set(before):
+    keys = {"microscope": {"name": "widefield", **OIL, **before}}
+    recipe = refocal.load_recipe(keys, ["microscope.aberrations.zernike.5=0.07"])
+    assert recipe.microscope.build().aberrations.zernike == {5: 0.07}
+
+
 def test_the_polynomials_are_orthonormal():
     nodes, weights = np.polynomial.legendre.leggauss(12)
     rho, azimuth = np.sqrt((nodes[:, None] + 1) / 2), np.arange(24) * np.pi / 12
@@ -150,7 +177,7 @@ def test_the_bessel_table():
         ({"zernike": {"coma": 0.1}}, "whole number"),
         ({"zernike": {66: 0.1}}, "65"),
         ({"pupil_scale": 1.2}, "less than or equal to 1"),
-        ({5: 0.1}, "unknown key"),
+        ({5: 0.1}, "go under `zernike`"),
     ],
 )
 def test_mistakes_are_refused(keys, words):

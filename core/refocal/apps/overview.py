@@ -9,6 +9,7 @@ from refocal.arrays.select import select_device, why_no_gpu
 from refocal.camera.sensor import LeftOut
 from refocal.components.draft import component_keys
 from refocal.model.psf import StackPsf
+from refocal.optics.aberrations import Aberrations
 from refocal.outputs.batch import Target
 from refocal.outputs.methods import lengths, shown
 from refocal.outputs.wavefront import advice, given, shaded, wavefront_rows
@@ -62,7 +63,8 @@ def _values(channel: ChannelSetup) -> Iterator[TableRow]:
     values |= {f"camera.{key}": value for key, value in channel.camera if value != ()}
     for key, value in values.items():
         if value is not None:
-            yield key, shown(value), f"from {channel.origins.get(key, DEFAULT)}"
+            text = "see the real optics" if isinstance(value, Aberrations) else shown(value)
+            yield key, text, f"from {channel.origins.get(key, DEFAULT)}"
 
 
 def optics_rows(channel: ChannelSetup) -> list[TableRow]:
@@ -70,7 +72,7 @@ def optics_rows(channel: ChannelSetup) -> list[TableRow]:
     if fit := channel.wavefront_fit:
         gain = f"held-out pixels are predicted {fit.gain:.1%} better"
         verdict = gain if fit.gain else "no departure from the stated optics shows"
-        rows.append(("fit", f"on {fit.patches} patch(es); {verdict}"))
+        rows.append(("fit", f"on {fit.patches} patch{'es' * (fit.patches > 1)}; {verdict}"))
     if (found := given(channel.psf)).zernike:
         rows += [("" if row else "wavefront", line) for row, line in enumerate(shaded(found))]
     return rows + [("advice", sentence) for sentence in advice(channel)]

@@ -44,6 +44,10 @@ RECIPE_SUFFIXES = ("", ".yaml", ".yml", ".json")
 PANELS_IN_A_ROW = 3
 PICTURE_WIDTHS = 10
 """How much of a point's surroundings is drawn on each side, in its own widths."""
+ASSUMED_DIRECTION = (
+    "Beads do not show the z direction, so they are taken to run into the sample. If they do not, "
+    "fit again with --set input.z_direction=toward-coverslip."
+)
 
 
 def export_psf(
@@ -76,13 +80,15 @@ def export_psf(
     if recipe.input.path or recipe.input.simulate:
         first = Batch.of(recipe).recipes[0]
         setup = calibrate(resolve(first, sources(first)[0][0]))
+        notes: list[TableRow] = []
         if fits:
+            notes = [] if setup.acquisition.z_direction else [("note", ASSUMED_DIRECTION)]
             setup = _fitted_to_beads(setup)
         elif "auto" in dict(setup.operator).values() or any(
             each.psf_parameters or asks_for_fit(each) for each in setup.channels
         ):
             setup = estimate_model(setup, Resources(recipe.memory_gb))
-        optics = {channel.index: optics_rows(channel) for channel in setup.channels}
+        optics = {channel.index: optics_rows(channel) + notes for channel in setup.channels}
         psfs = {channel.index: channel.psf for channel in setup.channels}
         operator, acquisition = setup.operator, setup.prepared
         inputs += setup.recording.files
@@ -121,7 +127,13 @@ def _fitted_to_beads(setup: Setup) -> Setup:
             "Give its name and its optics with --set, or in a recipe."
         )
     channels = tuple(replace(each, open_terms=BEAD_TERMS) for each in setup.channels)
-    setup = estimate_model(replace(setup, channels=channels), Resources(setup.recipe.memory_gb))
+    # The other direction explains beads just as well, with astigmatism and spherical aberration of
+    # the opposite sign. A search would choose by the latter, and spoil the file for specimens.
+    directed = replace(
+        setup.acquisition, z_direction=setup.acquisition.z_direction or "into-sample"
+    )
+    setup = replace(setup, channels=channels, acquisition=directed)
+    setup = estimate_model(setup, Resources(setup.recipe.memory_gb))
     if not all(each.wavefront_fit for each in setup.channels):
         raise RefocalError(
             f"--fit: {setup.recording.path} is too small or too coarsely sampled to show a pupil. "

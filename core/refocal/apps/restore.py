@@ -52,6 +52,8 @@ class Restored:
     """The centre of the first voxel: its depth, and y and x from the centre of pixel (0, 0)."""
     acquisition: Acquisition
     """The sampling, with the first focus and the z direction that were used."""
+    microscopes: tuple[PsfModel, ...]
+    """Each restored channel's microscope, with the optics that were fitted."""
     solvers: tuple[Solver, ...]
     """Each restored channel's solver, with a value for every `auto`."""
     misfits: tuple[float, ...]
@@ -127,6 +129,7 @@ def restore(
         setup.voxel_um,
         setup.grid.origin_um,
         setup.preprocessor.recorded,
+        tuple(each.psf for each in setup.channels),
         tuple(totals.solvers),
         tuple(misfit.ratio for misfit in totals.misfits),
         history.columns(),

@@ -110,7 +110,7 @@ def _geometry(positions: Sequence[Recording]) -> Iterator[_Line]:
     yield _Line(
         "  z_direction: auto",
         f"{MARK} if known: into-sample or toward-coverslip. auto looks for both in the image; "
-        "if a small or dim stack cannot tell, you are asked.",
+        "if a small or dim stack cannot tell, the run says what it assumes.",
     )
 
 
@@ -167,6 +167,7 @@ def _optics(metadata: Sequence[dict[str, MetadataValue]]) -> Iterator[tuple[str,
         found = [each.get(f"microscope.{key}") for each in metadata]
         if key == "sample_index":
             description = f"The mounting medium: its refractive index, or {', '.join(MEDIA)}."
+            description += " auto fits it to a stack."
         if key == "pinhole_au" and (size := metadata[0].get("microscope.physical_pinhole_um")):
             description += f" The file's {size.value:.3g} um at the pinhole itself does not fix it."
         if not all(entry and entry.value is not None for entry in found) or not found[0]:

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -76,6 +77,8 @@ class WavefrontFit:
 
 def _from_file(value: object) -> object:
     """The values in a file that `refocal psf` wrote, if that is what a recipe names."""
+    if isinstance(value, Mapping) and value and all(str(key).isdecimal() for key in value):
+        raise RefocalError("the terms go under `zernike`, as in {zernike: {5: 0.07, 12: -0.03}}.")
     if not isinstance(value, str | Path) or Path(value).suffix not in (".yaml", ".yml"):
         return value
     path, remedy = (

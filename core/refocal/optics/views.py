@@ -8,6 +8,7 @@ import numpy as np
 from refocal.errors import RefocalError
 from refocal.model.geometry import Acquisition, Floats
 from refocal.model.psf import PsfView, RadialPsf, SampledPsf, StackPsf
+from refocal.optics.harmonics import harmonic_basis
 from refocal.optics.widths import half_width, widths_um
 
 Voxel = tuple[float, float, float]
@@ -73,8 +74,31 @@ def _nyquist_um(psf: RadialPsf) -> tuple[float, float]:
 
 
 def _about_focus(psf: RadialPsf, depth_um: float, defocus_um: Floats, radii_um: Floats) -> Floats:
+    """The harmonics at one depth, with axes (term, focus, radius)."""
     depth = np.array([float(depth_um)])
-    return psf.intensity(psf.best_focus_um(depth) + defocus_um, depth, radii_um)[:, 0]
+    return psf.harmonics(psf.best_focus_um(depth) + defocus_um, depth, radii_um)[:, :, 0]
+
+
+def _mean_light(
+    psf: RadialPsf, depth_um: float, defocus_um: Floats, y_um: Floats, x_um: Floats
+) -> Floats:
+    """A stack of the light per square micrometre. The axes of y and x are (pixel, sample in it)."""
+    from scipy.sparse import csr_array
+
+    y, x, step = y_um[:, None, :, None], x_um[:, None], _nyquist_um(psf)[1] / 8
+    share, inner = np.modf(np.hypot(y, x) / step)
+    radii = step * np.arange(inner.max() + 2)
+    terms = _about_focus(psf, depth_um, defocus_um, radii)
+    shape, samples = (len(y_um), len(x_um)), y_um.shape[1] * x_um.shape[1]
+    # A pixel's row holds the two radii around each of its samples.
+    columns = (inner[..., None] + (0, 1)).astype(np.int32).ravel()
+    shares = np.stack([1 - share, share], -1) / samples
+    rows = np.arange(0, columns.size + 1, 2 * samples)
+    light = np.zeros((math.prod(shape), len(defocus_um)))
+    for profiles, around in zip(terms, harmonic_basis(len(terms), np.arctan2(y, x)), strict=True):
+        weights = (shares * around[..., None]).ravel()
+        light += csr_array((weights, columns, rows), (len(light), len(radii))) @ profiles.T
+    return np.maximum(light.T.reshape(-1, *shape), 0)
 
 
 def _radial_stack(psf: RadialPsf, depth_um: float, voxel_um: Voxel) -> Floats:
@@ -86,20 +110,21 @@ def _radial_stack(psf: RadialPsf, depth_um: float, voxel_um: Voxel) -> Floats:
         reach = min(math.ceil(LATERAL_REACH * lateral / pixel), MOST_PIXELS)
         parts = math.ceil(3 * pixel / lateral)
         within = (np.arange(parts) + 0.5) / parts - 0.5
-        samples.append(pixel * (np.arange(reach + 1)[:, None] + within))
-    distance = np.hypot(samples[0][:, :, None, None], samples[1])
-    radii = np.arange(0, distance.max() + lateral, lateral / 8)
-    profiles = _about_focus(psf, depth_um, np.arange(-planes, planes + 1) * voxel_um[0], radii)
-    quarter = np.array([np.interp(distance, radii, each).mean(axis=(1, 3)) for each in profiles])
-    quarter = (quarter * voxel_um[1] * voxel_um[2]).astype(np.float32)
-    return np.pad(quarter, [(0, 0), *((size - 1, 0) for size in quarter.shape[1:])], "reflect")
+        samples.append(pixel * (np.arange(-reach, reach + 1)[:, None] + within))
+    light = _mean_light(psf, depth_um, np.arange(-planes, planes + 1) * voxel_um[0], *samples)
+    return (light * voxel_um[1] * voxel_um[2]).astype(np.float32, order="C")
 
 
 def _radial_widths_um(psf: RadialPsf, depth_um: float) -> Voxel:
     """The full widths at half maximum of the continuous PSF, whatever the voxel size."""
     axial, lateral = _nyquist_um(psf)
     steps, zero = np.arange(-200, 201) / 2, np.zeros(1)
-    along = _about_focus(psf, depth_um, axial * steps, zero)[:, 0]
-    across = _about_focus(psf, depth_um, zero, lateral * np.abs(steps))[0]
+    if not psf.is_round:  # Its peak may lie off the axis.
+        near = steps[np.abs(steps) <= AXIAL_REACH]
+        at = lateral * near[:, None] / 2
+        light = _mean_light(psf, depth_um, axial * near, at, at)
+        return widths_um(light, (axial / 2, lateral / 4, lateral / 4))
+    along = _about_focus(psf, depth_um, axial * steps, zero)[0, :, 0]
+    across = _about_focus(psf, depth_um, zero, lateral * np.abs(steps))[0, 0]
     width = half_width(across, len(steps) // 2) * lateral / 2
     return half_width(along, int(along.argmax())) * axial / 2, width, width

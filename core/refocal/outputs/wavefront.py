@@ -70,6 +70,12 @@ def wavefront_rows(channel: ChannelSetup) -> dict[str, str]:
         if any(parts := [found.zernike.get(j, 0.0) for j in indices]):
             size = math.hypot(*parts) if len(parts) > 1 else parts[0]
             rows[term] = f"{size:.3f}{error(term)} waves RMS"
+    named = {j for indices in NAMES.values() for j in indices}
+    rows |= {
+        f"Zernike term {j}": f"{rms:.3f} waves RMS"
+        for j, rms in found.zernike.items()
+        if j not in named
+    }
     if found.pupil_scale < 1:
         rows["effective NA"] = f"{found.pupil_scale * psf.na:.3g}"
     if found.rim_transmission < 1:
@@ -88,9 +94,14 @@ def advice(channel: ChannelSetup) -> list[str]:
     psf, found = channel.psf, given(channel.psf)
     if not isinstance(psf, AberratedPsf):
         return []
+    errors = channel.wavefront_fit.errors if channel.wavefront_fit else {}
+
+    def is_notable(term: str, size: float, least: float = NOTABLE_WAVES) -> bool:
+        return size > max(least, 2 * errors.get(term, 0))
+
     sizes = {term: math.hypot(*(found.zernike.get(j, 0) for j in NAMES[term])) for term in NAMES}
-    sentences = [cause for term, cause in CAUSES.items() if sizes[term] > NOTABLE_WAVES]
-    if sizes["spherical"] > NOTABLE_WAVES:
+    sentences = [cause for term, cause in CAUSES.items() if is_notable(term, sizes[term])]
+    if is_notable("spherical", sizes["spherical"]):
         # Path through a denser medium than the immersion adds to the term, and a thinner one takes.
         is_dense = found.zernike[12] > 0
         cause = f"a coverslip that is {'thicker' if is_dense else 'thinner'} than the lens or its "
@@ -100,7 +111,8 @@ def advice(channel: ChannelSetup) -> list[str]:
             cause += ", or a correction collar that is off"
         caveat = " If input.z_direction is wrong, it is the opposite."
         sentences.append(f"The spherical aberration suggests {cause}.{caveat}")
-    if abs((index := psf.blurring_index) - float(psf.sample_index)) > NOTABLE_INDEX:
+    index = psf.blurring_index
+    if is_notable("mountant", abs(index - float(psf.sample_index)), NOTABLE_INDEX):
         sentences.append(
             f"The blur grows with depth as in a mountant of index {index:.2f}, not the stated "
             f"{psf.sample_index:g}. If that is so, correct sample_index, which sets the z step."

@@ -41,7 +41,8 @@ def _set(section: Any, parts: list[str], text: str, location: Location) -> Any:
     if not parts:
         return _value(text, location)
     key, here = parts[0], location.child(parts[0])
-    if isinstance(section, list) or (section is None and key.isdecimal()):
+    is_index = key.isdecimal() and not location.key.endswith("zernike")  # Its keys are numbers.
+    if isinstance(section, list) or (section is None and is_index):
         if not key.isdecimal() or int(key) > MAX_INDEX:
             raise here.error(
                 f"{location.key} is a list. Give an index from 0, or set the whole list."
@@ -65,7 +66,7 @@ def as_keys(value: Any, location: Location) -> Keys:
         name = {"name": value.name} if isinstance(value, Component) else {}
         given = {key: getattr(value, key) for key in value.model_fields_set}
         return Keys.of(name | given, Location(key=location.key))
-    if not isinstance(value, Text) or value == "auto":
+    if not isinstance(value, Text) or value in ("auto", "none"):
         return Keys(location)
     return Keys.of({"name": value}, value.location)
 
