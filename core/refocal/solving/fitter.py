@@ -18,8 +18,9 @@ TRIAL_STRIDE = 6
 """A trial holds out one pixel in this many. Its result is discarded, so it can spare more."""
 BAND_STRIDE = 12
 """A trial of a solver's key holds out one band in this many rows."""
-DISCOUNTED = 3
-"""How many steps past the best are discounted. Under a very wrong model, every step would be."""
+DISCOUNTED = 2
+"""How many steps past the best are discounted: under a very wrong model, every one would be.
+One more is, if no lower value is worse, as the trials then cannot tell where harm starts."""
 REFINEMENT = 0.4
 """The spacing of closer candidates, relative to that of the last ones."""
 
@@ -50,7 +51,8 @@ def fit(
         """The logarithm of the loss's ratio to the next candidate, less where errors are shared."""
         (own, following), inflations = zip(trial(index), trial(index + 1), strict=True)
         tie = min(tried.values())[0] * (1 + abs(parameter.least_gains[1]))
-        is_near = any(loss <= tie and index - at < DISCOUNTED for at, (loss, _) in tried.items())
+        tied = [at for at, (loss, _) in tried.items() if loss <= tie]
+        is_near = index - max(tied) < DISCOUNTED + (min(tried) in tied)
         return float(math.log(following / own) / (min(inflations) if is_near else 1))
 
     best = parameter.start

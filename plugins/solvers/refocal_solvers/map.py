@@ -16,7 +16,7 @@ from refocal_solvers.penalty import PenaltyGradient
 
 FIRST_WEIGHT = 0.046
 """Where the search starts, relative to the sensitivity's root over the prior's curvature bound."""
-WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 7
+WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 8
 """The ratio of neighbouring candidates, and how many lie on either side of the first."""
 TIE = 4e-3
 """A heavier weight that loses by less than this share is still preferred, if errors are

@@ -50,3 +50,8 @@ def test_a_step_has_to_gain_enough(best):
 def test_a_loss_counts_for_less_where_errors_are_shared(best, inflation, expected):
     parameter = Parameter(tuple(range(9)), 0, refinements=0, least_gains=(0.02, -0.02))
     assert best(lambda value: np.exp(0.01 * value**2 + 1e-4), parameter, inflation)[0] == expected
+
+
+def test_the_discount_ends_sooner_past_a_clear_minimum(best):
+    parameter = Parameter(tuple(range(9)), 0, refinements=0, least_gains=(0.02, -0.02))
+    assert best(lambda value: np.exp(0.1 * (value - 3) ** 2), parameter, 1000)[0] == 5
