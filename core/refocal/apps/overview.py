@@ -71,7 +71,8 @@ def optics_rows(channel: ChannelSetup) -> list[TableRow]:
     rows: list[TableRow] = list(wavefront_rows(channel).items())
     if fit := channel.wavefront_fit:
         gain = f"held-out pixels are predicted {fit.gain:.1%} better"
-        verdict = gain if fit.gain else "no departure from the stated optics shows"
+        start = "these values" if rows else "the stated optics"
+        verdict = gain if fit.gain else f"no departure from {start} shows"
         rows.append(("fit", f"on {fit.patches} patch{'es' * (fit.patches > 1)}; {verdict}"))
     if (found := given(channel.psf)).zernike:
         rows += [("" if row else "wavefront", line) for row, line in enumerate(shaded(found))]

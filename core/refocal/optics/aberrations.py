@@ -79,7 +79,7 @@ def _from_file(value: object) -> object:
     """The values in a file that `refocal psf` wrote, if that is what a recipe names."""
     if isinstance(value, Mapping) and value and all(str(key).isdecimal() for key in value):
         raise RefocalError("the terms go under `zernike`, as in {zernike: {5: 0.07, 12: -0.03}}.")
-    if not isinstance(value, str | Path) or Path(value).suffix not in (".yaml", ".yml"):
+    if not isinstance(value, str | Path) or Path(value).suffix.lower() not in (".yaml", ".yml"):
         return value
     path, remedy = (
         TypeAdapter(RecipePath).validate_python(value),

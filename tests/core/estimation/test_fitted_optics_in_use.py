@@ -59,3 +59,19 @@ def test_every_term_is_told_and_advice_needs_twice_the_error():
     )
     assert "index 1.36" in sure[0]
     assert not unsure
+
+
+def test_a_comparison_names_the_terms_and_an_assumed_direction_is_told(tmp_path, capsys):
+    refocal.write_volume(tmp_path / "bead.tif", bead(), VOXEL)
+    matched = {"name": "widefield", **OIL, "sample_index": 1.515, "aberrations": "none"}
+    keys = {
+        "input": {"path": "bead.tif"},
+        "microscope": matched,
+        "solver": {"name": "dv-em", "iterations": 2},
+        "compare": [{}, {"label": "bent", "microscope": {"aberrations": {"zernike": {5: 0.06}}}}],
+        "output": "out",
+    }
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(keys), "utf-8")
+    assert main(["compare", str(tmp_path / "recipe.yaml")]) == 0
+    assert "aberrations.zernike.5" in (tmp_path / "out/report.html").read_text("utf-8")
+    assert "give input.z_direction" in " ".join("".join(capsys.readouterr()).split())

@@ -49,6 +49,9 @@ def find_geometry(
         return _assumed(acquisition, keys, f"The microscope {psf.name} gives no PSF to search with")
     search_range = SearchRange(psf, acquisition)
     if search_range.is_irrelevant():
+        # The search sees only the mean over the azimuth, and the direction turns astigmatism.
+        if "z_direction" in keys and isinstance(psf, RadialPsf) and not psf.is_round:
+            return _assumed(acquisition, keys, "These optics do not show how the stack lies")
         note = f"With these optics, the result hardly changes with {_names(keys)}."
         return _at_coverslip(acquisition, keys), keys, note
     if not search_range.has_enough_planes():
