@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from refocal.estimation.stage import estimate, with_origins
 from refocal.estimation.survey import with_camera
 from refocal.estimation.wavefront.stage import lens
 from refocal.model.geometry import ZDirection
-from refocal.optics.aberrations import SPECIMEN_TERMS, AberratedPsf
+from refocal.optics.aberrations import LENS_TERMS, SPECIMEN_TERMS, AberratedPsf, WavefrontFit
 from refocal.pipeline.job import run_job
 from refocal.pipeline.parts import PartsInMemory
 from refocal.pipeline.plan import Resources, make_plan
@@ -116,10 +116,12 @@ def _fitted_lens(before: ChannelSetup, after: ChannelSetup) -> dict[str, Any]:
     )
     if not (is_open and after.wavefront_fit and isinstance(psf, AberratedPsf)):
         return {}
-    return {"aberrations": plain(psf.lens_aberrations)}
+    fit = after.wavefront_fit
+    errors = {term: error for term, error in fit.errors.items() if term in LENS_TERMS}
+    return {"aberrations": plain(psf.lens_aberrations), "fit": asdict(replace(fit, errors=errors))}
 
 
-def _with_lens(channel: ChannelSetup, lead: ChannelSetup, values: object) -> ChannelSetup:
+def _with_lens(channel: ChannelSetup, lead: ChannelSetup, shared: Shared) -> ChannelSetup:
     """The channel with the aberrations that were fitted on another, if they share a lens."""
     psf, other = channel.psf, lead.psf
     if (
@@ -127,8 +129,12 @@ def _with_lens(channel: ChannelSetup, lead: ChannelSetup, values: object) -> Cha
         and isinstance(other, AberratedPsf)
         and lens(psf) == lens(other)
     ):
-        psf = psf.but(start_aberrations=values)
-        return channel.estimated("microscope.aberrations", psf=psf, open_terms=("mountant",))
+        return channel.estimated(
+            "microscope.aberrations",
+            psf=psf.but(start_aberrations=shared["aberrations"]),
+            open_terms=("mountant",),
+            wavefront_fit=WavefrontFit(**shared["fit"]) if "fit" in shared else None,
+        )
     return channel
 
 
@@ -145,7 +151,7 @@ def with_shared(given: Setup, by_channel: Mapping[int, Shared]) -> Setup:
             setup = replace(setup, acquisition=acquisition, origins=origins)
         if (values := keys.get("microscope")) and (lead := channels.get(index)):
             for each in list(channels.values()):
-                channels[each.index] = _with_lens(each, lead, values["aberrations"])
+                channels[each.index] = _with_lens(each, lead, values)
         if channel := channels.get(index):
             channels[index] = channel.estimated(
                 *(f"camera.{key}" for key in keys["camera"]),

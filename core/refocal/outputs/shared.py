@@ -165,4 +165,4 @@ def _with_stored(setup: Setup, path: Path) -> tuple[Setup, list[Shared]]:
 
 def _names(entry: dict[str, Any]) -> list[str]:
     sections = (keys for keys in entry.values() if isinstance(keys, dict))
-    return [key for keys in sections for key in keys if key != "held_out_seed"]
+    return [key for keys in sections for key in keys if key not in ("held_out_seed", "fit")]

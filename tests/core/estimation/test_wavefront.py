@@ -92,6 +92,19 @@ def test_a_small_pupil_is_found():
     assert channel.psf.aberrations.pupil_scale == pytest.approx(0.88, abs=0.04)
 
 
+def test_a_coarse_step_does_not_pass_for_a_small_pupil():
+    voxel = 1.1, *VOXEL[1:]
+    image = Lens(1.1, 1.33).stack(cell((1.5, 9), 6.2), (10, 48, 48), voxel, 0.0)
+    (channel,) = estimated(recorded(image, 5000), given=PLACED | {"voxel_um": voxel}).channels
+    assert channel.wavefront_fit and channel.psf.given_aberrations.pupil_scale == 1
+
+
+def test_an_index_that_does_not_show_leaves_the_wavefront_to_be_found():
+    given = {"voxel_um": VOXEL, "z_direction": "into-sample"}
+    (channel,) = estimated(aberrated(), AUTO | {"sample_index": "auto"}, given).channels
+    assert distance(channel.psf.given_aberrations.zernike, WAVEFRONT) < 0.025
+
+
 def test_only_an_index_on_auto_moves_the_z_step():
     image = recorded(light(mountant=1.47), 2000)
     stated = estimated(image)
@@ -123,6 +136,9 @@ def test_channels_and_files_share_a_lens_as_a_path_difference(tmp_path):
         for record in (runs.record(tmp_path, name) for name in "ab")
     )
     assert [green, red] == other
+    for name in "ab":
+        errors = runs.record(tmp_path, name)["record"]["wavefront"][0]["standard_errors"]
+        assert 0 < errors["astigmatism"] < 0.015
     assert distance(green, WAVEFRONT) < 0.025
     assert red == pytest.approx({j: rms / 1.2 for j, rms in green.items()}, abs=2e-4)
 

@@ -14,6 +14,8 @@ FEWEST_PLANES, FEWEST_PIXELS = 8, 20
 """The least extent that shows a PSF's shape, in resolved planes and in binned pixels."""
 UNDERSAMPLED = 4
 """The widest step and pixel that show it, in Nyquist spacings."""
+WIDEST_FOR_PUPIL = 1.4
+"""The widest step that shows the pupil's size and rim, in Nyquist spacings."""
 
 
 def coarsening(psf: RadialPsf, acquisition: Acquisition) -> tuple[int, int]:
@@ -36,3 +38,9 @@ def can_show(operator: Operator[Any], psf: RadialPsf, acquisition: Acquisition) 
         and np.all((step, max(pixel)) <= np.multiply(UNDERSAMPLED, psf.nyquist_um() or np.inf))
         and operator.grid(psf, acquisition).crop_shape == acquisition.shape
     )
+
+
+def shows_pupil(psf: RadialPsf, acquisition: Acquisition) -> bool:
+    """What lies between distant planes is in focus in neither, and passes for a smaller pupil."""
+    axial, _ = psf.nyquist_um() or (np.inf, np.inf)
+    return acquisition.spacing_um[0] <= WIDEST_FOR_PUPIL * axial

@@ -7,7 +7,7 @@ import numpy as np
 from refocal.arrays.device import Device
 from refocal.estimation.model import geometry_window
 from refocal.estimation.samples import brightness
-from refocal.estimation.wavefront.sampling import can_show
+from refocal.estimation.wavefront.sampling import can_show, shows_pupil
 from refocal.optics.aberrations import AberratedPsf, Aberrations, WavefrontFit
 from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
@@ -95,6 +95,8 @@ def _fitted(
     # Under matched indices, a great depth in another mountant would mimic spherical aberration.
     if psf.varies_with_depth and not is_placed:
         asked.add("focus")
+    if not shows_pupil(psf, whole):
+        asked -= {"pupil", "rim"}
     terms = [term for term in TERMS if term in asked]
     search = Search(patches, as_vector(psf, whole), terms, unknown)
     search.run()
@@ -126,10 +128,12 @@ def _with_values(
     if psf.aberrations == "auto":
         keys.append("aberrations")
         psf = psf.but(aberrations="none" if found == Aberrations() else found)
+    if fit and (shared := channel.wavefront_fit):  # A batch fitted the lens on one of its files.
+        fit = replace(shared, errors=shared.errors | fit.errors)
     others = tuple(each for each in channel.psf_parameters if each.key != "sample_index")
     return channel.estimated(
         *(f"microscope.{key}" for key in keys if fit),
         psf=psf.but(start_aberrations=None),
         psf_parameters=others,
-        wavefront_fit=fit,
+        wavefront_fit=fit or channel.wavefront_fit,
     )

@@ -115,7 +115,10 @@ def _supported(
             support["focus"] = np.inf  # The placement took them for depth, and has to give way.
         # Beads at one depth show no mountant, and spherical aberration says the same more plainly.
         support |= {t: 0.0 for t in VAGUEST if t in kept and errors[kept[t][0]] > VAGUEST[t]}
-        support |= dict.fromkeys(unknown, np.inf)
+        # A guess needs no evidence against it. But one that does not show is the last to be put
+        # back, or its wild step would leave the others no length.
+        for term in kept.keys() & unknown:
+            support[term] = np.inf if errors[kept[term][0]] <= VAGUEST[term] else 1
         if min(support.values()) > 1:
             return free.tolist(), errors
         del kept[min(support, key=support.__getitem__)]
