@@ -9,7 +9,6 @@ from refocal.arrays.select import select_device, why_no_gpu
 from refocal.camera.sensor import LeftOut
 from refocal.components.draft import component_keys
 from refocal.model.psf import StackPsf
-from refocal.optics.aberrations import Aberrations
 from refocal.outputs.batch import Target
 from refocal.outputs.methods import lengths, shown
 from refocal.outputs.wavefront import advice, given, shaded, wavefront_rows
@@ -63,7 +62,8 @@ def _values(channel: ChannelSetup) -> Iterator[TableRow]:
     values |= {f"camera.{key}": value for key, value in channel.camera if value != ()}
     for key, value in values.items():
         if value is not None:
-            text = "see the real optics" if isinstance(value, Aberrations) else shown(value)
+            is_below = key == "microscope.aberrations" and not isinstance(value, str)
+            text = "see the real optics" if is_below else shown(value)
             yield key, text, f"from {channel.origins.get(key, DEFAULT)}"
 
 

@@ -93,15 +93,17 @@ def test_a_small_pupil_is_found():
 
 
 def test_a_coarse_step_does_not_pass_for_a_small_pupil():
-    voxel = 1.1, *VOXEL[1:]
-    image = Lens(1.1, 1.33).stack(cell((1.5, 9), 6.2), (10, 48, 48), voxel, 0.0)
-    (channel,) = estimated(recorded(image, 5000), given=PLACED | {"voxel_um": voxel}).channels
+    voxel, oil = (0.7, 0.11, 0.11), AUTO | {"na": 1.4, "immersion_index": 1.515}
+    image = Lens().stack(cell((0.2, 6), 5.3), (12, 48, 48), voxel, 0.0)
+    (channel,) = estimated(recorded(image, 5000), oil, PLACED | {"voxel_um": voxel}).channels
     assert channel.wavefront_fit and channel.psf.given_aberrations.pupil_scale == 1
 
 
 def test_an_index_that_does_not_show_leaves_the_wavefront_to_be_found():
     given = {"voxel_um": VOXEL, "z_direction": "into-sample"}
-    (channel,) = estimated(aberrated(), AUTO | {"sample_index": "auto"}, given).channels
+    setup = estimated(aberrated(), AUTO | {"sample_index": "auto"}, given)
+    (channel,) = setup.channels
+    assert "sample_index is taken as" in " ".join(setup.notes)
     assert distance(channel.psf.given_aberrations.zernike, WAVEFRONT) < 0.025
 
 
@@ -162,9 +164,8 @@ def test_beads_give_a_file_that_recipes_name_and_auto_starts_from(tmp_path, monk
     named = AUTO | {"aberrations": file.name, "emission_nm": 636}
     assert main(["check", str(runs.recipe(tmp_path, microscope=named))]) == 0
     size = np.hypot(*(written["aberrations"]["zernike"][j] for j in (3, 5))) / 1.2
-    assert float(capsys.readouterr().out.split("astigmatism")[1].split()[0]) == pytest.approx(
-        size, abs=1e-3
-    )
+    told = capsys.readouterr().out.split("see the real optics")[1]
+    assert float(told.split("astigmatism")[1].split()[0]) == pytest.approx(size, abs=1e-3)
 
     file.write_text("mine", "utf-8")
     assert main(["check", "recipe.yaml"]) == 2

@@ -13,6 +13,8 @@ from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
 
 DIGITS = 3
+SURE_INDEX = 0.05
+"""A fitted index with a larger standard error gets a note."""
 
 
 def with_wavefront(setup: Setup, device: Device) -> Setup:
@@ -21,8 +23,8 @@ def with_wavefront(setup: Setup, device: Device) -> Setup:
     while asking := [each for each in setup.channels if asks_for_fit(each)]:
         lead = max(asking, key=lambda each: brightness(each).std(dtype=float))
         setup, found, fit = _fitted(setup, lead, is_placed, device)
-        if _lacks_index(lead) and not found.effective_sample_index:
-            setup = replace(setup, findings=(*setup.findings, _unsure_index(lead, fit)))
+        if _lacks_index(lead):
+            setup = replace(setup, findings=(*setup.findings, *_unsure_index(lead, found, fit)))
         alike = {each.index for each in asking if _request(each) == _request(lead)}
         channels = (
             _with_values(each, found, fit) if each.index in alike else each
@@ -51,13 +53,21 @@ def _lacks_index(channel: ChannelSetup) -> bool:
     return any(each.key == "sample_index" for each in channel.psf_parameters)
 
 
-def _unsure_index(channel: ChannelSetup, fit: WavefrontFit | None) -> str:
+def _unsure_index(channel: ChannelSetup, found: Aberrations, fit: WavefrontFit | None) -> list[str]:
     assert isinstance(channel.psf, AberratedPsf)
-    cause = "No other index explains the stack better" if fit else "The stack is too small to fit"
-    return (
-        f"{cause}, so microscope.sample_index is taken as {channel.psf.sample_index:g}. "
+    if not fit:
+        cause = "The stack is too small to fit"
+    elif not found.effective_sample_index:
+        cause = "No other index explains the stack better"
+    elif (error := fit.errors.get("mountant", 0)) > SURE_INDEX:
+        cause = f"The stack shows the index only to +- {error:.2f}"
+    else:
+        return []
+    index = found.effective_sample_index or channel.psf.sample_index
+    return [
+        f"{cause}, so microscope.sample_index is taken as {index:g}. "
         "It sets the z step, so give it if you know it."
-    )
+    ]
 
 
 def _fitted(
