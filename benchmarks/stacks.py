@@ -64,7 +64,9 @@ def restore(tool, folder, keys, iterations):
     files = folder / "image.tif", folder / "psf.tif"
     result = folder / "volume.ome.tif"
     if tool == "refocal":
-        cost, _ = run(folder, keys | {"solver": {"name": "dv-em", "iterations": iterations}})
+        stated = {"microscope": keys["microscope"] | {"aberrations": "none"}}  # As the peers have.
+        solver = {"name": "dv-em", "iterations": iterations}
+        cost, _ = run(folder, keys | stated | {"solver": solver})
     elif tool == "deconwolf":
         threads = "--threads", refocal.cpu().threads  # By itself it takes half of the cores.
         options = *threads, "--iter", iterations, "--float", "--overwrite", "--out", result
