@@ -19,13 +19,13 @@ AXES = "zyx"
 def _operators(sign: str) -> tuple[Any, Any, Any]:
     """The plain, the reflected and the in-place form."""
 
-    def plain(first: "Term", second: "Term | float") -> "Term":
+    def plain(first: Term, second: Term | float) -> Term:
         return first.tracer.combined(f"{{0}} {sign} {{1}}", first, second)
 
-    def reflected(second: "Term", first: float) -> "Term":
+    def reflected(second: Term, first: float) -> Term:
         return second.tracer.combined(f"{{0}} {sign} {{1}}", first, second)
 
-    def in_place(first: "Term", second: "Term | float") -> "Term":
+    def in_place(first: Term, second: Term | float) -> Term:
         first.at = plain(first, second).at
         return first
 
@@ -35,7 +35,7 @@ def _operators(sign: str) -> tuple[Any, Any, Any]:
 class Term:
     """A symbolic array. `at` names the C value of its element at an offset from the voxel."""
 
-    def __init__(self, tracer: "Tracer", expression: Callable[[Offset], str]) -> None:
+    def __init__(self, tracer: Tracer, expression: Callable[[Offset], str]) -> None:
         self.tracer = tracer
         self.at = cache(lambda offset: tracer.named(expression(offset)))
 
@@ -44,7 +44,7 @@ class Term:
     __mul__, __rmul__, __imul__ = _operators("*")
     __truediv__, __rtruediv__, __itruediv__ = _operators("/")
 
-    def __neg__(self) -> "Term":
+    def __neg__(self) -> Term:
         return self.tracer.combined("-{0}", self)
 
     def __setitem__(self, index: tuple[Any, ...], value: float) -> None:

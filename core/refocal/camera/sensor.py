@@ -41,7 +41,7 @@ class LeftOut:
     blank: int = 0
     unlit: int = 0
 
-    def __add__(self, other: "LeftOut") -> "LeftOut":
+    def __add__(self, other: LeftOut) -> LeftOut:
         return LeftOut(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     def __bool__(self) -> bool:
@@ -72,7 +72,7 @@ class Sensor:
     """A count that the camera is known to have recorded, so that it cannot clip below it."""
 
     @classmethod
-    def of(cls, camera: Camera, background: Background, shape: Shape) -> "Sensor":
+    def of(cls, camera: Camera, background: Background, shape: Shape) -> Sensor:
         """Reads the camera's images, for frames of this shape. An `auto` corrects nothing."""
         dark = _dark(camera, shape)
         shift = _uniform(-min(camera.offset or 0.0, 0.0))

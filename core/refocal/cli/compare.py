@@ -34,7 +34,7 @@ def compare(
     _summarise(report)
 
 
-def check_comparison(recipe: "Recipe", recipe_file: Path | None, overwrite: bool) -> None:
+def check_comparison(recipe: Recipe, recipe_file: Path | None, overwrite: bool) -> None:
     """`refocal check` for a comparison: the plan of the entry that gives the grid."""
     from refocal.apps.compare.folder import Folder
     from refocal.apps.compare.planning import plan_comparison
@@ -59,7 +59,7 @@ def check_comparison(recipe: "Recipe", recipe_file: Path | None, overwrite: bool
     say("The comparison is ready to run.")
 
 
-def _summarise(report: "Report") -> None:
+def _summarise(report: Report) -> None:
     from refocal.apps.compare.charts import title
     from refocal.apps.compare.folder import REPORT
     from refocal.apps.compare.report import number

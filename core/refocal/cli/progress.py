@@ -19,7 +19,7 @@ class TerminalReporter(Reporter):
         self._has_bar = has_bar and sys.stderr.isatty()
         self._bar: Any = None
 
-    def another(self) -> "TerminalReporter":
+    def another(self) -> TerminalReporter:
         return TerminalReporter(has_bar=False)
 
     def solving(self, plan: Plan, resumed: int) -> None:

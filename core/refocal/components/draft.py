@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Generic, TypeVar, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, GetCoreSchemaHandler, TypeAdapter, ValidationError, ValidationInfo
 from pydantic_core import CoreSchema, core_schema
@@ -19,7 +19,7 @@ KIND_MARK = "x-kind"
 """Stands in a JSON Schema for any installed component of one kind."""
 
 
-class Draft(Generic[Kind]):
+class Draft[Kind: BaseModel]:
     """A component whose name and keys exist, but which may be incomplete. `build` finishes it."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Draft(Generic[Kind]):
         return isinstance(other, Draft) and self.as_keys() == other.as_keys()
 
     @classmethod
-    def of(cls, base: type[Kind], value: Any, location: Location) -> "Draft[Kind]":
+    def of(cls, base: type[Kind], value: Any, location: Location) -> Draft[Kind]:
         """A draft from a name, a mapping, a component or None."""
         if isinstance(value, Draft):
             return value
@@ -70,13 +70,13 @@ class Draft(Generic[Kind]):
     def location(self) -> Location:
         return self.keys.location
 
-    def named(self, name: str) -> "Draft[Kind]":
+    def named(self, name: str) -> Draft[Kind]:
         """The same draft, under this name if it has none."""
         if self.component:
             return self
         return Draft(self.base, _look_up(self.base, name, self.location), self.keys)._checked()
 
-    def over(self, other: "Draft[Kind]") -> "Draft[Kind]":
+    def over(self, other: Draft[Kind]) -> Draft[Kind]:
         """This draft merged over another, which supplies the name and keys that this one lacks."""
         if self.instance or not (self.component or self.keys.locations):
             return self if self.instance else other
@@ -120,7 +120,7 @@ class Draft(Generic[Kind]):
             return [self.component]
         return list(registry.installed().components(self.base).usable.values())
 
-    def _checked(self) -> "Draft[Kind]":
+    def _checked(self) -> Draft[Kind]:
         known = {"name"}.union(*(candidate.model_fields for candidate in self._candidates()))
         if unknown := [key for key in self.keys if key not in known]:
             raise joined(self.keys.locations[key].error(unknown_key(key, known)) for key in unknown)
@@ -167,7 +167,7 @@ def _schema(base: type[BaseModel], finish: Any, dump: Any) -> CoreSchema:
     )
 
 
-def _look_up(base: type[Kind], name: object, location: Location) -> type[Kind]:
+def _look_up[Kind: BaseModel](base: type[Kind], name: object, location: Location) -> type[Kind]:
     try:
         component = registry.installed().components(base)[str(name)]
     except RefocalError as error:

@@ -20,7 +20,7 @@ class Location:
     folder: Path | None = None
     """The folder that paths are relative to, if not the working directory."""
 
-    def child(self, key: object, line: int | None = None) -> "Location":
+    def child(self, key: object, line: int | None = None) -> Location:
         return replace(self, key=f"{self.key}.{key}".removeprefix("."), line=line or self.line)
 
     def error(self, message: str) -> RecipeError:
@@ -34,7 +34,7 @@ class Text(str):
     location: Location
 
     @classmethod
-    def at(cls, location: Location, value: str) -> "Text":
+    def at(cls, location: Location, value: str) -> Text:
         text = cls(value)
         text.location = location
         return text
@@ -49,7 +49,7 @@ class Keys(dict[str, Any]):
         self.locations: dict[str, Location] = {}
 
     @classmethod
-    def of(cls, mapping: Mapping[Any, Any], location: Location) -> "Keys":
+    def of(cls, mapping: Mapping[Any, Any], location: Location) -> Keys:
         keys = cls(location)
         for key, item in mapping.items():
             keys.put(str(key), located(item, location.child(key)), location.child(key))
@@ -59,7 +59,7 @@ class Keys(dict[str, Any]):
         self[key] = value
         self.locations[key] = location
 
-    def take(self, other: "Keys", keys: Container[str] | None = None) -> None:
+    def take(self, other: Keys, keys: Container[str] | None = None) -> None:
         """Copies another's entries over these: all of them, or those among `keys`."""
         for key in other:
             if keys is None or key in keys:

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from inspect import isabstract
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import pluggy
 from pydantic import BaseModel
@@ -41,7 +41,7 @@ class Plugin:
         return f"{self.name} ({self.distribution} {self.version})"
 
 
-class Catalogue(Generic[Item]):
+class Catalogue[Item]:
     """The components, readers, commands or recipes of one kind, by name."""
 
     def __init__(self, kind: str, problems: list[str]) -> None:

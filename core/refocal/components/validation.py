@@ -30,7 +30,7 @@ _EXPECTED = {
 }
 
 
-def validate(model: type[Model], keys: Keys) -> Model:
+def validate[Model: BaseModel](model: type[Model], keys: Keys) -> Model:
     """The settings, or a `RecipeError` with a line for each mistake."""
     try:
         settings = model.model_validate(keys, context={"location": keys.location})

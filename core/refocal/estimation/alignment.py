@@ -88,7 +88,9 @@ def _centre(stack: Floats, peak: NDArray[np.intp], sigma: Floats) -> Floats | No
     patch = stack[*(slice(int(at - r), int(at + r) + 1) for at, r in zip(peak, reach, strict=True))]
     centre = np.zeros(3)
     for _ in range(12):  # Gauss-Newton, with the height and a level background.
-        apart = np.meshgrid(*map(np.subtract, offsets, centre), indexing="ij", sparse=True)
+        apart = np.meshgrid(
+            *map(np.subtract, offsets, centre, strict=False), indexing="ij", sparse=True
+        )
         spot = np.exp(-sum((d / s) ** 2 for d, s in zip(apart, sigma, strict=True)) / 2)
         slopes = [spot * d / s**2 for d, s in zip(apart, sigma, strict=True)]
         columns = np.reshape([*slopes, spot, np.ones_like(spot)], (5, -1))

@@ -113,7 +113,7 @@ def number(value: object) -> float | None:
     """A finite number from whatever a file holds, or None."""
     try:
         result = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return result if math.isfinite(result) else None
 

@@ -25,7 +25,7 @@ class Projections:
         self._rows: list[NDArray[Any]] = []
 
     @classmethod
-    def of(cls, volume: NDArray[Any]) -> "Projections":
+    def of(cls, volume: NDArray[Any]) -> Projections:
         projections = cls(volume.shape[1:])
         for plane in volume:
             projections.add(plane)

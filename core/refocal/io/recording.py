@@ -37,7 +37,7 @@ class Recording:
     """The question for the user if the file may be either a focal stack or a movie."""
 
     @classmethod
-    def of(cls, array: ArrayLike, name: str = "array") -> "Recording":
+    def of(cls, array: ArrayLike, name: str = "array") -> Recording:
         """An array in memory, with labelled dimensions or with axes YX, ZYX, CZYX or TCZYX."""
         pixels = as_tczyx(array)
         t, c, z, y, x = pixels.shape
@@ -65,7 +65,7 @@ class Recording:
         volume: Pixels = self.fetch(tuple(slice(span.start, span.stop) for span in spans))[0, 0]
         return volume
 
-    def with_stored_rows(self) -> "Recording":
+    def with_stored_rows(self) -> Recording:
         """A DeltaVision recording from the bottom row up. Any other stays as it is."""
         if "input.deltavision_rows" not in self.metadata:
             return self
@@ -78,7 +78,7 @@ class Recording:
 
         return replace(self, fetch=fetch)
 
-    def as_series(self) -> "Recording":
+    def as_series(self) -> Recording:
         """The same planes as time points, for a microscope that records no focal stack."""
         times, channels, planes, height, width = self.shape
         if planes == 1:

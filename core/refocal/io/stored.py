@@ -58,7 +58,7 @@ class StoredImage:
         microscope: Mapping[str, Any] | None = None,
         channels: Sequence[Mapping[str, Any]] = (),
         name: str = "",
-    ) -> "StoredImage":
+    ) -> StoredImage:
         """An image from anything with `shape`, `dtype` and slicing, such as an HDF5 data set.
 
         `microscope` has keys of that recipe section. Each of `channels` has its `name`, and the

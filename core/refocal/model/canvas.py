@@ -41,7 +41,7 @@ class Axis:
             (index[below + 1], past * real[below + 1]),
         ]
 
-    def overlaps(self, cells: "Axis") -> tuple[slice, Floats]:
+    def overlaps(self, cells: Axis) -> tuple[slice, Floats]:
         """The voxels that some cells touch, and each cell's share in each: (voxel, cell)."""
         centres, half = self.centres[:, None], self.sizes[:, None] / 2
         low = np.maximum(centres - half, cells.centres - cells.sizes / 2)

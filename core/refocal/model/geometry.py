@@ -63,7 +63,7 @@ class Acquisition:
         travel = self.travel_um or np.arange(self.shape[0]) * self.spacing_um[0]
         return np.asarray((self.first_focus_um or 0.0) + self.z_sign * np.asarray(travel), float)
 
-    def cut(self, planes: slice, window: Window = (slice(None), slice(None))) -> "Acquisition":
+    def cut(self, planes: slice, window: Window = (slice(None), slice(None))) -> Acquisition:
         """The sampling of some planes, rows and columns."""
         z, y, x = (range(n)[span] for n, span in zip(self.shape, (planes, *window), strict=True))
         corner = self.corner_px[0] + y.start, self.corner_px[1] + x.start
@@ -114,7 +114,7 @@ class Grid:
         return ((depths[-1] - depths[0]) / (len(depths) - 1), *self.pixel_um)
 
     @classmethod
-    def like(cls, acquisition: Acquisition) -> "Grid":
+    def like(cls, acquisition: Acquisition) -> Grid:
         """One voxel for each pixel, with no margins and no correction of depth."""
         step, *pixel = acquisition.spacing_um
         return cls(

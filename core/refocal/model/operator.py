@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from refocal.arrays.device import Device
 from refocal.components.component import Component
@@ -15,7 +15,7 @@ from refocal.model.psf import PsfModel, PsfView
 Psf = TypeVar("Psf", bound=PsfModel)
 
 
-class Operator(Component, Generic[Psf]):
+class Operator[Psf: PsfModel](Component):
     """A model of image formation. Its fields are the recipe's `operator` keys.
 
     Only `build` is required. `preprocessor` takes the acquisition as it was recorded; every other

@@ -73,13 +73,13 @@ def _whole(parameter: Parameter) -> Parameter:
     return replace(parameter, values=values, start=start, refinements=0, rounded=round)
 
 
-def with_first_guesses(component: AnyComponent) -> AnyComponent:
+def with_first_guesses[AnyComponent: Component](component: AnyComponent) -> AnyComponent:
     """The component with a number for each declared parameter, so that it can be used."""
     guesses = {each.key: each.first_guess for each in declared_parameters(component)}
     return component.but(**guesses) if guesses else component
 
 
-def require_values(component: AnyComponent) -> AnyComponent:
+def require_values[AnyComponent: Component](component: AnyComponent) -> AnyComponent:
     """The component itself, unless it has a parameter that only data could give."""
     for parameter in declared_parameters(component):
         raise RefocalError(

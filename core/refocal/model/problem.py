@@ -44,7 +44,7 @@ class Problem:
     """A starting estimate on the whole grid, if one was given."""
 
     @classmethod
-    def of(cls, imaging: Imaging, measurement: Measurement) -> "Problem":
+    def of(cls, imaging: Imaging, measurement: Measurement) -> Problem:
         """Moves a measurement to the imaging's device."""
         parts = measurement.data, measurement.background, measurement.weights
         problem = cls(imaging, *map(imaging.device.array, parts))
@@ -56,7 +56,7 @@ class Problem:
                 gaps = gaps.take(nearest.astype(int), axis)
         return replace(problem, imaged=imaging.device.array(~gaps))
 
-    def weighted(self, weights: Array) -> "Problem":
+    def weighted(self, weights: Array) -> Problem:
         """The same problem with other weights."""
         return replace(self, weights=weights)
 

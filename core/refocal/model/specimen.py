@@ -28,7 +28,7 @@ class View:
     """Where the sample ends: 0 under a coverslip."""
 
     @classmethod
-    def of(cls, grid: Grid, shallowest_um: float) -> "View":
+    def of(cls, grid: Grid, shallowest_um: float) -> View:
         """The written part of a grid."""
         first, step, shape = map(np.array, (grid.origin_um, grid.voxel_um, grid.crop_shape))
         ends = np.sort([first, first + step * (shape - 1)], axis=0)

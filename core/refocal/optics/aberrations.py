@@ -89,7 +89,7 @@ def _from_file(value: object) -> object:
         return Aberrations.model_validate(yaml.safe_load(path.read_bytes())["aberrations"])
     except OSError as error:
         raise RefocalError(f"{path} cannot be read: {error.strerror}. {remedy}") from None
-    except (yaml.YAMLError, LookupError, TypeError, ValueError):
+    except yaml.YAMLError, LookupError, TypeError, ValueError:
         raise RefocalError(f"{path} is no file of aberrations. {remedy}") from None
 
 

@@ -34,7 +34,7 @@ def _number(value: object) -> float | None:
         raise RefocalError(f"{value} is not a number.")
     try:
         return float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
 
 

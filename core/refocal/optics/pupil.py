@@ -213,7 +213,7 @@ class Pupil:
         terms *= (1j**orders / np.where(orders, 2**0.5, 1))[:, None]  # The squares add up.
         return np.tile(orders, len(own)), terms.reshape(-1, len(s))
 
-    def _zones(self) -> list["_Zone"]:
+    def _zones(self) -> list[_Zone]:
         index = min(self.sample_index, self.immersion_index)
         zones = [_Zone(index, float(np.arcsin(min(self.na / index, 1))), evanescent=False)]
         if self.na > index:

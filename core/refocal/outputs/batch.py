@@ -87,9 +87,7 @@ class Batch:
     hashes: Hashes = field(default_factory=Hashes)
 
     @classmethod
-    def of(
-        cls, recipe: Recipe, recipe_file: Path | None = None, overwrite: bool = False
-    ) -> "Batch":
+    def of(cls, recipe: Recipe, recipe_file: Path | None = None, overwrite: bool = False) -> Batch:
         if next(leaves(recipe, ArrayImage), None):
             raise RefocalError(
                 "A run record cannot hold an array. Save it as an image, or use refocal.restore."

@@ -33,7 +33,7 @@ class Outputs:
     """Whether a result in another format has its stem, so that its record needs the full name."""
 
     @classmethod
-    def of(cls, volume: Path) -> "Outputs":
+    def of(cls, volume: Path) -> Outputs:
         short, long = cls(volume), cls(volume, shares_stem=True)
         if _is_record_of(read_record(long.record), volume):
             return long
@@ -56,7 +56,7 @@ class Outputs:
         stem = self.volume.name if self.shares_stem else output_stem(self.volume)
         return self.volume.with_name(stem + ending)
 
-    def check(self, inputs: "Sequence[Inputs]", recipe_file: Path | None, overwrite: bool) -> None:
+    def check(self, inputs: Sequence[Inputs], recipe_file: Path | None, overwrite: bool) -> None:
         """Refuses names that cannot be written, or that lead to an input by any link."""
         if recipe_file and not (
             is_same_file(recipe_file, self.record) and read_record(recipe_file)

@@ -74,7 +74,7 @@ def _locked(parts: Path) -> Iterator[None]:
             time.sleep(_RETRY_SECONDS)
         except FileNotFoundError:  # Its last holder has just removed the folder.
             continue
-        except (OSError, NotImplementedError):  # Some network file systems have no locks.
+        except OSError, NotImplementedError:  # Some network file systems have no locks.
             break
         else:
             if path.exists():

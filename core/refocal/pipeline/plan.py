@@ -125,7 +125,7 @@ class Plan:
         threads = self.threads if self.device == "cpu" else 1
         return self.resources.processes * thread_bytes(self.grid, self.frames, threads)
 
-    def with_fewer_threads(self) -> "Plan":
+    def with_fewer_threads(self) -> Plan:
         return replace(self, resources=replace(self.resources, threads=2 * self.threads // 3))
 
     def _job_bytes(self, channel: ChannelSetup) -> float:

@@ -46,7 +46,7 @@ class WorkerProcess:
             pickle.dump(request, self._process.stdin)
             self._process.stdin.flush()
             answer = pickle.load(self._process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except OSError, EOFError, pickle.UnpicklingError:
             raise WorkerDiedError(self.close()) from None
         value: Value
         value, error = pickle.loads(answer)

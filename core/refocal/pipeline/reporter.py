@@ -34,6 +34,6 @@ class Reporter:
 
     def finished(self, output: Output) -> None: ...
 
-    def another(self) -> "Reporter":
+    def another(self) -> Reporter:
         """A reporter for a plan that runs beside others."""
         return self

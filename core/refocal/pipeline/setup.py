@@ -69,7 +69,7 @@ class ChannelSetup:
         assert not isinstance(self.background, str), "The background is estimated first."
         return replace(Sensor.of(self.camera, self.background, shape), brightest=self.highest_count)
 
-    def estimated(self, *keys: str, **changes: Any) -> "ChannelSetup":
+    def estimated(self, *keys: str, **changes: Any) -> ChannelSetup:
         """A copy with these changes, in which the dotted keys came from the data."""
         return replace(self, origins={**self.origins, **dict.fromkeys(keys, FROM_DATA)}, **changes)
 
@@ -124,7 +124,7 @@ class Setup:
         is_cut = self.crop.y or self.crop.x
         tiling = self.operator.tiling(self.channels[0].psf, whole) if is_cut else None
         rows, columns = map(
-            self.crop.span, "yx", whole.shape[1:], tiling.period if tiling else (1, 1)
+            self.crop.span, "yx", whole.shape[1:], tiling.period if tiling else (1, 1), strict=False
         )
         return rows, columns
 

@@ -51,7 +51,7 @@ class Cuts:
         at = self.start(index) + (np.arange(self.size * self.voxels) + 0.5) / self.voxels
         return (self._ramp(index, at) - self._ramp(index + 1, at)).astype(np.float32)
 
-    def finer(self) -> "Cuts | None":
+    def finer(self) -> Cuts | None:
         """The next way to cut the axis into narrower tiles, if they would be wide enough."""
         for count in range(self.count + 1, self.length + 1):
             cuts = Cuts(self.length, self.overlap, count, self.pixels, self.voxels)
@@ -95,7 +95,7 @@ class Tiles:
     x: Cuts
 
     @classmethod
-    def whole(cls, shape: tuple[int, int], tiling: Tiling | None = None) -> "Tiles":
+    def whole(cls, shape: tuple[int, int], tiling: Tiling | None = None) -> Tiles:
         """One tile. It can be cut only given a tiling whose periods fill the shape."""
         if tiling is None or any(np.mod(shape, tiling.period)):
             return cls(*(Cuts(size, overlap=size) for size in shape))
@@ -124,12 +124,12 @@ class Tiles:
         row, column = divmod(tile.index, self.x.count)
         return np.outer(self.y.share(row), self.x.share(column))
 
-    def cut(self, rows: int, columns: int) -> "Tiles | None":
+    def cut(self, rows: int, columns: int) -> Tiles | None:
         """The field in this many tiles along y and x, or None if it cannot be cut that way."""
         y, x = ({cuts.count: cuts for cuts in _refinements(axis)} for axis in (self.y, self.x))
         return Tiles(y[rows], x[columns]) if rows in y and columns in x else None
 
-    def fitting(self, fits: Callable[["Tiles"], bool]) -> list["Tiles"]:
+    def fitting(self, fits: Callable[[Tiles], bool]) -> list[Tiles]:
         """For each way to cut the rows, the widest tiles that fit. Failing all, the smallest."""
         columns = _refinements(self.x)
         found, index = [], len(columns)

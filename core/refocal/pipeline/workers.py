@@ -199,7 +199,7 @@ def _killed_workers_error(victims: str) -> RefocalError:
     )
 
 
-def _with_planned_threads(task: Callable[..., Value], *arguments: Any) -> Value:
+def _with_planned_threads[Value](task: Callable[..., Value], *arguments: Any) -> Value:
     """Runs a task with its plan's thread count, which also holds where it calls `cpu()`."""
     threads = next((each.threads for each in arguments if isinstance(each, Plan | Resources)), None)
     with using_threads(threads):
@@ -215,7 +215,7 @@ def _compare_version(package: str, ours: str, theirs: object) -> None:
         )
 
 
-def _on_dask_worker(
+def _on_dask_worker[Value](
     versions: Mapping[str, str], task: Callable[..., Value], *arguments: Any
 ) -> Value:
     for package, ours in versions.items():  # With each task, as workers come and go.
@@ -229,7 +229,7 @@ def _on_dask_worker(
     return _with_planned_threads(task, *arguments)
 
 
-def _itself(value: Value) -> Value:
+def _itself[Value](value: Value) -> Value:
     return value
 
 

@@ -18,7 +18,7 @@ def replacing(new: Draft[Kind], old: Draft[Kind]) -> Draft[Kind]:
     return new if new.component else new.over(old)
 
 
-def merged(whole: Section, changes: Section | None, name: str) -> Section:
+def merged[Section: Settings](whole: Section, changes: Section | None, name: str) -> Section:
     """The section called `name`, with the keys that `changes` was given, at any depth."""
     keys = {key: getattr(whole, key) for key in whole.model_fields_set}
     for key in changes.model_fields_set if changes else ():

@@ -246,7 +246,7 @@ class Recipe(Settings):
             background=self.input.background if own.background is None else own.background,
         )
 
-    def with_entry(self, entry: Entry, channel: int = 0) -> "Recipe":
+    def with_entry(self, entry: Entry, channel: int = 0) -> Recipe:
         """The recipe that an entry of a comparison stands for, with one channel's keys."""
         solver = self._named_solver(entry, *entry.channels, *self.channels[channel : channel + 1])
         own, given = self.but(solver=solver).channel(channel), entry.input or Input()

@@ -41,7 +41,7 @@ class Misfit:
     too_bright: float = 0.0
     """The part of `pearson` that is due to predicting too much light all over dark blocks."""
 
-    def __add__(self, other: "Misfit") -> "Misfit":
+    def __add__(self, other: Misfit) -> Misfit:
         return Misfit(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     @property

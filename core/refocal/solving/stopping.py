@@ -59,10 +59,10 @@ class StoppingCriterion(ABC):
         """An earlier iteration and its estimate, if that is better than the last."""
         return None
 
-    def __or__(self, other: "StoppingCriterion") -> "StoppingCriterion":
+    def __or__(self, other: StoppingCriterion) -> StoppingCriterion:
         return _Combined((self, other), any)
 
-    def __and__(self, other: "StoppingCriterion") -> "StoppingCriterion":
+    def __and__(self, other: StoppingCriterion) -> StoppingCriterion:
         return _Combined((self, other), all)
 
 

@@ -61,13 +61,13 @@ class ValidationSplit:
         return chosen, chosen
 
     @cached_property
-    def _neighbours(self) -> "_PixelSample":
+    def _neighbours(self) -> _PixelSample:
         alike = self._chosen + max(NEIGHBOUR, self._whole.imaging.period)
         indices = np.unravel_index(alike % math.prod(self._shape), self._shape)
         return _PixelSample(self._whole, indices)
 
     @cached_property
-    def _ring(self) -> "_PixelSample":
+    def _ring(self) -> _PixelSample:
         z, y, x = np.unravel_index(self._chosen, self._shape)
         down, across = RING.astype(int).T[..., None]
         return _PixelSample(self.training, (z, y + down, x + across))

@@ -52,7 +52,7 @@ class Folder:
         plans: Mapping[str, EntryPlan],
         recipe_file: Path | None,
         overwrite: bool,
-    ) -> "Folder":
+    ) -> Folder:
         """The folder for the recipe that `given` was completed to, unless a file would be lost."""
         home = recipe_file.absolute().parent if recipe_file else Path.cwd()
         path = recipe.output or home / "comparison"

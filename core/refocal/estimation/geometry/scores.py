@@ -59,7 +59,9 @@ def rank(
     for patches in slice(SCREENING_PATCHES), slice(SCREENING_PATCHES, None):
         if (patches.start or 0) < peaks.count:
             heights[wanted] += device.each(partial(peaks.heights, patches), matched[wanted])
-        terms = prior * np.array([*map(_cubic, np.split(heights, len(signs)), position)])
+        terms = prior * np.array(
+            [*map(_cubic, np.split(heights, len(signs)), position, strict=False)]
+        )
         scores = terms.sum(axis=-1)
         shortlist = nearest[scores >= scores.max() - (1 - SHORTLIST_SHARE) * abs(scores.max())]
         # The spline also reads the depths on either side.

@@ -112,7 +112,7 @@ class Patches:
         whole: Acquisition,
         picker: PatchPicker,
         device: Device,
-    ) -> "Patches":
+    ) -> Patches:
         stride, binning = coarsening(psf, whole)
         planes, *field = picker.frame.shape
         kept = min(planes // stride, MOST_PLANES)

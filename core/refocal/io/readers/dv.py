@@ -102,7 +102,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
         | {"input.deltavision_rows": MetadataValue("upright", "the DeltaVision format")}
     )
     excitations = _along("C", sizes, sections)[:, _EXCITATION]
-    channels = list(map(_channel, header.emissions_nm, excitations))
+    channels = list(map(_channel, header.emissions_nm, excitations, strict=False))
     notes = [metadata.DECONVOLVED] if b"DECON" in header.content else []  # Titles log each step.
     axes = "".join(sizes)
     return [StoredImage(axes, shape, dtype, fetch, metadata=known, channels=channels, notes=notes)]

@@ -135,7 +135,7 @@ class AliasTransform:
         device.each(transform, self._tasks(out))
         return out
 
-    def _tasks(self, planes: Array) -> list["_Task"]:
+    def _tasks(self, planes: Array) -> list[_Task]:
         return [(frame, group) for group in self._groups for frame in range(planes.shape[0])]
 
 

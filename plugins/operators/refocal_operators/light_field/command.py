@@ -87,7 +87,7 @@ def _is_picture_of(picture: Path, frame: Path) -> bool:
     return False
 
 
-def _named_by(recipe: "refocal.Recipe") -> tuple[Path, bool, float]:
+def _named_by(recipe: refocal.Recipe) -> tuple[Path, bool, float]:
     """The frame, whether it is a white one, and the diameter of the discs."""
     psf = recipe.channel(0).microscope.build()
     operator = recipe.build_operator(psf)

@@ -98,7 +98,7 @@ class LensletGrid(Settings):
         return np.asarray(turn * self.pitch_px)
 
     @classmethod
-    def of(cls, basis: Floats, centre_px: Floats) -> "LensletGrid":
+    def of(cls, basis: Floats, centre_px: Floats) -> LensletGrid:
         down = math.degrees(math.atan2(-basis[1, 0], basis[0, 0]))
         along = math.degrees(math.atan2(basis[0, 1], basis[1, 1]))
         return cls(

@@ -31,7 +31,7 @@ class FocusLine:
     offset_um: float
 
     @classmethod
-    def over(cls, psf: StackPsf, acquisition: Acquisition) -> "FocusLine":
+    def over(cls, psf: StackPsf, acquisition: Acquisition) -> FocusLine:
         focus = acquisition.focus_um
         half_step = acquisition.spacing_um[0] / 2
         focus = np.linspace(focus.min() - half_step, focus.max() + half_step, 17)

@@ -24,7 +24,7 @@ class Rings:
     """False for the slots that are padding."""
 
     @classmethod
-    def of(cls, grid: Grid, band_limit: float, width: float, widest: float = 0) -> "Rings":
+    def of(cls, grid: Grid, band_limit: float, width: float, widest: float = 0) -> Rings:
         (height, length), (dy, dx) = grid.plane_shape, grid.pixel_um
         ky, kx = np.fft.fftfreq(height, dy)[:, None], np.fft.rfftfreq(length, dx)
         distance = np.hypot(ky, kx).ravel()

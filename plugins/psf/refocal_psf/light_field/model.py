@@ -164,7 +164,7 @@ class LightFieldMicroscope(Optics, LightFieldPsf):
         return self.lenslet_pitch_um**2 / (self._wavelength_um * self.lenslet_focal_length_um)
 
     @property
-    def _array(self) -> "LensletArray":
+    def _array(self) -> LensletArray:
         from refocal_psf.light_field.lenslets import LensletArray
 
         return LensletArray(
@@ -201,7 +201,7 @@ class LightFieldMicroscope(Optics, LightFieldPsf):
         frequencies = edges * self._frequency(1.0)
         return (frequencies[1:] + frequencies[:-1]) / 2, -np.diff(cycles) / np.diff(frequencies)
 
-    def _fields(self, z_um: float, lenslets: int) -> list["Complexes"]:
+    def _fields(self, z_um: float, lenslets: int) -> list[Complexes]:
         """The incoherent fields on a square of lenslets, centred on the emitter."""
         half = lenslets * self.samples // 2
         radii = np.arange(0, half + 1, 0.25) / self.samples

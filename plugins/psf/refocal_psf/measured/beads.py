@@ -196,14 +196,14 @@ def _judge(beads: list[Bead], room: Floats, width: float, shape: tuple[int, ...]
             return "too close to another"
         return "used" if low <= bead.height <= high else "of unusual brightness"
 
-    return list(map(verdict, beads, room))
+    return list(map(verdict, beads, room, strict=False))
 
 
 def _cut_out(
     stack: Floats, middle: Floats, reach: NDArray[np.integer], beads: KDTree, index: int
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """The voxels around a bead, and which were recorded and are nearer to it than to another."""
-    edges = list(map(edges_around, middle, reach))
+    edges = list(map(edges_around, middle, reach, strict=False))
     z, y, x = (
         (edge[:-1] > -0.501) & (edge[1:] < size - 0.499)
         for edge, size in zip(edges, stack.shape, strict=True)

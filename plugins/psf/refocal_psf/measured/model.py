@@ -119,7 +119,9 @@ class Measured(SampledPsf):
             )
         stacks = np.array(
             [
-                resampled(psf.stack, list(map(edges_around, psf.centre, reach, sizes)))
+                resampled(
+                    psf.stack, list(map(edges_around, psf.centre, reach, sizes, strict=False))
+                )
                 for psf, sizes in sources
             ]
         )
@@ -151,7 +153,7 @@ class Measured(SampledPsf):
     def _depths_um(self) -> tuple[float, ...]:
         return self.depths_um or (0.0,)
 
-    def _sources(self) -> list[tuple["Distilled", Voxel]]:
+    def _sources(self) -> list[tuple[Distilled, Voxel]]:
         background = None if self.background == "auto" else self.background
         rows = self.deltavision_rows
         return [
@@ -175,7 +177,7 @@ def _load(
     voxel_um: tuple[float | None, float, float] | None,
     background: float | None,
     bead_um: float,
-) -> tuple["Distilled", Voxel]:
+) -> tuple[Distilled, Voxel]:
     """The PSF in a file and its voxel size. `stamp` only tells a changed file from the old one."""
     from refocal_psf.measured.beads import distil
     from refocal_psf.measured.cleaning import without_bead
