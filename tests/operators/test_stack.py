@@ -43,7 +43,7 @@ BLOB_UM = 0.12
 
 def blob(shape, pixel_um, centre, sigma):
     """A Gaussian, summed over each pixel."""
-    return np.outer(*map(pixel_shares, shape, pixel_um, centre, [sigma] * 2, strict=False))
+    return np.outer(*map(pixel_shares, shape, pixel_um, centre, [sigma] * 2, strict=True))
 
 
 def image_of_blob(acquisition, grid, voxel, psfs):

@@ -111,7 +111,9 @@ class Cpu(ViewingDevice):
         np.matmul(matrices, columns.swapaxes(0, 1), out=mixed.swapaxes(0, 1))
         return mixed
 
-    def each(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def each[Item, Result](
+        self, task: Callable[[Item], Result], items: Iterable[Item]
+    ) -> list[Result]:
         pending = list(items)
         if getattr(self._inside, "busy", False):
             return [task(item) for item in pending]

@@ -5,7 +5,7 @@ Shared code keeps to the array API standard, through `device.xp`, and hands elem
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,6 @@ Array = Any
 ElementwiseKernel = Callable[..., tuple[Array, ...]]
 Stencil = Callable[..., Array]
 """`stencil(device, values, *numbers)`: arithmetic and differences, on axes (frames, z, y, x)."""
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Device:
@@ -55,7 +53,9 @@ class Device:
         """Slices that split `count` items into batches of about `piece_values` values."""
         return spans(count, max(self.piece_values // values_each, 1))
 
-    def each(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def each[Item, Result](
+        self, task: Callable[[Item], Result], items: Iterable[Item]
+    ) -> list[Result]:
         """The result of `task` for every item, computed in parallel where that pays."""
         return [task(item) for item in items]
 

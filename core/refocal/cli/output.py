@@ -30,7 +30,7 @@ def table(title: str, rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     say(title)
     for row in cells:
-        say("  " + "  ".join(map(str.ljust, row, widths, strict=False)).rstrip())
+        say("  " + "  ".join(map(str.ljust, row, widths, strict=True)).rstrip())
     say()
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, GetCoreSchemaHandler, TypeAdapter, ValidationError, ValidationInfo
 from pydantic_core import CoreSchema, core_schema
@@ -12,8 +12,6 @@ from refocal.components.locations import Keys, Location, located
 from refocal.components.spelling import suggest
 from refocal.components.validation import joined, unknown_key, validate
 from refocal.errors import RefocalError
-
-Kind = TypeVar("Kind", bound=BaseModel)
 
 KIND_MARK = "x-kind"
 """Stands in a JSON Schema for any installed component of one kind."""

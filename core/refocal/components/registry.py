@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from inspect import isabstract
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pluggy
 from pydantic import BaseModel
@@ -16,9 +16,6 @@ from pydantic import BaseModel
 from refocal.components import hookspecs
 from refocal.components.spelling import suggest
 from refocal.errors import RefocalError
-
-Item = TypeVar("Item")
-AnyComponent = TypeVar("AnyComponent", bound=BaseModel)
 
 
 def base_of(component: type[Any]) -> type[Any]:
@@ -80,7 +77,7 @@ class Registry:
         for point in points:
             self._load(point)
 
-    def components(self, base: type[AnyComponent]) -> Catalogue[type[AnyComponent]]:
+    def components[Kind: BaseModel](self, base: type[Kind]) -> Catalogue[type[Kind]]:
         """The classes of the kind that `base` belongs to."""
         root = base_of(base)
         kind, hook = root.plugin_hook

@@ -4,7 +4,7 @@ import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
@@ -14,7 +14,6 @@ from refocal.components import registry
 from refocal.components.locations import Keys, Location, RecipeError, Text
 from refocal.components.spelling import nearest, suggest
 
-Model = TypeVar("Model", bound=BaseModel)
 MAX_MESSAGES = 10
 
 _EXPECTED = {

@@ -89,7 +89,7 @@ def _centre(stack: Floats, peak: NDArray[np.intp], sigma: Floats) -> Floats | No
     centre = np.zeros(3)
     for _ in range(12):  # Gauss-Newton, with the height and a level background.
         apart = np.meshgrid(
-            *map(np.subtract, offsets, centre, strict=False), indexing="ij", sparse=True
+            *map(np.subtract, offsets, centre, strict=True), indexing="ij", sparse=True
         )
         spot = np.exp(-sum((d / s) ** 2 for d, s in zip(apart, sigma, strict=True)) / 2)
         slopes = [spot * d / s**2 for d, s in zip(apart, sigma, strict=True)]

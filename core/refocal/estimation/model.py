@@ -100,5 +100,5 @@ def geometry_window(setup: Setup, channel: ChannelSetup) -> Window:
         start = min(max((span.start + span.stop - side) // 2, 0), size - side)
         return slice(start, start + side)
 
-    rows, columns = map(widened, bright, setup.acquisition.shape[1:], strict=False)
+    rows, columns = map(widened, bright, setup.acquisition.shape[1:], strict=True)
     return rows, columns

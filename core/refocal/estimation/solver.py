@@ -34,7 +34,7 @@ def estimate_solver(setup: Setup, number: int, resources: Resources) -> ChannelS
         return replace(channel, solver=solver)
     plan, started = make_plan(setup, resources), time.perf_counter()
     counting = _counting_shape(plan)
-    rows, columns = map(min, fitting_shape(setup), counting or plan.tiles.shape, strict=False)
+    rows, columns = map(min, fitting_shape(setup), counting or plan.tiles.shape, strict=True)
     fitting = rows, columns
 
     @cache

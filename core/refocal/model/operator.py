@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from refocal.arrays.device import Device
 from refocal.components.component import Component
@@ -11,8 +11,6 @@ from refocal.model.imaging import Imaging, LinearOperator, PylopsImaging
 from refocal.model.measurement import Measurement, Preprocessor
 from refocal.model.parameter import Parameter, declared_parameters
 from refocal.model.psf import PsfModel, PsfView
-
-Psf = TypeVar("Psf", bound=PsfModel)
 
 
 class Operator[Psf: PsfModel](Component):

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar, get_args
+from typing import Self, get_args
 
 import numpy as np
 
 from refocal.components.component import Component
 from refocal.errors import RefocalError
-
-AnyComponent = TypeVar("AnyComponent", bound=Component)
 
 
 def _three_digits(value: float) -> float:

@@ -104,7 +104,9 @@ class Pupil:
         """Each mode's amplitude, with axes (mode, ray), to within a common factor."""
         ni, ng, ns = self.immersion_index, self.coverslip_index, self.sample_index
         zi, zg, zs = _axial(ni, s), _axial(ng, s), _axial(ns, s)
-        apodisation = np.sqrt(ni / zi) if self.vectorial or self.aplanatic else np.ones_like(zi)
+        apodisation: Complexes = np.ones_like(zi)
+        if self.vectorial or self.aplanatic:
+            apodisation *= np.sqrt(ni / zi)
         apodisation *= self.rim_transmission ** ((s / self.na) ** 2 / 2)
         if not self.vectorial:
             return apodisation[None]
@@ -194,7 +196,9 @@ class Pupil:
         amplitudes = self.amplitudes(s)
         amplitudes *= areas / np.sqrt(np.sum(np.abs(amplitudes) ** 2 * areas))  # By Parseval.
         orders, amplitudes = self._aberrated(s, amplitudes)
-        tables = bessel_table(orders.max() + 1, self.wavenumber * np.outer(s, radius_um))[orders]
+        tables = bessel_table(int(orders.max()) + 1, self.wavenumber * np.outer(s, radius_um))[
+            orders
+        ]
         waves = np.exp(1j * self.depth_phase(depth_um, s)).T
         waves[np.abs(waves) < NEGLIGIBLE] = 0
         by_depth = (amplitudes[:, :, None] * waves).astype(np.complex64, order="C")

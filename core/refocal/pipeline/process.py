@@ -12,11 +12,10 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import cloudpickle
 
-Value = TypeVar("Value")
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -37,7 +36,7 @@ class WorkerProcess:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
 
-    def call(self, task: Callable[..., Value], *arguments: Any) -> Value:
+    def call[Value](self, task: Callable[..., Value], *arguments: Any) -> Value:
         """Returns or raises what the task does there. For one thread at a time."""
         assert self._process.stdin
         assert self._process.stdout

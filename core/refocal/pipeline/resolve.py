@@ -172,7 +172,7 @@ def _origin(is_given: bool, value: object, entry: MetadataValue | None) -> str:
 
 def _agree(one: Any, other: Any) -> bool:
     if isinstance(one, tuple) and isinstance(other, tuple):
-        return all(map(_agree, one, other, strict=False))
+        return len(one) == len(other) and all(map(_agree, one, other, strict=True))
     if isinstance(one, int | float) and isinstance(other, int | float):
         return math.isclose(one, other, rel_tol=AGREEMENT)
     return bool(one == other)

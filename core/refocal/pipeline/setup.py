@@ -124,7 +124,7 @@ class Setup:
         is_cut = self.crop.y or self.crop.x
         tiling = self.operator.tiling(self.channels[0].psf, whole) if is_cut else None
         rows, columns = map(
-            self.crop.span, "yx", whole.shape[1:], tiling.period if tiling else (1, 1), strict=False
+            self.crop.span, "yx", whole.shape[1:], tiling.period if tiling else (1, 1), strict=True
         )
         return rows, columns
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from queue import LifoQueue
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import cloudpickle
 
@@ -25,7 +25,6 @@ from refocal.pipeline.plan import Plan, Resources
 from refocal.pipeline.process import WorkerDiedError, WorkerProcess
 from refocal.recipe.sections import Recipe
 
-Value = TypeVar("Value")
 CONNECT_SECONDS = 15
 POLL_SECONDS = 1
 ATTEMPTS = 3
@@ -46,25 +45,25 @@ class Workers:
         """How many jobs can run at once."""
         return 1
 
-    def share(self, value: Value) -> Value:
+    def share[Value](self, value: Value) -> Value:
         """A handle to a value that many tasks take as an argument, so that it is sent once."""
         return value
 
-    def submit(self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
+    def submit[Value](self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
         future: Future[Value] = Future()
         future.set_result(_with_planned_threads(task, *arguments))
         return future
 
-    def done(self, futures: Collection[Future[Value]]) -> set[Future[Value]]:
+    def done[Value](self, futures: Collection[Future[Value]]) -> set[Future[Value]]:
         """The finished futures, after a wait that is short, so that new workers get jobs."""
         return wait(futures, POLL_SECONDS, FIRST_COMPLETED).done
 
-    def result(self, future: Future[Value]) -> Value:
+    def result[Value](self, future: Future[Value]) -> Value:
         while not self.done([future]):
             pass
         return future.result()
 
-    def call(self, task: Callable[..., Value], *arguments: Any) -> Value:
+    def call[Value](self, task: Callable[..., Value], *arguments: Any) -> Value:
         """Runs one task where jobs run, which may have another device and other memory."""
         return self.result(self.submit(task, *arguments))
 
@@ -87,10 +86,10 @@ class LocalWorkers(Workers):
     def capacity(self) -> int:
         return self.resources.processes
 
-    def share(self, value: Value) -> Value:
+    def share[Value](self, value: Value) -> Value:
         return cast(Value, _Pickled(value))
 
-    def submit(self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
+    def submit[Value](self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
         return self._callers.submit(self._call, task, *arguments)
 
     def close(self) -> None:
@@ -109,7 +108,7 @@ class LocalWorkers(Workers):
             self._started.append(WorkerProcess(self.resources.threads or 1))
             return self._started[-1]
 
-    def _call(self, task: Callable[..., Value], *arguments: Any) -> Value:
+    def _call[Value](self, task: Callable[..., Value], *arguments: Any) -> Value:
         process = self._idle.get()
         try:
             for _ in range(ATTEMPTS):
@@ -156,12 +155,12 @@ class DaskWorkers(Workers):
     def capacity(self) -> int:
         return max(len(self._client.nthreads()), self.resources.processes)
 
-    def share(self, value: Value) -> Value:
+    def share[Value](self, value: Value) -> Value:
         # A task, not scattered data, so that it outlives the workers that hold it.
         shared: Value = self._client.submit(_itself, value, pure=False)
         return shared
 
-    def submit(self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
+    def submit[Value](self, task: Callable[..., Value], *arguments: Any) -> Future[Value]:
         # Left to itself, Dask queues jobs where their plan is, while other workers stand idle.
         with self._placing:
             self._placed = {job: place for job, place in self._placed.items() if not job.done()}
@@ -175,7 +174,7 @@ class DaskWorkers(Workers):
             self._placed[future] = idlest
         return future
 
-    def done(self, futures: Collection[Future[Value]]) -> set[Future[Value]]:
+    def done[Value](self, futures: Collection[Future[Value]]) -> set[Future[Value]]:
         done = super().done(futures)
         if self._client.status != "running" or any(future.cancelled() for future in done):
             raise RefocalError(
@@ -183,7 +182,7 @@ class DaskWorkers(Workers):
             )
         return done
 
-    def result(self, future: Future[Value]) -> Value:
+    def result[Value](self, future: Future[Value]) -> Value:
         from distributed import KilledWorker
 
         try:

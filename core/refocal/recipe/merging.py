@@ -1,19 +1,17 @@
 """Partial sections of a recipe, and how they combine with whole ones."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel
 
 from refocal.components.component import Component, Settings
-from refocal.components.draft import Draft, Kind, component_keys
+from refocal.components.draft import Draft, component_keys
 from refocal.components.locations import Keys, Location
 from refocal.components.validation import validate
 from refocal.model.psf import PsfModel
 
-Section = TypeVar("Section", bound=Settings)
 
-
-def replacing(new: Draft[Kind], old: Draft[Kind]) -> Draft[Kind]:
+def replacing[Kind: BaseModel](new: Draft[Kind], old: Draft[Kind]) -> Draft[Kind]:
     """A solver or operator with a name replaces the old one. One without changes its keys."""
     return new if new.component else new.over(old)
 

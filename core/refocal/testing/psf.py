@@ -65,7 +65,7 @@ class RadialPsfConformance(StackPsfConformance):
     def test_leaves_its_arguments_unchanged(self, psf: RadialPsf) -> None:
         arguments = [axis.copy() for axis in self._sample(psf)]
         psf.intensity(*arguments)
-        assert all(map(np.array_equal, arguments, self._sample(psf), strict=False))
+        assert all(map(np.array_equal, arguments, self._sample(psf), strict=True))
 
     def test_a_value_does_not_depend_on_what_else_is_asked(self, psf: RadialPsf) -> None:
         focus, depth, radius = self._sample(psf)

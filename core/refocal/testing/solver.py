@@ -95,7 +95,7 @@ class SolverConformance(DeviceConformance):
             assert step.estimate.dtype == problem.data.dtype, "estimates are float32"
             assert step.estimate.shape == (2, *_GRID.shape)
             assert step.prediction is None or step.prediction.shape == problem.data.shape
-        assert all(map(np.array_equal, map(device.host, shared), before, strict=False)), (
+        assert all(map(np.array_equal, map(device.host, shared), before, strict=True)), (
             "the problem changed"
         )
 

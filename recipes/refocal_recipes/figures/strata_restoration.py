@@ -70,7 +70,7 @@ class Restorations(Figure):
             curves.loglog(iterations, divergence / light, label=literal(outcome.label))
             measures |= {
                 f"{outcome.label}: last I-divergence": divergence[-1] / light,
-                f"{outcome.label}: least I-divergence": divergence.min() / light,
+                f"{outcome.label}: least I-divergence": float(divergence.min()) / light,
                 f"{outcome.label}: iteration of the least": iterations[divergence.argmin()],
             }
             if outcome is not outcomes[0] and (reached := iterations[divergence <= goal]).size:

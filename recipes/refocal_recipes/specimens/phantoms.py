@@ -37,13 +37,13 @@ class Cell(Specimen):
         self, low: Floats, high: Floats, view: View, random: np.random.Generator
     ) -> Iterator[tuple[Floats, float]]:
         """Emitters and the dye in each, such that all parts look about equally bright."""
-        width, step = view.size_um[1:].max(), view.pixel_um / EMITTERS_PER_PIXEL
+        width, step = float(view.size_um[1:].max()), view.pixel_um / EMITTERS_PER_PIXEL
         for _ in range(self.filaments):
             points = random.uniform(low, high) + _filament(1.2 * width, step, random)
             inside = ((points >= low) & (points <= high)).all(axis=1)
             yield points[inside], random.uniform(0.6, 1.4) / EMITTERS_PER_PIXEL
         for _ in range(self.shells):
-            radius = min(random.uniform(0.04, 0.1) * width, (high[0] - low[0]) / 2)
+            radius = min(random.uniform(0.04, 0.1) * width, float(high[0] - low[0]) / 2)
             centre = low + (radius, 0, 0) + random.random(3) * (high - low - (2 * radius, 0, 0))
             wall, area = _surface(radius, step)
             yield centre + wall, random.uniform(0.15, 0.3) * area / view.pixel_um**2
@@ -63,7 +63,7 @@ class Pollen(Specimen):
     spikes: int = Field(40, ge=0, le=1000, description="The number of spikes.")
 
     def draw(self, canvas: Canvas, view: View, random: np.random.Generator) -> None:
-        tip = (self.diameter_um or 0.8 * view.size_um.min()) / 2
+        tip = (self.diameter_um or 0.8 * float(view.size_um.min())) / 2
         depth = view.middle_depth_um if self.depth_um is None else self.depth_um
         centre = view.axis_um + np.array([depth, 0, 0])
         step = view.pixel_um / EMITTERS_PER_PIXEL

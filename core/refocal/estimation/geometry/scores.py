@@ -60,7 +60,7 @@ def rank(
         if (patches.start or 0) < peaks.count:
             heights[wanted] += device.each(partial(peaks.heights, patches), matched[wanted])
         terms = prior * np.array(
-            [*map(_cubic, np.split(heights, len(signs)), position, strict=False)]
+            [*map(_cubic, np.split(heights, len(signs)), position, strict=True)]
         )
         scores = terms.sum(axis=-1)
         shortlist = nearest[scores >= scores.max() - (1 - SHORTLIST_SHARE) * abs(scores.max())]

@@ -112,7 +112,7 @@ def _position(folder: Path, layout: Arrangement, name: str) -> StoredImage:
         names = [own or wave_name(file) for own, file in zip(layout.names["C"], leads, strict=True)]
         shared = {key: entry for key, entry in first.metadata.items() if key.startswith("input.")}
         image = replace(
-            image, metadata=shared, channels=list(map(_channel, members, names, strict=False))
+            image, metadata=shared, channels=list(map(_channel, members, names, strict=True))
         )
     image = with_summary(only_copied(image, lone), present[0].parent)
     if len(present) < grid.size:

@@ -53,7 +53,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
         file.dtype,
         fetch,
         metadata=known,
-        channels=list(map(_channel, channels, devices, strict=False)),
+        channels=list(map(_channel, channels, devices, strict=True)),
         position_names=[point.name for point in points if point.name],
     )
     return [image]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from refocal import Floats, LightFieldPsf, Measurement, RefocalError
 from refocal_operators.light_field.calibration import by_lenslet
@@ -32,7 +33,7 @@ SIGNIFICANT = (2.0, 3.5)
 """The mean lenslet's misfit over what chance gives, where its gains get no trust, and full."""
 
 
-def across(lenslet: Floats, frames: Floats) -> Floats:
+def across(lenslet: Floats | NDArray[np.bool_], frames: Floats) -> Floats:
     """One lenslet's pixels, repeated over the frames' y and x."""
     repeats = np.floor_divide(frames.shape[-2:], lenslet.shape[-1])
     return np.tile(lenslet.astype(np.float32), repeats)

@@ -117,7 +117,8 @@ def _is_computed(stack: Floats, is_counts: bool) -> bool:
     z, y, x = (size // 2 for size in stack.shape)
     if stack[z, y, x] < stack.max():
         return False
-    return rim_background(stack[z], np.ones(stack[z].shape, bool), stack.min(), is_counts) is None
+    everywhere = np.ones(stack[z].shape, bool)
+    return rim_background(stack[z], everywhere, float(stack.min()), is_counts) is None
 
 
 def _find(stack: Floats, is_counts: bool) -> tuple[list[Bead], float]:
@@ -196,14 +197,14 @@ def _judge(beads: list[Bead], room: Floats, width: float, shape: tuple[int, ...]
             return "too close to another"
         return "used" if low <= bead.height <= high else "of unusual brightness"
 
-    return list(map(verdict, beads, room, strict=False))
+    return list(map(verdict, beads, room, strict=True))
 
 
 def _cut_out(
     stack: Floats, middle: Floats, reach: NDArray[np.integer], beads: KDTree, index: int
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """The voxels around a bead, and which were recorded and are nearer to it than to another."""
-    edges = list(map(edges_around, middle, reach, strict=False))
+    edges = list(map(edges_around, middle, reach, strict=True))
     z, y, x = (
         (edge[:-1] > -0.501) & (edge[1:] < size - 0.499)
         for edge, size in zip(edges, stack.shape, strict=True)

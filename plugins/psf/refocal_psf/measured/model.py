@@ -119,9 +119,7 @@ class Measured(SampledPsf):
             )
         stacks = np.array(
             [
-                resampled(
-                    psf.stack, list(map(edges_around, psf.centre, reach, sizes, strict=False))
-                )
+                resampled(psf.stack, list(map(edges_around, psf.centre, reach, sizes, strict=True)))
                 for psf, sizes in sources
             ]
         )
