@@ -17,8 +17,6 @@ from numpy.typing import NDArray
 from refocal.arrays.device import (
     Array,
     ElementwiseKernel,
-    Item,
-    Result,
     ViewingDevice,
     middle,
     spans,
