@@ -215,7 +215,7 @@ def test_a_missing_nd2_frame_is_not_read_as_zeros(formats, tmp_path):
     ("name", "module", "extra"),
     [
         ("nd2/cluster.nd2", "nd2", "nd2"),
-        ("czi/xyz__multiple_images.czi", "pylibCZIrw.czi", "czi"),
+        ("czi/xyz__multiple_images.czi", "czifile", "czi"),
         ("lif/LeicaLASX_xz-plane_example.lif", "liffile", "lif"),
         ("dv/toxo.dv", "mrc.lenses", "dv"),
         ("ome_zarr/image-03.zarr", "zarr", "zarr"),

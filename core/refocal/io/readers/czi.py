@@ -19,29 +19,26 @@ from refocal.io.recording import Pixels
 from refocal.io.stored import StoredImage, by_plane, check_size
 
 ORIGIN = "the CZI metadata"
-_PIXELS = {
-    "Gray8": ("u1", 1),
-    "Gray16": ("u2", 1),
-    "Gray32Float": ("f4", 1),
-    "Bgr24": ("u1", 3),
-    "Bgr48": ("u2", 3),
-    "Bgr96Float": ("f4", 3),
-}
 _EXTRA_AXES = "RIHVB"  # rotation, illumination, phase, view, block
+_PLANE_AXES = f"{_EXTRA_AXES}TCZ"
+
+type _Tiles = dict[tuple[int, ...], list[Any]]
+"""The directory entries of each plane of a scene, by the plane's place on `_PLANE_AXES`."""
 
 
 def images(path: Path, handles: ExitStack) -> list[StoredImage]:
-    czi = library("pylibCZIrw.czi", "czi", path)
-    file = handles.enter_context(czi.open_czi(str(path.absolute())))
-    root = xml.parse(file.raw_metadata)
-    scenes: dict[int | None, set[tuple[int, ...]]] = defaultdict(set)
-
-    def enter(_: int, block: Any) -> bool:
-        index = block.coordinate.to_dict()
-        scenes[index.get("S")].add(tuple(index.get(axis, 0) for axis in f"{_EXTRA_AXES}TCZ"))
-        return True
-
-    file.enumerate_subblocks_subset(enter, only_layer0=True)
+    czifile = library("czifile", "czi", path)
+    file = handles.enter_context(czifile.CziFile(path))
+    file.set_lock(True)
+    if not file.header.directory_position:  # The library would pass off what it finds as all.
+        raise EOFError("it has no directory of its planes")
+    root = xml.parse(file.metadata())
+    scenes: dict[int, _Tiles] = defaultdict(lambda: defaultdict(list))
+    # Where the tiles of a mosaic overlap, the one with the highest index lies on top.
+    for tile in sorted(file.subblock_directory, key=lambda tile: tile.mosaic_index):
+        if not tile.is_pyramid:
+            start = dict(zip(tile.dims, tile.start, strict=True))
+            scenes[tile.scene_index][tuple(start.get(axis, 0) for axis in _PLANE_AXES)].append(tile)
     names = {scene.get("Index"): scene.get("Name") for scene in root.iterfind(".//Scenes/Scene")}
     description = root.find("Metadata/Information/Image")
     description = Element("Image") if description is None else description
@@ -54,11 +51,11 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
     notes = [metadata.DECONVOLVED for step in processed if step is not None]
     return [
         replace(
-            _scene(file, scene, scenes[scene], channels, notes),
-            name="" if scene is None else names.get(str(scene)) or f"scene {scene + 1}",
+            _scene(czifile, file, scenes[scene], channels, notes),
+            name="" if scene < 0 else names.get(str(scene)) or f"scene {scene + 1}",
             metadata=_sampling(root, description) | _objective(root, description),
         )
-        for scene in sorted(scenes, key=lambda scene: scene or 0)
+        for scene in sorted(scenes)
     ]
 
 
@@ -81,30 +78,25 @@ def _refuse_raw_phases(path: Path, image: Element, planes: set[tuple[int, ...]])
 
 
 def _scene(
-    file: Any,
-    scene: int | None,
-    planes: set[tuple[int, ...]],
-    channels: list[ChannelMetadata],
-    notes: list[str],
+    czifile: Any, file: Any, planes: _Tiles, channels: list[ChannelMetadata], notes: list[str]
 ) -> StoredImage:
-    if scene is None:
-        area = file.total_bounding_rectangle_no_pyramid
-    else:
-        area = file.scenes_bounding_rectangle_no_pyramid[scene]
+    every = tuple(tile for tiles in planes.values() for tile in tiles)
+    area = _, _, width, height = czifile.CziImage(file, every).bbox
     spans = [range(min(values), max(values) + 1) for values in zip(*planes, strict=True)]
-    kinds = {file.get_channel_pixel_type(c) for c in {plane[-2] for plane in planes}}
-    kind = max(kinds, key=list(_PIXELS).index)
-    dtype, samples = _PIXELS[kind]
-    shape = (*map(len, spans), area.h, area.w, samples)
+    kinds = {tile.pixel_type for tile in every}
+    dtype = np.result_type(*(kind.dtype for kind in kinds))
+    shape = (*map(len, spans), height, width, max(kind.samples for kind in kinds))
 
     def plane(number: int) -> Pixels:
         indices = np.unravel_index(number, shape[:-3])
         coordinates = tuple(span[index] for span, index in zip(spans, indices, strict=True))
-        named = dict(zip(f"{_EXTRA_AXES}TCZ", coordinates, strict=True))
-        if coordinates not in planes:  # The library would paint it black.
+        tiles = tuple(planes.get(coordinates, ()))
+        stored = {tile.read_segment_data(file).SID for tile in tiles}
+        if stored != {"ZISRAWSUBBLOCK"}:  # The library would paint it black.
+            named = dict(zip(_PLANE_AXES, coordinates, strict=True))
             raise EOFError("the plane at time {T}, channel {C}, z {Z} is missing".format(**named))
-        pixels: Pixels = file.read(roi=area, plane=named, scene=scene)
-        return pixels[..., ::-1]
+        pixels: Pixels = czifile.CziImage(file, tiles, roi=area).asarray(maxworkers=1)
+        return pixels
 
     axes = "E" * len(_EXTRA_AXES) + "TCZYXS"
     check_size(axes, shape)
