@@ -12,6 +12,9 @@ from typing import NamedTuple
 
 import yaml
 
+# Without bytecode, which pip writes as it installs, start-up takes three times as long.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 REFOCAL = Path(sys.executable).with_name("refocal")
 DEVICE = os.environ.get("REFOCAL_DEVICE", "cpu")
 DATA = Path(os.environ["REFOCAL_DATA"]).absolute() if os.environ.get("REFOCAL_DATA") else None
