@@ -27,6 +27,7 @@ def run_stages(
         resumed = resumed_setup(target)
         setup = resumed or resolve(target.recipe, target.source)
         check_target(target)
+        target.start_hashing()
 
         setup = estimate(resumed or shared.applied(target, setup), workers)
 

@@ -28,17 +28,17 @@ def without_padding(planes: Raw, blank: float | None) -> Raw:
     return values
 
 
-def cut_into_blocks(planes: Raw) -> Blocks:
+def clean_blocks(frame: Raw, blank: float | None) -> Blocks:
+    """Blocks from all over a frame (z, y, x) that have neither padding nor NaN."""
+    planes = without_padding(frame[sampled_planes(frame.shape)], blank)
     count, height, width = planes.shape
     tall, wide = min(SIDE, height), min(SIDE, width)
     whole = planes[:, : height - height % tall, : width - width % wide]
-    blocks = whole.reshape(count, height // tall, tall, -1, wide).swapaxes(2, 3)
-    return blocks.astype(np.float64, order="C").reshape(-1, tall, wide)
-
-
-def clean_blocks(frame: Raw, blank: float | None) -> Blocks:
-    """Blocks from all over a frame (z, y, x) that have neither padding nor NaN."""
-    blocks = cut_into_blocks(without_padding(frame[sampled_planes(frame.shape)], blank))
+    bands = whole.reshape(count, height // tall, tall, -1, wide).swapaxes(2, 3)
+    # Of large planes, some rows of blocks tell as much as all.
+    some = evenly(count * (height // tall), max(2 * MOST_PIXELS // (tall * width), count))
+    blocks = bands[np.divmod(some, height // tall)].astype(np.float64, order="C")
+    blocks = blocks.reshape(-1, tall, wide)
     clean: Blocks = blocks[np.isfinite(blocks).all(axis=(1, 2))]
     return clean
 

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from refocal.arrays.cpu import cpu
+from refocal.arrays.device import spans
 from refocal.camera.noise import Raw, evenly, pixel_noise, quantum, sample_rows
 from refocal.model.geometry import Acquisition, Floats
 from refocal.model.psf import PsfModel, StackPsf
@@ -17,6 +19,7 @@ DEFOCUSING_RANGE = 8.0
 DEFOCUSING_PLANES = 12
 """The same in planes, for optics whose resolution is not known."""
 MOST_CANDIDATES = 20_000
+STRIP_PIXELS = 1 << 17
 
 
 def can_tell_hot_pixels(planes: int, psf: PsfModel | None, acquisition: Acquisition | None) -> bool:
@@ -44,18 +47,36 @@ def find_hot_pixels(frame: Raw) -> NDArray[np.intp]:
 
 def _candidates(frame: Raw, noise: float) -> NDArray[np.intp]:
     """Spikes in the median of a few planes."""
-    few = frame[evenly(len(frame), 7)]
-    few.sort(axis=0)
-    typical = few[(len(few) - 1) // 2].astype(np.float32)
-    padded = np.pad(typical, 2, mode="reflect")
-    height, width = typical.shape
-    near, far = (
-        _middle(*(padded[y : y + height, x : x + width] for y, x in 2 + distance * EDGES))
-        for distance in (1, 2)
-    )
-    excess = typical - near
-    pixels = np.argwhere((excess > 2 * noise) & (excess > near - far))
-    return pixels[np.sort(np.argsort(-excess[*pixels.T])[:MOST_CANDIDATES])]
+    few, (height, width) = evenly(len(frame), 7)[:, None], frame.shape[1:]
+    mirrored = np.pad(np.arange(height), 2, mode="reflect")
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def spikes(rows: slice) -> tuple[NDArray[np.intp], Floats]:
+        typical = _lower_median(list(frame[few, mirrored[rows.start : rows.stop + 4]]))
+        padded = np.pad(typical.astype(np.float32), ((0, 0), (2, 2)), mode="reflect")
+        count = rows.stop - rows.start
+        near, far = (
+            _middle(*(padded[y : y + count, x : x + width] for y, x in 2 + distance * EDGES))
+            for distance in (1, 2)
+        )
+        excess = padded[2:-2, 2:-2] - near
+        found = np.flatnonzero((excess > 2 * noise) & (excess > near - far))
+        return found + rows.start * width, excess.ravel()[found]
+
+    strips = cpu().each(spikes, spans(height, max(STRIP_PIXELS // width, 16)))
+    found, excess = map(np.concatenate, zip(*strips, strict=True))
+    strongest = found[np.sort(np.argsort(-excess)[:MOST_CANDIDATES])]
+    return np.column_stack(np.divmod(strongest, width))
+
+
+def _lower_median(planes: list[Raw]) -> Raw:
+    """By a bubble sort of whole planes, far quicker than sorting each pixel. NaN is last."""
+    middle = (len(planes) - 1) // 2
+    for last in range(len(planes) - 1, middle - 1, -1):
+        for at in range(last):
+            pair = planes[at : at + 2]
+            planes[at : at + 2] = np.fmin(*pair), np.maximum(*pair)
+    return planes[middle]
 
 
 def _stand_out(frame: Raw, pixels: NDArray[np.intp], least_noise: float) -> NDArray[np.bool_]:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from refocal.arrays.cpu import cpu
 from refocal.camera.images import camera_image
 from refocal.camera.noise import Raw
 from refocal.camera.padding import Mask, grown, not_imaged, padding
@@ -124,14 +125,27 @@ class Sensor:
 
         gains = np.where(flat < UNLIT, 1, flat) * plane_gains
         shifted, scaled = bool(shift.any()), bool((gains != 1).any())
-        with np.errstate(over="ignore"):
-            data = raw.astype(np.float32, order="C", copy=bool(counts) or shifted or scaled)
-        if shifted:
-            data += shift
-        if counts:
-            np.copyto(data, background, where=unfit)
+        is_ready = raw.dtype == np.float32 and raw.flags.c_contiguous
+        data: Floats = raw
+
+        @np.errstate(over="ignore")
+        def correct(planes: slice) -> None:
+            def own(array: Raw) -> Raw:
+                return array[:, planes] if array.shape[1] > 1 else array
+
+            part = data[:, planes]
+            part[...] = raw[:, planes]
+            if shifted:
+                part += own(shift)
+            if counts:
+                np.copyto(part, own(background), where=own(unfit))
+            if scaled:
+                part /= own(gains)
+
+        if counts or shifted or scaled or not is_ready:
+            data = np.empty(raw.shape, np.float32)
+            cpu().each(correct, _slabs(raw))
         if scaled:
-            data /= gains
             background = background / gains
         weights = np.where(unfit, np.float32(0), gains)
         gaps = not_imaged(*(faults[key] for key in ("blank", "not_finite") if key in counts))
@@ -140,7 +154,8 @@ class Sensor:
     def _faults(self, raw: Raw) -> dict[str, Mask]:
         """Masks of non-finite, blank and saturated pixels, made only where there are any."""
         faults = {}
-        low, high = float(raw.min()), float(raw.max())
+        ranges = cpu().each(lambda z: (raw[:, z].min(), raw[:, z].max()), _slabs(raw))
+        low, high = float(np.min(ranges)), float(np.max(ranges))
         clean = bool(np.isfinite([low, high]).all())
         if not clean:
             faults["not_finite"] = ~np.isfinite(raw)
@@ -173,6 +188,10 @@ def _lowest_level(camera: Camera, dark: Floats, background: Background, shape: S
         return camera_image(camera, "input.background", background, shape, per_plane=True)
     level = min(each for _, each in background) if isinstance(background, tuple) else background
     return dark + max(level - max(float(dark.mean()), 0.0), 0.0)
+
+
+def _slabs(raw: Raw) -> list[slice]:
+    return cpu().spans(raw.shape[1], raw[:, 0].size)
 
 
 def _uniform(value: float) -> Floats:

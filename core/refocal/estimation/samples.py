@@ -65,15 +65,23 @@ def trial_solver() -> Solver:
 def brightness(channel: ChannelSetup) -> Floats:
     """The highest count along z at each restored pixel of the reference frame."""
     assert channel.reference
-    return np.nan_to_num(channel.reference.xy, posinf=0, neginf=0)
+    return np.where(np.isfinite(channel.reference.xy), channel.reference.xy, 0)
 
 
 def brightest_window(
     light: Floats, shape: tuple[int, int], period: tuple[int, int] = (1, 1)
 ) -> Window:
     """The window of this shape that starts at a whole period and holds the most light."""
-    for size, step in zip(shape, period, strict=True):
-        total = np.cumsum(np.pad(light, ((1, 0), (0, 0))), axis=0, dtype=np.float64)
-        light = (total[size::step] - total[:-size:step]).T
-    top, left = np.multiply(np.unravel_index(light.argmax(), light.shape), period).tolist()
-    return slice(top, top + shape[0]), slice(left, left + shape[1])
+    (rows, columns), (down, across) = shape, period
+    best, total = (-np.inf, 0, 0), np.zeros(light.shape[1] + 1)
+    band = light[: rows - 1].sum(axis=0, dtype=np.float64)
+    for top in range(len(light) - rows + 1):  # Row by row, so that it all stays in the cache.
+        band += light[top + rows - 1]
+        if top % down == 0:
+            band.cumsum(out=total[1:])
+            sums = total[columns::across] - total[:-columns:across]
+            if sums[left := int(sums.argmax())] > best[0]:
+                best = sums[left], top, left * across
+        band -= light[top]
+    _, top, left = best
+    return slice(top, top + rows), slice(left, left + columns)

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from refocal.arrays.cpu import cpu
+
 WIDTH, XY_HEIGHT, XZ_HEIGHT = 480, 560, 360
 """The largest size of a view, in pixels."""
 GAP, LINE = 14, 22
@@ -66,13 +68,15 @@ class Panel:
 
 def draw_panels(rows: Sequence[Sequence[Panel]]) -> Image.Image:
     """A table of panels. Those in a row share one scale; each has its own linear grey levels."""
-    return _joined([_joined(_row(panels), across=True) for panels in rows], across=False, rim=GAP)
+    scaled = [(panel, _pixels_per_um(panels)) for panels in rows for panel in panels]
+    drawn = iter(cpu().each(lambda pair: _panel(*pair), scaled))
+    strips = [_joined([next(drawn) for _ in panels], across=True) for panels in rows]
+    return _joined(strips, across=False, rim=GAP)
 
 
-def _row(panels: Sequence[Panel]) -> list[Image.Image]:
+def _pixels_per_um(panels: Sequence[Panel]) -> float:
     extents = np.max([_extent_um(panel) for panel in panels], axis=0)
-    pixels_per_um = float(np.min(np.divide((XZ_HEIGHT, XY_HEIGHT, WIDTH), extents)))
-    return [_panel(panel, pixels_per_um) for panel in panels]
+    return float(np.min(np.divide((XZ_HEIGHT, XY_HEIGHT, WIDTH), extents)))
 
 
 def _extent_um(panel: Panel) -> NDArray[np.floating]:
@@ -111,10 +115,11 @@ def grey_levels(views: Projections | Slices) -> tuple[float, float]:
     finite = view[np.isfinite(view)]
     if not finite.size:
         return 0.0, 0.0
-    black, white, peak = np.percentile(finite, (0, WHITE_PERCENTILE, 100))
-    black = black if abs(black) > 1e-4 * white else 0
+    black, peak = float(finite.min()), float(finite.max())
+    white = float(np.percentile(finite, WHITE_PERCENTILE, overwrite_input=True))
+    black = black if abs(black) > 1e-4 * white else 0.0
     # A few beads in a dark field lie above any percentile.
-    return float(black), float(max(white, black + (peak - black) / 10))
+    return black, max(white, black + (peak - black) / 10)
 
 
 def _view(
@@ -124,8 +129,12 @@ def _view(
     resampling: Image.Resampling,
 ) -> Image.Image:
     black, white = levels
-    grey = np.clip((np.where(np.isnan(view), 0, view) - black) / (white - black or 1), 0, 1)
-    return Image.fromarray((255 * grey).astype(np.uint8)).resize(size, resampling)
+    grey = np.where(np.isnan(view), np.float32(0), view)
+    grey -= black
+    grey /= white - black or 1
+    grey.clip(0, 1, out=grey)
+    grey *= 255
+    return Image.fromarray(grey.astype(np.uint8)).resize(size, resampling)
 
 
 def _scale_bar(width: int, pixels_per_um: float) -> Image.Image:

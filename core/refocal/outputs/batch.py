@@ -3,9 +3,11 @@
 import glob
 import os
 import re
+import threading
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -64,6 +66,15 @@ class Target:
     def input_hashes(self) -> dict[str, str]:
         """The hash of each input. The first use reads all of them."""
         return self.hashes.of(self.recipe, self.source)
+
+    def start_hashing(self) -> None:
+        """Reads the inputs on another thread, so that their hashes are there when needed."""
+
+        def read() -> None:
+            with suppress(OSError):  # It is raised again where they are used.
+                self.hashes.of(self.recipe, self.source)
+
+        threading.Thread(target=read, daemon=True).start()
 
     @cached_property
     def fingerprint(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from refocal.arrays.threads import counting_threads
 from refocal.io import Layout, atomic_writes, output_stem, write_image
 from refocal.io.atomic import KeptAsideError
 from refocal.io.picture import Panel, Projections, Slices, draw_panels
@@ -53,9 +54,10 @@ def publish(
     try:
         with atomic_writes(paths, outputs.parts, check) as drafts:
             write_image(drafts / name, _layout(plan, f"{RESTORED} {target.fingerprint}"), planes())
-            draw_panels(list(_rows(plan, totals, after))).save(
-                drafts / "picture", "PNG", compress_level=1
-            )
+            # Each thread holds a whole plane, for which a tiled run may have no room.
+            with counting_threads(plan.threads if len(plan.tiles) == 1 else 1):
+                picture = draw_panels(list(_rows(plan, totals, after)))
+            picture.save(drafts / "picture", "PNG", compress_level=1)
             # The record is made last, to time the rest.
             section = plain(record_section(target, plan, totals, notes, started, writing) | score)
             recipe = complete_recipe(setup, totals.solvers)

@@ -1,10 +1,12 @@
 """How well a result explains its first frame: what each job measures, and the tiles' sum."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from refocal.arrays.cpu import cpu
 from refocal.arrays.device import Array
 from refocal.io.picture import Slices
 from refocal.model.problem import Problem
@@ -44,7 +46,8 @@ def measure_fit(plan: Plan, job: Job, problem: Problem, estimate: Array, halfway
     residual = residual_of(plan, job, problem, problem.imaging.project(estimate[:1, ...]))
     z, y = pictured(plan.setup.channels[job.channel])
     rows, y = job.tile.owned[0], y - job.tile.window[0].start
-    xy = np.concatenate([residual.section(slice(z, z + 1), s)[:, 0] for s in residual.strips], 1)
+    strips = cpu().each(partial(residual.section, slice(z, z + 1)), residual.strips)
+    xy = np.concatenate(strips, axis=2)[:, 0]
     xz = xy[:, :0]
     if rows.start <= y < rows.stop:
         xz = residual.section(slice(None), slice(y, y + 1))[:, :, 0]

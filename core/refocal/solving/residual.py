@@ -5,10 +5,12 @@ The noise is read from the residual itself, so the camera's gain need not be kno
 
 import math
 from dataclasses import astuple, dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
+from refocal.arrays.cpu import cpu
 from refocal.arrays.device import Array
 from refocal.model.geometry import Window
 from refocal.model.problem import Problem
@@ -67,11 +69,12 @@ class Residual:
         stride = math.ceil(planes * len(rows) * len(columns) / MOST_PIXELS)
         height = max(STRIP_PIXELS // len(columns), 8 * BLOCK)
         self.strips = [slice(top, min(top + height, rows.stop)) for top in rows[::height]]
-        blocks = [
-            _block_sums(*(part[0] for part in self._read(slice(z, z + 1), strip)))
-            for z in range(plane % stride, planes, stride)
-            for strip in self.strips
-        ]
+
+        def sums(piece: tuple[int, slice]) -> Values:
+            z, strip = piece
+            return _block_sums(*(part[0] for part in self._read(slice(z, z + 1), strip)))
+
+        blocks = cpu().each(sums, product(range(plane % stride, planes, stride), self.strips))
         self.misfit, self._gain = _misfit(np.concatenate(blocks, axis=1))
 
     def section(self, planes: slice, rows: slice) -> NDArray[np.float32]:
@@ -116,10 +119,12 @@ def _block_sums(net: Values, light: Values, expected: Values, weights: Values) -
         *(is_fitted, weights * expected, signal, signal**2, residual, residual**2),
         *(has_fine, np.where(has_fine, fine, 0) ** 2),
     )
-    sums = np.array(terms, np.float64)
-    for axis in (1, 2):
-        sums = np.add.reduceat(sums, np.arange(0, sums.shape[axis], BLOCK), axis)
-    return sums.reshape(len(terms), -1)
+    rows, columns = (-(-size // BLOCK) for size in net.shape)
+    padded = np.zeros((len(terms), rows * BLOCK, columns * BLOCK))
+    for target, term in zip(padded, terms, strict=True):
+        target[: net.shape[0], : net.shape[1]] = term
+    sums = padded.reshape(-1, BLOCK, columns * BLOCK).sum(axis=1)
+    return np.asarray(sums.reshape(len(terms), -1, BLOCK) @ np.ones(BLOCK))
 
 
 def _misfit(blocks: Values) -> tuple[Misfit, float]:
