@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from refocal import Acquisition, SampledPsf, cpu
+from refocal.testing.operator import dot_test
 from refocal_operators import Convolution, Strata
 from refocal_psf import Widefield
 
@@ -106,3 +107,14 @@ def test_planes_still_overlay_on_the_grid_of_a_channel_with_a_focal_shift():
     specimen[0][grid.crop][7, 4, 6] = 1
     image = Strata().imaging(Lopsided(), STACK, grid, cpu()).project(specimen)
     np.testing.assert_allclose(image[0, 4:, 2:7, 2:11], STACKS[2, :4], atol=1e-5)
+
+
+def test_a_tall_stack_is_exact_across_slabs(device, monkeypatch):
+    monkeypatch.setattr("refocal_operators.stack.sampled.LEAST_SLAB_PLANES", 10)
+    acquisition = replace(STACK, shape=(45, 1, 3))
+    imaging = build(Strata(), Lopsided(), acquisition, device)
+    specimen = np.random.default_rng(1).random((1, *imaging.grid.shape)) ** 8
+    image = device.host(imaging.project(device.array(specimen)))[0]
+    expected = by_direct_summation(specimen[0], imaging.grid, acquisition)
+    np.testing.assert_allclose(image, expected, rtol=1e-3)
+    dot_test(imaging)

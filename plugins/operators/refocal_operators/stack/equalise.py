@@ -34,7 +34,7 @@ def largest_gain(strongest: Callable[[float], float], sampled: float) -> float |
 
 
 def equalised(
-    matrices: Floats,
+    matrices: Floats | None,
     squares: Callable[[NDArray[np.intp]], Floats],
     frequency: Floats,
     band_limit: float,
@@ -42,7 +42,7 @@ def equalised(
 ) -> Floats | None:
     """W times each ring's matrix, with W a capped (K K')^(-1/2); or None if K is even enough.
 
-    `squares` gives K K' for some rings.
+    `squares` gives K K' for some rings, and may have further axes. Without matrices, it is W.
     """
     spread = frequency.max() * np.linspace(0, 1, KNOTS) ** 2
     knots = np.unique(np.abs(frequency - spread[:, None]).argmin(axis=1))
@@ -55,16 +55,17 @@ def equalised(
     if (gain := largest_gain(strongest, sampled)) is None:
         return None
     # Detail at the scale of one pixel is mostly noise, and lifting it in full would amplify it.
-    cycles_per_pixel = frequency[knots, None] / (2 * band_limit * sampled)
-    lift = gain / (1 + (gain - 1) * sigma) * np.sinc(np.minimum(cycles_per_pixel, 0.75)) ** 2
-    filters = (modes * lift[:, None, :].astype(np.float32)) @ modes.mT
+    cycles_per_pixel = frequency[knots] / (2 * band_limit * sampled)
+    lift = (gain / (1 + (gain - 1) * sigma.T) * np.sinc(np.minimum(cycles_per_pixel, 0.75)) ** 2).T
+    filters = (modes * lift[..., None, :].astype(np.float32)) @ modes.mT
 
     by_frequency = np.argsort(frequency[knots])
     position = np.interp(frequency, frequency[knots][by_frequency], np.arange(len(knots)))
-    result = np.empty(matrices.shape, np.float32)
+    shape = (filters if matrices is None else matrices).shape[1:]
+    result = np.empty((len(frequency), *shape), np.float32)
     for index, knot in enumerate(by_frequency):
         lower, upper = filters[knot], filters[by_frequency[min(index + 1, len(knots) - 1)]]
         rings = np.flatnonzero(position.astype(int) == index)
-        share = (position[rings, None, None] - index).astype(np.float32)
-        result[rings] = (lower + share * (upper - lower)) @ matrices[rings]
+        own = lower + np.multiply.outer((position[rings] - index).astype(np.float32), upper - lower)
+        result[rings] = own if matrices is None else own @ matrices[rings]
     return result

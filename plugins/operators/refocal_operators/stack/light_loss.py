@@ -3,14 +3,16 @@
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from refocal import Acquisition, Floats, Grid, RadialPsf
 from refocal_operators.stack.layout import FocusLine
+from refocal_operators.stack.levels import Indices, is_tall
 from refocal_operators.stack.radial import transfer
 
 KNOTS = 16
 """For a PSF that is not round, which costs far more, the light is summed at this many depths."""
+NEAR_PLANES = 16
+"""In a tall stack, each plane that is farther from focus stands for several."""
 
 
 def plane_gains(
@@ -27,18 +29,25 @@ def plane_gains(
     """
     focus = acquisition.focus_um
     step = np.ptp(focus) / (len(focus) - 1) if len(focus) > 1 else acquisition.spacing_um[0]
-    reach = len(focus) - 1
+    step, reach = acquisition.z_sign * step, len(focus) - 1
+    lags, spans = _lags(reach, NEAR_PLANES if is_tall(grid) else reach)
+
+    def summed(depths_um: Floats, first_focus_um: float, knots: Indices) -> Floats:
+        steps, where = np.unique(knots[:, None] + lags, return_inverse=True)
+        own = partial(psf.intensity, first_focus_um + step * steps, depths_um[knots])
+        (sums,) = transfer(own, psf.band_limit_per_um, haze_um, np.zeros(1))
+        return np.asarray(np.take_along_axis(sums.T, where, axis=1) @ spans)
 
     def light(depths_um: Floats, first_focus_um: float) -> Floats:
         """The light from depths that are in focus at successive steps."""
-        steps = np.arange(-reach, len(depths_um) + reach)
-        planes = np.arange(len(depths_um))
-        knots = planes if psf.is_round else _knots(depths_um * psf.band_limit_per_um)
-        foci = first_focus_um + acquisition.z_sign * step * steps
-        own = partial(psf.intensity, foci, depths_um[knots])
-        (sums,) = transfer(own, psf.band_limit_per_um, haze_um, np.zeros(1))
-        is_near = np.abs(steps[:, None] - knots) <= reach
-        return np.asarray(np.interp(planes, knots, sums.sum(axis=0, where=is_near)))
+        planes, periods = np.arange(len(depths_um)), depths_um * psf.band_limit_per_um
+        if is_tall(grid):  # Its knots are too far apart to share foci.
+            knots = _knots(periods, 2 * KNOTS)
+            sums = np.ravel([summed(depths_um, first_focus_um, knot) for knot in knots[:, None]])
+        else:
+            knots = planes if psf.is_round else _knots(periods, KNOTS)
+            sums = summed(depths_um, first_focus_um, knots)
+        return np.asarray(np.interp(planes, knots, sums))
 
     planes = np.arange(grid.shape[0]) - grid.crop_start[0]
     if psf_depth_um is None:
@@ -52,8 +61,17 @@ def plane_gains(
     return np.asarray(gains.take(planes, mode="clip"), np.float32)
 
 
-def _knots(depths: Floats) -> NDArray[np.intp]:
+def _knots(depths: Floats, count: int) -> Indices:
     """Some planes, densest near the coverslip, where evanescent light fades within a period."""
     spread = np.arcsinh(depths)
-    wanted = np.linspace(spread[0], spread[-1], KNOTS)
+    wanted = np.linspace(spread[0], spread[-1], count)
     return np.unique(np.abs(spread - wanted[:, None]).argmin(axis=1))
+
+
+def _lags(reach: int, near: int) -> tuple[Indices, Floats]:
+    """Distances from focus, in planes, and the number of planes that each stands for."""
+    lags = [0]
+    while lags[-1] < reach:
+        lags.append(min(lags[-1] + 1 + lags[-1] // near, reach))
+    both = np.union1d(np.negative(lags), lags)
+    return both, np.gradient(np.concatenate([[-reach - 1], both, [reach + 1]]))[1:-1]

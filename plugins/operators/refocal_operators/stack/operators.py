@@ -1,7 +1,7 @@
 """`strata` and `convolution`: the same machinery, with the matrices filled in two ways."""
 
-import math
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,11 +19,14 @@ from refocal import (
     StackPsf,
     Tiling,
 )
-from refocal_operators.stack.harmonic import SLAB_PLANES, HarmonicImaging, harmonic_values
+from refocal_operators.stack.banded import BandedImaging
+from refocal_operators.stack.footprint import held_values
 from refocal_operators.stack.layout import FocusLine, cut_radius_um, margin_um, stack_grid
+from refocal_operators.stack.levels import Indices, is_tall
 from refocal_operators.stack.light_loss import plane_gains
-from refocal_operators.stack.radial import RINGS_PER_CYCLE, RadialImaging
+from refocal_operators.stack.radial import RadialImaging
 from refocal_operators.stack.sampled import SampledImaging, sampled_bytes
+from refocal_operators.stack.slabs import Blur
 
 OVERLAP_MARGINS = 1.5
 
@@ -71,19 +74,34 @@ class StackOperator(Operator[StackPsf]):
             depth = self.psf_depth_um(psf, acquisition)
             return SampledImaging(psf, depth, acquisition, grid, device)
         assert isinstance(psf, RadialPsf)
-        haze, band = cut_radius_um(psf, acquisition), psf.band_limit_per_um
-        depths, gains = np.array(grid.depths_um), np.ones(grid.shape[0], np.float32)
+        blur = self._blur(psf, acquisition, grid)
+        if is_tall(grid) or not psf.is_round:
+            return BandedImaging(blur, acquisition.shape, device)
+
+        def profiles(radii_um: Floats) -> Floats:
+            return np.asarray(blur.harmonics(slice(None), np.arange(grid.shape[0]), radii_um)[0])
+
+        where = blur.band_limit, blur.haze_um, grid, acquisition.shape, device
+        return RadialImaging(profiles, *where)
+
+    def _blur(self, psf: RadialPsf, acquisition: Acquisition, grid: Grid) -> Blur:
+        haze, focus = cut_radius_um(psf, acquisition), acquisition.focus_um
+        depths, gains = np.array(grid.depths_um), None
         if psf.varies_with_depth and not acquisition.correct_light_loss:
             gains = plane_gains(psf, self.psf_depth_um(psf, acquisition), acquisition, grid, haze)
 
-        def harmonics(planes: slice, radii_um: Floats) -> Floats:
-            focus = acquisition.focus_um[planes]
-            return self.profiles(psf, acquisition, focus, depths, radii_um) * gains[:, None]
+        def harmonics(rows: slice, columns: Indices, radii_um: Floats) -> Floats:
+            light = self.profiles(psf, acquisition, focus[rows], depths[columns], radii_um)
+            return light if gains is None else light * gains[columns, None]
 
-        where = band, haze, grid, acquisition.shape, device
-        if psf.is_round:
-            return RadialImaging(lambda radii_um: harmonics(slice(None), radii_um)[0], *where)
-        return HarmonicImaging(harmonics, *where)
+        sharp = psf.best_focus_um(depths)
+        order = np.argsort(sharp)
+        sharpest = np.interp(focus, sharp[order], order).round().astype(np.intp)
+        has_one_psf = self.psf_depth_um(psf, acquisition) is not None or not psf.varies_with_depth
+        is_invariant = has_one_psf and acquisition.travel_um is None
+        return Blur(
+            harmonics, _terms(psf), sharpest, is_invariant, psf.band_limit_per_um, haze, grid
+        )
 
     def tiling(self, psf: StackPsf, acquisition: Acquisition) -> Tiling:
         _, dy, dx = acquisition.spacing_um
@@ -94,19 +112,9 @@ class StackOperator(Operator[StackPsf]):
         if isinstance(psf, SampledPsf):
             return sampled_bytes(psf, acquisition, grid, frames)
         assert isinstance(psf, RadialPsf)
-        band = min(psf.band_limit_per_um, math.hypot(*(0.5 / size for size in grid.pixel_um)))
-        passed = min(math.pi * band**2 * math.prod(grid.pixel_um), 1)
-        haze = cut_radius_um(psf, acquisition)
-        rings = 1.5 * RINGS_PER_CYCLE * haze * band
-        matrices = 2 * rings * acquisition.shape[0] * grid.shape[0]  # K, and K equalised
-        if not psf.is_round:
-            slots, planes = passed * math.prod(grid.plane_shape) / 2, acquisition.shape[0]
-            terms, radii = _terms(psf), (psf.band_limit_per_um + band) * haze
-            matrices = harmonic_values(terms, rings, slots, planes, grid.shape[0])
-            # A slab's harmonics, in a few copies, are gone before a solver's volumes come.
-            passing = 4 * terms * min(planes, SLAB_PLANES) * grid.shape[0] * radii
-            matrices += max(passing - 3 * math.prod(grid.shape), 0)
-        return int(4 * (frames * passed * math.prod(grid.shape) + matrices))
+        blur = self._blur(psf, replace(acquisition, correct_light_loss=True), grid)
+        key = self, psf, acquisition.focus_um.tolist(), grid.depths_um, grid.pixel_um
+        return int(4 * held_values(blur, key, frames))
 
 
 class Strata(StackOperator):

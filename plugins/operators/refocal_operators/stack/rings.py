@@ -1,6 +1,9 @@
 """Thin rings of lateral frequencies, each of which shares one matrix."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +12,8 @@ from refocal import Floats, Grid
 
 WIDTH_SHARE = 1 / 100
 """A ring that may be wider than the least width spans this share of its frequency."""
+RUN_RINGS = 24
+"""The most rings in a run."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,21 @@ class Rings:
         order[slot] = passed
         is_used[slot] = True
         return cls(frequency[by_size], slots[by_size], order, is_used)
+
+    @cached_property
+    def runs(self) -> list[slice]:
+        """Neighbouring rings of one size."""
+        _, starts = np.unique(self.slots, return_index=True)
+        edges = [0]
+        for start, stop in pairwise([*starts, len(self.slots)]):
+            count = math.ceil((stop - start) / RUN_RINGS)
+            edges += np.linspace(start, stop, count + 1)[1:].astype(int).tolist()
+        return [slice(*ends) for ends in pairwise(edges)]
+
+    def of_run(self, run: slice) -> NDArray[np.intp]:
+        """A run's part of `order`, as (ring, slot)."""
+        first, slots = self.slots[: run.start].sum(), self.slots[run]
+        return self.order[first : first + slots.sum()].reshape(len(slots), -1)
 
     def blocks(self, matrices: Floats) -> list[tuple[Floats, int]]:
         """One matrix for each ring, as the blocks of a `FrequencyProduct`."""

@@ -3,12 +3,15 @@
 K is complex and differs at every lateral frequency, which is too much to hold. But each stack acts
 along z as a convolution, so K = sum over stacks of  readout . diag(transfer) . placement, where
 `placement` and `readout` are Fourier transforms along z that all frequencies share. As matrices,
-they also take up Eq. 4's shares, the padding and any uneven planes.
+they also take up Eq. 4's shares, the padding and any uneven planes. A tall stack is transformed a
+slab of image planes at a time, with the specimen planes that reach it (overlap-save).
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +36,17 @@ Mix = Callable[[Array, slice], Array]
 """K or its adjoint, on the spectra (planes, frequencies) of a span of frequencies."""
 WELL_SEEN = 0.25
 """The share of the best-seen plane's light above which a plane takes full preconditioned steps."""
+LEAST_SLAB_PLANES = 128
+FILTER_PLANES = 8
+"""The room on either side of a slab's kernel for what the preconditioner adds to it."""
+
+
+@dataclass(frozen=True)
+class _Slab:
+    rows: slice
+    readout: Array
+    strata: list[tuple[slice, Array, Array]]
+    """Each stack's specimen planes, their placement, and its transfer function."""
 
 
 class SampledImaging(Imaging):
@@ -60,10 +74,9 @@ class SampledImaging(Imaging):
             stacks = stacks[:, ::-1]
         depths = _depths_um(psf, acquisition, grid)
         emitters, foci = _positions(psf, acquisition, depths)
-        support, period = _axial_extent(stacks.shape[1], emitters, foci)
+        support, period, slabs = _axial_extent(stacks.shape[1], emitters, foci)
         lags = np.arange(-support, support + 1)
         haze_um = HAZE_MARGINS * margin_um(psf, acquisition)
-        self._strata = []
         self._nyquist_um = psf.nyquist_um()
         looks = depths if psf_depth_um is None else np.full_like(depths, psf_depth_um)
         if _is_slice(acquisition.shape, grid):
@@ -73,18 +86,26 @@ class SampledImaging(Imaging):
             kernels = np.tensordot(psf.shares(looks).T[..., None] * near[:, None], stacks, 2)
             each = np.eye(len(emitters), dtype=complex)
             transfer = self._transfer(_wrapped(kernels, grid, haze_um), each)
-            self._strata.append((slice(None), device.array(each, "complex64"), transfer))
-            self._readout = device.array(np.ones((1, len(each))), "complex64")
+            strata = [(slice(None), device.array(each, "complex64"), transfer)]
+            readout = device.array(np.ones((1, len(each))), "complex64")
+            self._transfers, self._slabs = [transfer], [_Slab(slice(0, 1), readout, strata)]
             return
-        self._readout = device.array(_fourier(foci, period).conj().T / period, "complex64")
-        for stack, shares in zip(stacks, psf.shares(looks), strict=True):  # Eq. 4
-            used = np.flatnonzero(shares)
-            if len(used):
-                planes = slice(int(used[0]), int(used[-1]) + 1)
-                placement = _fourier(emitters[planes], period) * shares[planes]
-                kernel = _wrapped(stack[len(stack) // 2 + lags], grid, haze_um)
-                transfer = self._transfer(kernel, _fourier(lags.astype(float), period))
-                self._strata.append((planes, device.array(placement, "complex64"), transfer))
+        shares = psf.shares(looks)  # Eq. 4
+        is_used, along_z = shares.any(axis=1), _fourier(lags.astype(float), period)
+        self._transfers = [
+            self._transfer(_wrapped(stack[len(stack) // 2 + lags], grid, haze_um), along_z)
+            for stack in stacks[is_used]
+        ]
+        self._slabs = []
+        for rows, is_near in slabs:
+            strata = []
+            for share, transfer in zip(shares[is_used], self._transfers, strict=True):
+                if len(used := np.flatnonzero(share * is_near)):
+                    planes = slice(int(used[0]), int(used[-1]) + 1)
+                    placement = _fourier(emitters[planes], period) * share[planes]
+                    strata.append((planes, device.array(placement, "complex64"), transfer))
+            readout = device.array(_fourier(foci[rows], period).conj().T / period, "complex64")
+            self._slabs.append(_Slab(rows, readout, strata))
 
     def forward(self, specimen: Array, out: Array) -> Array:
         return self._by_frequency(self._blur, specimen, out)
@@ -97,7 +118,7 @@ class SampledImaging(Imaging):
         if self._nyquist_um is None:
             return None
         xp, (height, width), (dy, dx) = self.device.xp, self.grid.plane_shape, self.grid.pixel_um
-        sigma = reduce(xp.maximum, (xp.abs(transfer) for *_, transfer in self._strata))
+        sigma = reduce(xp.maximum, map(xp.abs, self._transfers))
         if _is_slice(self.image_shape, self.grid):  # K is one row, with one singular value.
             sigma = xp.sqrt(xp.sum(sigma * sigma, axis=0, keepdims=True))
         sigma /= xp.max(sigma)
@@ -123,20 +144,24 @@ class SampledImaging(Imaging):
         return self.device.host(self._blur(uniform_planes, slice(0, 1))).real
 
     def _blur(self, spectra: Array, span: slice) -> Array:
-        parts = [
-            (placement @ spectra[planes, :]) * transfer[:, span]
-            for planes, placement, transfer in self._strata
-        ]
-        return self._readout @ sum(parts[1:], parts[0])
+        result = self.device.empty((self.image_shape[0], spectra.shape[1]), "complex64")
+        for slab in self._slabs:
+            parts = [
+                (placement @ spectra[planes, :]) * transfer[:, span]
+                for planes, placement, transfer in slab.strata
+            ]
+            result[slab.rows, :] = slab.readout @ sum(parts[1:], parts[0])
+        return result
 
     def _gather(self, spectra: Array, span: slice, lift: Array | None = None) -> Array:
-        # K^H y = conj(K^T conj(y)), which leaves the stored factors as they are.
-        along_z = self._readout.T @ self.device.xp.conj(spectra)
-        if lift is not None:
-            along_z *= lift[:, span]
         result = self.device.zeros((self.grid.shape[0], spectra.shape[1]), "complex64")
-        for planes, placement, transfer in self._strata:
-            result[planes, :] += placement.T @ (along_z * transfer[:, span])
+        for slab in self._slabs:
+            # K^H y = conj(K^T conj(y)), which leaves the stored factors as they are.
+            along_z = slab.readout.T @ self.device.xp.conj(spectra[slab.rows, :])
+            if lift is not None:
+                along_z *= lift[:, span]
+            for planes, placement, transfer in slab.strata:
+                result[planes, :] += placement.T @ (along_z * transfer[:, span])
         return self.device.xp.conj(result)
 
     def _by_frequency(self, mix: Mix, planes: Array, out: Array) -> Array:
@@ -149,7 +174,7 @@ class SampledImaging(Imaging):
             spectra = device.as_complex(packed[frame, : planes.shape[1], pairs])
             packed[frame, : out.shape[1], pairs] = device.as_pairs(mix(spectra, span))
 
-        spans = device.spans(slots, 2 * self._readout.shape[1])
+        spans = device.spans(slots, 2 * max(self._transfers[0].shape[0], shape[1]))
         pieces = [(frame, span) for frame in range(shape[0]) for span in spans]
         with self._scratch.borrow(shape) as packed:
             self._planes.forward(planes, packed)
@@ -171,7 +196,7 @@ def sampled_bytes(psf: SampledPsf, acquisition: Acquisition, grid: Grid, frames:
     if _is_slice(acquisition.shape, grid):
         return 4 * (frames + 2) * math.prod(grid.shape)
     positions = _positions(psf, acquisition, _depths_um(psf, acquisition, grid))
-    _, period = _axial_extent(psf.stacks(acquisition.spacing_um).shape[1], *positions)
+    _, period, _ = _axial_extent(psf.stacks(acquisition.spacing_um).shape[1], *positions)
     planes = frames * grid.shape[0] + (len(psf.known_depths_um) + 1) * period
     return 4 * planes * math.prod(grid.plane_shape)
 
@@ -195,11 +220,25 @@ def _positions(psf: SampledPsf, acquisition: Acquisition, depths: Floats) -> tup
     return (sharp - focus[0]) / step, (focus - focus[0]) / step
 
 
-def _axial_extent(stack_planes: int, emitters: Floats, foci: Floats) -> tuple[int, int]:
-    """How many planes of a stack are needed on each side, and a period that nothing wraps in."""
-    farthest = math.ceil(max(foci.max() - emitters.min(), emitters.max() - foci.min())) + 1
-    support = min(stack_planes // 2, farthest)
-    return support, farthest + support + 1
+def _axial_extent(
+    stack_planes: int, emitters: Floats, foci: Floats
+) -> tuple[int, int, list[tuple[slice, NDArray[np.bool_]]]]:
+    """How many planes of a stack are needed on each side, a period that nothing wraps in, and each
+    slab's image planes with the specimen planes that it takes."""
+    support = min(stack_planes // 2, _farthest(emitters, foci))
+    count = max(len(foci) // max(LEAST_SLAB_PLANES, 2 * support), 1)
+    reach = support + 2 + FILTER_PLANES if count > 1 else np.inf
+    slabs, farthest = [], 0
+    for ends in pairwise(np.linspace(0, len(foci), count + 1).astype(int).tolist()):
+        own = foci[slice(*ends)]
+        is_near = (own.min() - reach < emitters) & (emitters < own.max() + reach)
+        slabs.append((slice(*ends), is_near))
+        farthest = max(farthest, _farthest(emitters[is_near], own))
+    return support, farthest + support + 1 + FILTER_PLANES * (count > 1), slabs
+
+
+def _farthest(emitters: Floats, foci: Floats) -> int:
+    return math.ceil(max(foci.max() - emitters.min(), emitters.max() - foci.min())) + 1
 
 
 def _fourier(positions: Floats, period: int) -> NDArray[np.complexfloating]:
