@@ -17,6 +17,7 @@ from refocal.camera.settings import Camera
 from refocal.cli import main
 from refocal.components.registry import installed
 from refocal.estimation.geometry.search import find_geometry
+from refocal.estimation.stack_sample import StackSample
 from refocal_operators import Convolution, Strata
 from refocal_psf import Confocal
 
@@ -52,9 +53,10 @@ def recorded(case="at the coverslip", peak=2000):
 def place(frame, psf=PSF, voxel=VOXEL, operator=None, **known):
     acquisition = Acquisition(frame.shape, voxel, **known)
     sensor = Sensor.of(*estimate_camera(Camera(), "auto", frame), frame.shape)
-    found, assumed, note = find_geometry(
-        operator or Strata(), psf, acquisition, frame, sensor, refocal.cpu()
+    sample = StackSample(
+        operator or Strata(), psf, acquisition, refocal.cpu(), lambda: (frame, sensor, (0, 0, 0))
     )
+    found, assumed, note = find_geometry(sample, acquisition)
     return SimpleNamespace(acquisition=found, assumed=assumed, note=note)
 
 

@@ -5,23 +5,19 @@ from typing import Any
 
 from refocal.arrays.device import Device
 from refocal.estimation.samples import (
-    brightest_window,
     brightness,
     sample,
     trial_problem,
     trial_solver,
 )
-from refocal.model.geometry import Window
+from refocal.estimation.stack_sample import Samples
 from refocal.model.parameter import Parameter
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver
 from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
-from refocal.pipeline.tiles import within
 from refocal.solving.fitter import fit
 
-GEOMETRY_SIDE = 512
-"""The geometry is sought within the brightest window of this size."""
 ROUNDS = 2
 """How often several parameters of a PSF are fitted in turn."""
 
@@ -63,7 +59,7 @@ def _fitted(part: Setup, section: str, parameter: Parameter, device: Device) -> 
     return fit(parameter, model)[0]
 
 
-def with_geometry(setup: Setup, device: Device) -> Setup:
+def with_geometry(setup: Setup, samples: Samples) -> Setup:
     """The setup with its first focus and z direction, from the channel with the most contrast."""
     acquisition, origins, notes = setup.acquisition, dict(setup.origins), setup.findings
     asking = [each for each in setup.channels if setup.operator.unknowns(each.psf, acquisition)]
@@ -71,13 +67,7 @@ def with_geometry(setup: Setup, device: Device) -> Setup:
         if unknowns := setup.operator.unknowns(channel.psf, acquisition):
             from refocal.estimation.geometry.search import find_geometry  # It loads much of SciPy.
 
-            rows, columns = geometry_window(setup, channel)
-            region = slice(None), rows, columns
-            frame = setup.recording.read(channel.reference_time, channel.index, region)
-            sensor, origin = channel.sensor(acquisition.shape), (0, rows.start, columns.start)
-            acquisition, assumed, note = find_geometry(
-                setup.operator, channel.psf, acquisition, frame, sensor, device, origin
-            )
+            acquisition, assumed, note = find_geometry(samples[channel.index], acquisition)
             origins |= {
                 f"input.{key}": DEFAULT if key in assumed else FROM_DATA for key in unknowns
             }
@@ -88,17 +78,3 @@ def with_geometry(setup: Setup, device: Device) -> Setup:
         z_direction=acquisition.z_direction or "into-sample",
     )
     return replace(setup, acquisition=acquisition, origins=origins, findings=notes)
-
-
-def geometry_window(setup: Setup, channel: ChannelSetup) -> Window:
-    """The window for the geometry search. It may exceed a small crop, which shares its geometry."""
-    height, width = (min(GEOMETRY_SIDE, size) for size in setup.prepared.shape[1:])
-    bright = within(setup.window, brightest_window(brightness(channel), (height, width)))
-
-    def widened(span: slice, size: int) -> slice:
-        side = min(GEOMETRY_SIDE, size)
-        start = min(max((span.start + span.stop - side) // 2, 0), size - side)
-        return slice(start, start + side)
-
-    rows, columns = map(widened, bright, setup.acquisition.shape[1:], strict=True)
-    return rows, columns

@@ -11,9 +11,9 @@ from refocal.arrays.select import select_device
 from refocal.arrays.threads import using_threads
 from refocal.camera.blocks import without_padding
 from refocal.camera.padding import padding_value
-from refocal.estimation.model import operator_parameters, with_geometry
+from refocal.estimation.model import operator_parameters
 from refocal.estimation.reference_frame import reference_time, sampled
-from refocal.estimation.stage import estimate, with_origins
+from refocal.estimation.stage import estimate, with_optics, with_origins
 from refocal.estimation.survey import with_camera
 from refocal.estimation.wavefront.stage import lens
 from refocal.model.geometry import ZDirection
@@ -76,7 +76,7 @@ def shown_direction(setup: Setup, resources: Resources) -> ZDirection | None:
     """The z direction, if a resolved setup's data show it."""
     with using_threads(resources.threads):
         setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
-        setup = with_geometry(setup, select_device(setup.recipe.device, resources.threads))
+        setup = with_optics(setup, select_device(setup.recipe.device, resources.threads))
     is_shown = setup.origins.get("input.z_direction") == FROM_DATA
     return setup.acquisition.z_direction if is_shown else None
 

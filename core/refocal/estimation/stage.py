@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from refocal.arrays.device import Device
 from refocal.arrays.select import select_device
 from refocal.arrays.threads import using_threads
 from refocal.errors import naming_failure
@@ -13,6 +14,7 @@ from refocal.estimation.model import (
 )
 from refocal.estimation.plane_gains import with_plane_gains
 from refocal.estimation.solver import estimate_solver
+from refocal.estimation.stack_sample import StackSample
 from refocal.estimation.survey import calibrate, refine, with_camera
 from refocal.estimation.wavefront.stage import with_wavefront
 from refocal.pipeline.plan import Resources, make_plan
@@ -62,7 +64,7 @@ def estimate_model(setup: Setup, resources: Resources) -> Setup:
         guesses = {each.key: each.first_guess for each in parameters}
         setup = replace(setup, operator=setup.operator.but(**guesses))
         given = setup.acquisition
-        setup = with_wavefront(with_geometry(setup, device), device)
+        setup = with_optics(setup, device)
         corrects = _corrects_light_loss(replace(setup, acquisition=given))
         setup = replace(setup, acquisition=replace(setup.acquisition, correct_light_loss=corrects))
         setup = refine(with_fitted_operator(setup, parameters, device))
@@ -70,6 +72,12 @@ def estimate_model(setup: Setup, resources: Resources) -> Setup:
             channels = tuple(step(setup, each, device) for each in setup.channels)
             setup = replace(setup, channels=channels)
     return setup
+
+
+def with_optics(setup: Setup, device: Device) -> Setup:
+    """The setup with its geometry and its real optics, from one reading of the data."""
+    samples = {each.index: StackSample.of(setup, each, device) for each in setup.channels}
+    return with_wavefront(with_geometry(setup, samples), samples)
 
 
 def _corrects_light_loss(setup: Setup) -> bool:

@@ -5,22 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from refocal.arrays.device import Device
-from refocal.camera.noise import Raw
-from refocal.camera.sensor import Sensor
-from refocal.estimation.geometry.patches import PatchPicker
 from refocal.estimation.geometry.search_range import SearchRange
 from refocal.estimation.geometry.trials import refined
-from refocal.model.geometry import Acquisition, Shape
-from refocal.model.operator import Operator
-from refocal.model.psf import PsfModel, RadialPsf, SampledPsf
+from refocal.estimation.stack_sample import StackSample
+from refocal.model.geometry import Acquisition
+from refocal.model.psf import RadialPsf, SampledPsf
 
 TIED, UNLIKE = 0.98, 0.85
 """A candidate with this share of the best score is a rival, if it is less alike than this."""
 WORTH_A_TRIAL = 0.8
 """The share of the best score at which the other direction gets a trial restoration too."""
-TRIAL_CYCLES, HAZY_TRIAL_CYCLES = 12, 26
-"""The width of a trial's column. The direction shows in haze, which needs the wider one."""
 LEAST_SPOT_MOMENT = 3000
 """The moment below which smooth structures pass for deep ones, so that trials have to follow."""
 
@@ -32,16 +26,9 @@ Placed = tuple[Acquisition, Keys, str]
 """An acquisition, its keys that were assumed, and what the user should know about the choice."""
 
 
-def find_geometry(
-    operator: Operator[Any],
-    psf: PsfModel,
-    acquisition: Acquisition,
-    frame: Raw,
-    sensor: Sensor,
-    device: Device,
-    origin: Shape = (0, 0, 0),
-) -> Placed:
-    """Fills in the operator's unknowns, from a raw frame (z, y, x) or a column of one."""
+def find_geometry(sample: StackSample, acquisition: Acquisition) -> Placed:
+    """Fills in the operator's unknowns."""
+    operator, psf = sample.operator, sample.psf
     keys = operator.unknowns(psf, acquisition)
     if not keys:
         return acquisition, (), ""
@@ -57,8 +44,7 @@ def find_geometry(
     if not search_range.has_enough_planes():
         return _assumed(acquisition, keys, "There are too few planes to show where the image lies")
 
-    picker = PatchPicker(frame, sensor, origin, search_range.detail_px)
-    patches = search_range.patches(picker)
+    patches = search_range.patches(sample.picker)
     if not np.ptp(patches, axis=(2, 3)).any():
         note = f"The stack is featureless, so nothing depends on {_names(keys)}."
         return _at_coverslip(acquisition, keys), keys, note
@@ -69,7 +55,7 @@ def find_geometry(
         cause = "The stack has too little fine structure above its noise to show where it lies"
         return _assumed(acquisition, keys, cause)
 
-    ranking = search_range.rank(peaks, device)
+    ranking = search_range.rank(peaks, sample.device)
     tied = ranking.shares > TIED
     rivals = tied & (ranking.correlations < UNLIKE)
     own = search_range.signs.index(ranking.z_sign)
@@ -82,18 +68,12 @@ def find_geometry(
         return _assumed(found, open_keys, TIE)
     if is_even or is_smooth:
         may_turn = bool(np.delete(ranking.shares, own, 0).max(initial=0) > WORTH_A_TRIAL)
-        column, binning = picker.column(
-            search_range.size(TRIAL_CYCLES if is_even else HAZY_TRIAL_CYCLES)
-        )
-        step, dy, dx = found.spacing_um
-        _, planes, rows, columns = column.data.shape
-        seen = replace(
-            found, shape=(planes, rows, columns), voxel_um=(step, binning * dy, binning * dx)
-        )
-        best, is_tied = refined(operator, psf, seen, ranking.lit_um, column, may_turn, device)
+        # A smooth specimen shows its depth in its haze, which needs a wider view.
+        patches = sample.patches(most=1, coarser=2 if is_smooth else 1)
+        best, is_tied = refined(patches, psf, found, may_turn)
         if is_tied and "z_direction" in open_keys:
             return _assumed(found, open_keys, TIE)
-        return replace(best, shape=found.shape, voxel_um=found.voxel_um), (), ""
+        return best, (), ""
     if np.delete(tied, own, 0).any():
         return found, (), "Either z direction fits, and gives much the same result."
     return found, (), ""

@@ -8,8 +8,8 @@ import numpy as np
 
 from refocal.arrays.device import Device
 from refocal.estimation.geometry.filters import Filters, correlations
-from refocal.estimation.geometry.patches import PatchPicker
 from refocal.estimation.geometry.peaks import Peaks
+from refocal.estimation.geometry.picker import PatchPicker
 from refocal.estimation.geometry.scores import Ranking, rank
 from refocal.model.geometry import Acquisition, Floats
 from refocal.model.psf import RadialPsf, SampledPsf
@@ -91,7 +91,7 @@ class SearchRange:
     @property
     def detail_px(self) -> int:
         """The width, in pixels, of the finest structure that is looked at."""
-        return round(1 / (self.top_per_um * max(self.acquisition.spacing_um[1:])))
+        return max(round(1 / (self.top_per_um * max(self.acquisition.spacing_um[1:]))), 1)
 
     def size(self, cycles: int) -> tuple[int, int]:
         """The rows and columns that span this many cycles of the top frequency."""

@@ -5,10 +5,11 @@ from functools import cache
 
 import numpy as np
 import scipy.fft
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter1d
 
-from refocal.estimation.wavefront.patches import Patches, Trial
-from refocal.estimation.wavefront.terms import TERMS, ZERNIKE
+from refocal.estimation.patches import Trial, smoothing
+from refocal.estimation.wavefront.terms import SPHERICAL, ZERNIKE
+from refocal.estimation.wavefront.trials import Trials
 from refocal.model.geometry import Floats
 from refocal.optics.harmonics import bessel_table
 from refocal.optics.pupil import Complexes
@@ -19,25 +20,31 @@ DIFFERENCE = 0.003
 """The finite difference in every entry."""
 BAND = 0.8
 """The share of the band limit that is looked at. Little light lies beyond."""
-SMOOTHINGS = (0, 0.7, 0.7), (0, 1.5, 1.5), (0, 3, 3), (1, 0, 0), (1, 1, 1)
-"""The sigmas, in planes and pixels, of the even blurs that a specimen may take up."""
+SMOOTHINGS = 0.7, 1.5, 3
+"""The sigmas, in pixels, of the even blurs that a specimen may take up."""
+HAZE_PX = 3
+"""Smoother errors are ignored. They are haze from beyond a patch, or an unfinished restoration."""
 BLOCKS = 3
 """A patch is cut into this many blocks along y and along x, each of which has its own say."""
 
 
 def normal_equations(
-    patches: Patches, trial: Trial, entries: Sequence[int]
+    trials: Trials, values: Floats, entries: Sequence[int]
 ) -> tuple[Floats, Floats]:
     """The Poisson likelihood's curvature and slope in these entries, block by block.
 
     Whatever only moves, scales or evenly blurs the specimen is projected out.
     """
-    seen, prediction = patches.measurement, np.maximum(trial.prediction, 0)
-    expected = prediction + seen.background
+    trial = trials.at(values)
+    seen, prediction = trials.patches.measurement, np.maximum(trial.prediction, 0)
+    expected = prediction + trial.background
     variance = np.maximum(expected, 0) + PEDESTAL * np.abs(seen.data).mean()
     scale = np.sqrt(trial.weights / variance, dtype=np.float32)
-    images = np.array([*_derivatives(patches, trial, entries), seen.data - expected], np.float32)
+    images = np.array(
+        [*_derivatives(trials, trial, values, entries), seen.data - expected], np.float32
+    )
     images *= scale
+    images -= _blurred(images, HAZE_PX)
     products, own = np.array([each[:-1] @ each.T for each in _blocks(images)], float), len(entries)
     whole = products.sum(axis=0)[:, :-1]
     sizes = np.sqrt(np.diag(whole))[own:, None] + 1e-30
@@ -48,6 +55,11 @@ def normal_equations(
     return keeping @ curvatures @ keeping.T, slopes @ keeping.T
 
 
+def _blurred(images: Floats, sigma_px: float) -> Floats:
+    down, across = (smoothing(size, sigma_px) for size in images.shape[-2:])
+    return np.asarray(down @ images @ across)
+
+
 def _blocks(images: Floats) -> Iterator[Floats]:
     """Each block of images (image, patch, z, y, x), as (image, pixel)."""
     for patch in images.swapaxes(0, 1):
@@ -56,27 +68,29 @@ def _blocks(images: Floats) -> Iterator[Floats]:
                 yield block.reshape(len(block), -1)
 
 
-def _derivatives(patches: Patches, trial: Trial, entries: Sequence[int]) -> Iterator[Floats]:
+def _derivatives(
+    trials: Trials, trial: Trial, values: Floats, entries: Sequence[int]
+) -> Iterator[Floats]:
     """One for each entry, then those of the specimen's own position, scale and blur.
 
     They are taken at the pupil's round part, where each is a single harmonic of the azimuth. That
     slows the steps a little, and does not move their end.
     """
-    grid, band = trial.grid, patches.psf.band_limit_per_um
+    grid, band = trial.grid, trials.psf.band_limit_per_um
     (height, width), (dy, dx) = grid.plane_shape, grid.pixel_um
     frequency = np.fft.rfftfreq(width, dx) + 1j * np.fft.fftfreq(height, dy)[:, None]
     passed = np.abs(frequency) < BAND * band
-    frequency, reach = frequency[passed], patches.reach * patches.margin_um
+    frequency, reach = frequency[passed], trials.patches.radius_um
     radii = np.arange(0.5, 2 * band * reach) / (2 * band)
     areas = np.pi * radii / band
     hankel = bessel_table(4, 2 * np.pi * np.outer(np.abs(frequency), radii)) * np.float32(areas)
     spectra = np.ascontiguousarray(scipy.fft.rfft2(trial.specimen)[:, :, passed].T)
-    base = trial.values.copy()
-    base[: TERMS["spherical"][0]] = 0
+    base = values.copy()
+    base[:SPHERICAL] = 0
 
     def light(values: Floats, defocus_um: float = 0.0) -> Floats:
-        psf, acquisition = patches.model(values)
-        depths = np.array(patches.operator.grid(psf, acquisition).depths_um)
+        psf, acquisition = trials.model(values)
+        depths = np.array(trials.patches.operator.grid(psf, acquisition).depths_um)
         return psf.harmonics(acquisition.focus_um + defocus_um, depths, radii)
 
     def blurred(change: Floats, order: int = 0) -> Complexes:
@@ -115,5 +129,7 @@ def _derivatives(patches: Patches, trial: Trial, entries: Sequence[int]) -> Iter
     yield image(blurred(idle[1].astype(np.float32)))
     yield trial.prediction
     # An unfinished restoration is too smooth, and must not pass for a PSF that is too wide.
-    for sigmas in SMOOTHINGS:
-        yield trial.prediction - gaussian_filter(trial.prediction, (0, *sigmas), truncate=2.5)
+    along_z = gaussian_filter1d(trial.prediction, 1, axis=1, truncate=2.5)
+    across = (_blurred(trial.prediction, sigma) for sigma in SMOOTHINGS)
+    for smoothed in *across, along_z, _blurred(along_z, 1):
+        yield trial.prediction - smoothed

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from refocal.arrays.device import Device
-from refocal.estimation.model import geometry_window
 from refocal.estimation.samples import brightness
-from refocal.estimation.wavefront.sampling import can_show, shows_pupil
+from refocal.estimation.sampling import can_show, subdivision
+from refocal.estimation.stack_sample import Samples, StackSample
 from refocal.optics.aberrations import AberratedPsf, Aberrations, WavefrontFit
 from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
@@ -15,14 +14,22 @@ from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
 DIGITS = 3
 SURE_INDEX = 0.05
 """A fitted index with a larger standard error gets a note."""
+TIE = (
+    "The stack hardly shows its z direction: with some spherical aberration, the other one fits "
+    "as well. Give input.z_direction if you know it."
+)
 
 
-def with_wavefront(setup: Setup, device: Device) -> Setup:
+def with_wavefront(setup: Setup, samples: Samples) -> Setup:
     """The setup with its real optics. Channels that share a lens share the clearest one's fit."""
-    is_placed = setup.origins.get("input.first_focus_um", DEFAULT) not in (DEFAULT, FROM_DATA)
+    open_keys = [
+        key
+        for key in ("first_focus_um", "z_direction")
+        if setup.origins.get(f"input.{key}", DEFAULT) in (DEFAULT, FROM_DATA)
+    ]
     while asking := [each for each in setup.channels if asks_for_fit(each)]:
         lead = max(asking, key=lambda each: brightness(each).std(dtype=float))
-        setup, found, fit = _fitted(setup, lead, is_placed, device)
+        setup, found, fit = _fitted(setup, lead, open_keys, samples[lead.index])
         if _lacks_index(lead):
             setup = replace(setup, findings=(*setup.findings, *_unsure_index(lead, found, fit)))
         alike = {each.index for each in asking if _request(each) == _request(lead)}
@@ -30,7 +37,7 @@ def with_wavefront(setup: Setup, device: Device) -> Setup:
             _with_values(each, found, fit) if each.index in alike else each
             for each in setup.channels
         )
-        setup, is_placed = replace(setup, channels=tuple(channels)), True
+        setup, open_keys = replace(setup, channels=tuple(channels)), []
     return setup
 
 
@@ -71,57 +78,52 @@ def _unsure_index(channel: ChannelSetup, found: Aberrations, fit: WavefrontFit |
 
 
 def _fitted(
-    setup: Setup, channel: ChannelSetup, is_placed: bool, device: Device
+    setup: Setup, channel: ChannelSetup, open_keys: list[str], sample: StackSample
 ) -> tuple[Setup, Aberrations, WavefrontFit | None]:
-    """The setup with any better first focus, the values, and the fit if the data allowed one."""
+    """The setup with any better placement, the values, and the fit if the data allowed one."""
     psf, whole = channel.psf, setup.acquisition
     assert isinstance(psf, AberratedPsf)
     stated = psf.given_aberrations.but(wavelength_nm=psf.wavefront_nm)
     if not (setup.preprocessor.is_identity and can_show(setup.operator, psf, whole)):
         return setup, stated, None
     # These load much of SciPy.
-    from refocal.estimation.geometry.patches import PatchPicker
-    from refocal.estimation.geometry.search_range import SearchRange
-    from refocal.estimation.wavefront.patches import Patches
     from refocal.estimation.wavefront.search import Search
     from refocal.estimation.wavefront.terms import (
+        DIRECTION,
         FOCUS,
         TERMS,
-        as_vector,
         standard_errors,
         with_vector,
     )
-
-    rows, columns = geometry_window(setup, channel)
-    frame = setup.recording.read(
-        channel.reference_time, channel.index, (slice(None), rows, columns)
-    )
-    sensor, origin = channel.sensor(whole.shape), (0, rows.start, columns.start)
-    picker = PatchPicker(frame, sensor, origin, max(SearchRange(psf, whole).detail_px, 1))
-    patches = Patches.pick(setup.operator, psf, whole, picker, device)
+    from refocal.estimation.wavefront.trials import Trials
 
     unknown = ["mountant"] * _lacks_index(channel)
     asked = {*channel.open_terms * (psf.aberrations == "auto"), *unknown}
+    may_move = "first_focus_um" in open_keys
     # Under matched indices, a great depth in another mountant would mimic spherical aberration.
-    if psf.varies_with_depth and not is_placed:
+    if psf.varies_with_depth and may_move:
         asked.add("focus")
-    if not shows_pupil(psf, whole):
-        asked -= {"pupil", "rim"}
     terms = [term for term in TERMS if term in asked]
-    search = Search(patches, as_vector(psf, whole), terms, unknown)
-    search.run()
-    fit = WavefrontFit(
-        standard_errors(search.steps.errors), len(patches.measurement.data), search.gain
-    )
-    if search.best is search.first:
-        return setup, stated, fit
-    is_moved = search.best.values != search.start
-    values = np.where(is_moved, search.best.values.round(DIGITS), search.start)
-    found, placed = with_vector(psf, whole, values)
-    origins = {"input.z_direction": DEFAULT, **setup.origins}  # Its sign now matters.
+    patches = sample.patches(finer=subdivision(psf, whole))
+    search = Search(Trials(patches, psf, whole), terms, unknown)
+    values = search.run(may_move, may_turn="z_direction" in open_keys)
+    count = len(patches.measurement.data)
+    fit = WavefrontFit(standard_errors(search.steps.errors), count, search.gain)
+    is_moved = values != search.start
+    found, placed = with_vector(psf, whole, np.where(is_moved, values.round(DIGITS), values))
+    origins, notes = dict(setup.origins), setup.findings
+    if is_moved.any():
+        origins.setdefault("input.z_direction", DEFAULT)  # Its sign now matters.
     if is_moved[FOCUS]:
         origins["input.first_focus_um"] = FROM_DATA
-    setup = replace(setup, acquisition=placed, origins=origins)
+    if is_moved[DIRECTION]:
+        origins["input.z_direction"] = FROM_DATA
+        notes = tuple(note for note in notes if "direction" not in note)
+    if search.is_tied and not any("direction" in note for note in notes):
+        notes += (TIE,)
+    setup = replace(setup, acquisition=placed, origins=origins, findings=notes)
+    if not is_moved.any():
+        return setup, stated, fit
     return setup, found.given_aberrations.but(wavelength_nm=psf.wavefront_nm), fit
 
 

@@ -4,39 +4,42 @@ from dataclasses import replace
 
 import numpy as np
 
-from refocal.model.geometry import Acquisition, Floats
+from refocal.model.geometry import Acquisition, Floats, ZDirection
 from refocal.optics.aberrations import AberratedPsf, Aberrations
 
 ZERNIKE = 3, 5, 7, 8, 6, 9, 12
 """The ANSI indices of the vector's first entries."""
-PUPIL, RIM, MOUNTANT, FOCUS = range(len(ZERNIKE), len(ZERNIKE) + 4)
-"""The others: `pupil_scale`, `rim_transmission`, `effective_sample_index`, `first_focus_um`."""
+SPHERICAL = ZERNIKE.index(12)
+PUPIL, RIM, MOUNTANT, FOCUS, DIRECTION = range(len(ZERNIKE), len(ZERNIKE) + 5)
+"""The others: `pupil_scale`, `rim_transmission`, `effective_sample_index`, `first_focus_um`, and
+the sign of `z_direction`."""
 TERMS = {
     "astigmatism": [0, 1],
     "coma": [2, 3],
     "trefoil": [4, 5],
-    "spherical": [6],
+    "spherical": [SPHERICAL],
     "pupil": [PUPIL],
     "rim": [RIM],
     "mountant": [MOUNTANT],
     "focus": [FOCUS],
 }
 """The entries that are kept or dropped together."""
-LOWEST = np.array([*[-0.3] * len(ZERNIKE), 0.6, 0.05, 1.0, -np.inf])
-HIGHEST = np.array([*[0.3] * len(ZERNIKE), 1.0, 1.0, 1.6, np.inf])
+LOWEST = np.array([*[-0.3] * len(ZERNIKE), 0.6, 0.05, 1.33, -np.inf, -1])
+HIGHEST = np.array([*[0.3] * len(ZERNIKE), 1.0, 1.0, 1.52, np.inf, 1])
+"""A mountant lies between water and glass, unless another was stated."""
 
 
 def as_vector(psf: AberratedPsf, acquisition: Acquisition) -> Floats:
     given, index = psf.given_aberrations, psf.blurring_index
     waves = (given.zernike.get(j, 0.0) for j in ZERNIKE)
     pupil = given.pupil_scale, given.rim_transmission
-    return np.array([*waves, *pupil, index, acquisition.first_focus_um or 0.0])
+    return np.array([*waves, *pupil, index, acquisition.first_focus_um or 0.0, acquisition.z_sign])
 
 
 def with_vector(
     psf: AberratedPsf, acquisition: Acquisition, values: Floats
 ) -> tuple[AberratedPsf, Acquisition]:
-    given, (*waves, scale, rim, index, focus) = psf.given_aberrations, values.tolist()
+    given, (*waves, scale, rim, index, focus, sign) = psf.given_aberrations, values.tolist()
     zernike = given.zernike | dict(zip(ZERNIKE, waves, strict=True))
     aberrations = Aberrations(
         zernike={j: rms for j, rms in zernike.items() if rms},
@@ -44,7 +47,9 @@ def with_vector(
         rim_transmission=rim,
         effective_sample_index=None if index == psf.sample_index else index,
     )
-    return psf.but(aberrations=aberrations), replace(acquisition, first_focus_um=focus)
+    direction: ZDirection = "into-sample" if sign > 0 else "toward-coverslip"
+    placed = replace(acquisition, first_focus_um=focus, z_direction=direction)
+    return psf.but(aberrations=aberrations), placed
 
 
 def standard_errors(errors: Floats) -> dict[str, float]:

@@ -12,7 +12,6 @@ from refocal.model.measurement import Measurement
 CELLS = 4
 """The number of positions that a patch can take within its own width."""
 SURVEYED_PLANES = 12
-PIXELS_PER_DETAIL = 3
 
 
 class PatchPicker:
@@ -30,19 +29,14 @@ class PatchPicker:
             [_structure(_light(plane)[0], self._detail_px) for plane in planes], 0
         )
 
-    def column(self, size: tuple[int, int]) -> tuple[Measurement, int]:
-        """All planes of the best window, binned if it is oversampled, and the binning factor."""
-        factor = max(self._detail_px // PIXELS_PER_DETAIL, 1)
-        return self.columns(size, 1, factor), factor
-
     def columns(self, size: tuple[int, int], count: int, factor: int) -> Measurement:
         """All planes of up to `count` windows, binned, as frames."""
         frames = []
         for fine in self._columns(size, count):
             weights = np.broadcast_to(fine.weights, fine.data.shape)
-            total = _binned(weights, factor)
+            total = binned(weights, factor)
             means = (
-                _binned(weights * part, factor) / np.where(total > 0, total, 1)
+                binned(weights * part, factor) / np.where(total > 0, total, 1)
                 for part in (fine.data, fine.background)
             )
             frames.append((*means, total))
@@ -83,11 +77,11 @@ def _filled(sums: Floats, counts: Floats) -> Floats:
     if counts.all() or height * width == 1:
         return means
     even = (0, 0), (0, height % 2), (0, width % 2)
-    coarse = _filled(*(_binned(np.pad(array, even), 2) for array in (sums, counts)))
+    coarse = _filled(*(binned(np.pad(array, even), 2) for array in (sums, counts)))
     return np.where(counts > 0, means, coarse.repeat(2, 1).repeat(2, 2)[:, :height, :width])
 
 
-def _binned(planes: Floats, factor: int) -> Floats:
+def binned(planes: Floats, factor: int) -> Floats:
     """Sums over squares of the last two axes."""
     height, width = (size // factor * factor for size in planes.shape[-2:])
     rows = sum(planes[..., shift:height:factor, :width] for shift in range(factor))
@@ -96,7 +90,7 @@ def _binned(planes: Floats, factor: int) -> Floats:
 
 def _structure(plane: Floats, detail_px: int) -> Floats:
     """How much each square of `detail_px` pixels stands out from those beside it, squared."""
-    squares = _binned(plane, detail_px).astype(float)
+    squares = binned(plane, detail_px).astype(float)
     around = np.pad(squares, 1, mode="edge")
     beside = around[:-2, 1:-1] + around[2:, 1:-1] + around[1:-1, :-2] + around[1:-1, 2:]
     return np.asarray((4 * squares - beside) ** 2)

@@ -1,12 +1,13 @@
 """The sampling that shows a PSF. Asking this loads no SciPy, so that a small run starts quickly."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from refocal.model.geometry import Acquisition
 from refocal.model.operator import Operator
-from refocal.model.psf import RadialPsf
+from refocal.model.psf import RadialPsf, StackPsf
 
 COARSEST = 1.2, 1.4
 """How far planes are skipped and pixels binned, in Nyquist spacings."""
@@ -14,11 +15,11 @@ FEWEST_PLANES, FEWEST_PIXELS = 8, 20
 """The least extent that shows a PSF's shape, in resolved planes and in binned pixels."""
 UNDERSAMPLED = 4
 """The widest step and pixel that show it, in Nyquist spacings."""
-WIDEST_FOR_PUPIL = 1.4
-"""The widest step that shows the pupil's size and rim, in Nyquist spacings."""
+WIDEST_STEP = 1.4
+"""The widest spacing of a trial's planes, in Nyquist spacings."""
 
 
-def coarsening(psf: RadialPsf, acquisition: Acquisition) -> tuple[int, int]:
+def coarsening(psf: StackPsf, acquisition: Acquisition) -> tuple[int, int]:
     """The stride between planes and the binning of pixels that lose little."""
     step, *pixel = acquisition.spacing_um
     ratios = np.multiply(COARSEST, psf.nyquist_um() or 0) / (step, max(pixel))
@@ -40,7 +41,11 @@ def can_show(operator: Operator[Any], psf: RadialPsf, acquisition: Acquisition) 
     )
 
 
-def shows_pupil(psf: RadialPsf, acquisition: Acquisition) -> bool:
-    """What lies between distant planes is in focus in neither, and passes for a smaller pupil."""
+def subdivision(psf: StackPsf, acquisition: Acquisition) -> int:
+    """How many planes a trial's specimen has for each recorded one.
+
+    What lies between distant planes is in focus in neither. If the specimen had no place for it,
+    it would pass for a smaller pupil or another mountant.
+    """
     axial, _ = psf.nyquist_um() or (np.inf, np.inf)
-    return acquisition.spacing_um[0] <= WIDEST_FOR_PUPIL * axial
+    return max(math.ceil(min(acquisition.spacing_um[0] / axial, UNDERSAMPLED) / WIDEST_STEP), 1)

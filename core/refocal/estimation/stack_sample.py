@@ -1,0 +1,78 @@
+"""What the geometry and the optics are found on. It is read once, and only if it is needed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from refocal.arrays.device import Device
+from refocal.camera.noise import Raw
+from refocal.camera.sensor import Sensor
+from refocal.estimation.samples import brightest_window, brightness
+from refocal.model.geometry import Acquisition, Shape, Window
+from refocal.model.operator import Operator
+from refocal.model.psf import PsfModel, RadialPsf, SampledPsf
+from refocal.pipeline.setup import ChannelSetup, Setup
+from refocal.pipeline.tiles import within
+
+if TYPE_CHECKING:  # These load much of SciPy.
+    from refocal.estimation.geometry.picker import PatchPicker
+    from refocal.estimation.patches import Patches
+
+SIDE = 512
+"""The width of the window that is read."""
+
+
+@dataclass(frozen=True)
+class StackSample:
+    """One channel's brightest window."""
+
+    operator: Operator[Any]
+    psf: PsfModel
+    whole: Acquisition
+    device: Device
+    read: Callable[[], tuple[Raw, Sensor, Shape]]
+    """Gives the raw window (z, y, x), its sensor, and where it starts on that."""
+
+    @classmethod
+    def of(cls, setup: Setup, channel: ChannelSetup, device: Device) -> StackSample:
+        def read() -> tuple[Raw, Sensor, Shape]:
+            rows, columns = _window(setup, channel)
+            region = slice(None), rows, columns
+            frame = setup.recording.read(channel.reference_time, channel.index, region)
+            return frame, channel.sensor(setup.acquisition.shape), (0, rows.start, columns.start)
+
+        return cls(setup.operator, channel.psf, setup.acquisition, device, read)
+
+    @cached_property
+    def picker(self) -> PatchPicker:
+        from refocal.estimation.geometry.picker import PatchPicker
+        from refocal.estimation.geometry.search_range import SearchRange
+
+        assert isinstance(self.psf, RadialPsf | SampledPsf)
+        return PatchPicker(*self.read(), SearchRange(self.psf, self.whole).detail_px)
+
+    def patches(self, **keys: int) -> Patches:
+        """The keys are those of `Patches.pick`."""
+        from refocal.estimation.patches import Patches
+
+        assert isinstance(self.psf, RadialPsf | SampledPsf)
+        return Patches.pick(self.operator, self.psf, self.whole, self.picker, self.device, **keys)
+
+
+type Samples = dict[int, StackSample]
+"""By the channel's index."""
+
+
+def _window(setup: Setup, channel: ChannelSetup) -> Window:
+    """It may exceed a small crop, which shares its geometry."""
+    height, width = (min(SIDE, size) for size in setup.prepared.shape[1:])
+    bright = within(setup.window, brightest_window(brightness(channel), (height, width)))
+
+    def widened(span: slice, size: int) -> slice:
+        side = min(SIDE, size)
+        start = min(max((span.start + span.stop - side) // 2, 0), size - side)
+        return slice(start, start + side)
+
+    rows, columns = map(widened, bright, setup.acquisition.shape[1:], strict=True)
+    return rows, columns
