@@ -16,7 +16,7 @@ from refocal.model.geometry import Acquisition, Floats, Grid
 from refocal.model.measurement import Measurement
 from refocal.model.operator import Operator
 from refocal.model.problem import Problem
-from refocal.model.psf import PsfModel, RadialPsf, StackPsf
+from refocal.model.psf import RadialPsf, StackPsf
 from refocal.solving.fitter import held_out_pixels
 
 SIDE, MARGIN = 48, 8
@@ -27,13 +27,13 @@ MOST_PATCHES, MOST_PLANES, ALL_PLANES = 4, 40, 96
 """These bound the time. The last is for all patches together."""
 LIT_SHARES = 0.03, 0.5, 0.97
 """The shares of the detail that lie before the specimen's start, middle and end."""
-FEWEST_ITERATIONS, MOST_ITERATIONS = 18, 48
-BETWEEN_CHECKS, CONVERGING = 3, 0.01
-"""The first trial goes on while so many iterations gain this share, and the others take as many.
+FEWEST_ITERATIONS, MOST_ITERATIONS, BETWEEN_CHECKS = 21, 54, 3
+CONVERGING = 0.004
+"""The first trial goes on while it gains this share between checks, and the others take as long.
 An unfinished one favours too little aberration, as less blur is undone sooner."""
-HAZE_PX, HAZE_PACE, HAZE_DELAY = 8, 0.5, 3
+HAZE_PX, HAZE_PACE, HAZE_DELAY = 8, 0.5, 8
 """The sigma of a trial's free background, the share of the residual that it takes up in each
-iteration, and the iterations for which it waits."""
+iteration, and the iterations for which it waits: the first ones swing widely."""
 
 
 class NearPsf(RadialPsf):
@@ -89,7 +89,7 @@ class Trial:
     weights: Floats
     """0 for the pixels that were held out."""
     loss: float
-    """Those pixels' loss, without its smooth part."""
+    """Those pixels' loss."""
     iterations: int
 
 
@@ -174,18 +174,15 @@ class Patches:
         first = float(whole.focus_um[0]) + whole.z_sign * self.skipped_um
         return replace(self.acquisition, first_focus_um=first, z_direction=whole.z_direction)
 
-    def trial(self, psf: PsfModel, whole: Acquisition) -> Trial:
+    def trial(self, psf: StackPsf, whole: Acquisition) -> Trial:
         """A short restoration, if the whole stack lies like this. None is made twice."""
         key = psf, whole.first_focus_um, whole.z_sign
         if key not in self._trials:
             near = self.near(psf) if isinstance(psf, RadialPsf) else psf
             count = next((each.iterations for each in self._trials.values()), None)
-            self._trials[key] = _restored(
-                trial_problem(
-                    self.operator, near, self.placed(whole), self.measurement, self.device
-                ),
-                count,
-            )
+            seen = self.placed(whole)
+            problem = trial_problem(self.operator, near, seen, self.measurement, self.device)
+            self._trials[key] = _restored(problem, count, psf.has_haze)
         return self._trials[key]
 
 
@@ -194,11 +191,12 @@ def smoothing(size: int, sigma_px: float) -> Floats:
     return np.asarray(gaussian_filter1d(np.eye(size, dtype=np.float32), sigma_px))
 
 
-def _restored(problem: Problem, count: int | None) -> Trial:
-    """A restoration in which each plane's background follows the smooth part of the residual.
+def _restored(problem: Problem, count: int | None, has_haze: bool) -> Trial:
+    """A restoration of so many iterations, or of as many as pay.
 
     A patch gets haze from all around it, and its own takes long to converge. A narrower cone of
-    light would make up for either, and so pass for the true one.
+    light would make up for either, and so pass for the true one. So the background follows the
+    smooth part of the residual, and only the detail is judged.
     """
     device, split = problem.device, held_out_pixels(problem)
     down, across = (device.array(smoothing(size, HAZE_PX)) for size in problem.data.shape[2:])
@@ -206,6 +204,8 @@ def _restored(problem: Problem, count: int | None) -> Trial:
     pace = HAZE_PACE / (down @ weights @ across + 1e-6)
 
     def loss(prediction: Array) -> float:
+        if not has_haze:
+            return split.loss(prediction)
         return split.detail_loss(prediction + background - problem.background)
 
     earlier, steps = math.inf, trial_solver().steps(replace(split.training, background=background))
@@ -220,7 +220,7 @@ def _restored(problem: Problem, count: int | None) -> Trial:
             earlier, last = loss(step.prediction), earlier
             if not earlier < (1 - CONVERGING) * last or iteration >= MOST_ITERATIONS:
                 break
-        if HAZE_DELAY < iteration < FEWEST_ITERATIONS:
+        if has_haze and HAZE_DELAY < iteration < FEWEST_ITERATIONS:
             residual = weights * (problem.data - step.prediction - background)
             background += pace * (down @ residual @ across)
     prediction = problem.imaging.project(step.estimate)

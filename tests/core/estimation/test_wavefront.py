@@ -12,8 +12,8 @@ from PIL import Image
 import refocal
 import runs
 from refocal.cli import main
-from refocal.estimation.stage import estimate_model
 from refocal.estimation.patches import Patches
+from refocal.estimation.stage import estimate_model
 from refocal.pipeline.plan import Resources
 from refocal.pipeline.resolve import resolve
 from refocal.pipeline.source import Source

@@ -69,8 +69,8 @@ def find_geometry(sample: StackSample, acquisition: Acquisition) -> Placed:
     if is_even or is_smooth:
         may_turn = bool(np.delete(ranking.shares, own, 0).max(initial=0) > WORTH_A_TRIAL)
         # A smooth specimen shows its depth in its haze, which needs a wider view.
-        patches = sample.patches(most=1, coarser=2 if is_smooth else 1)
-        best, is_tied = refined(patches, psf, found, may_turn)
+        column = sample.patches(most=1, coarser=2 if is_smooth else 1)
+        best, is_tied = refined(column, psf, found, may_turn)
         if is_tied and "z_direction" in open_keys:
             return _assumed(found, open_keys, TIE)
         return best, (), ""

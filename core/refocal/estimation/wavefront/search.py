@@ -41,6 +41,8 @@ class Search:
         self.trials, self.terms, self.unknown = trials, terms, unknown
         self.start = self.best = trials.start
         self.steps = self._steps(self.start)
+        self._is_stated = np.ones(len(self.start), bool)
+        self._is_stated[[MOUNTANT, FOCUS]] = not unknown
         self.is_tied = False
         """Whether the other direction fits as well."""
 
@@ -54,7 +56,7 @@ class Search:
             values = self._either_way(values, may_move)
         if self.best is not before and self._narrow():
             values = self._descend()
-        if self.gain < FIRST_PRICE:
+        if self.gain < FIRST_PRICE and ((values != self.start) & self._is_stated).any():
             self.best = values = self.start
         return values
 
@@ -105,7 +107,7 @@ class Search:
         for count in range(STEPS):
             last, start = self.best, self.steps.start
             values = self.steps.after(last)
-            is_new = ((values != last) & (last == start)).any()
+            is_new = ((values != last) & (last == start) & self._is_stated).any()
             if not (is_new or (np.abs(values - last) > SETTLED * self.steps.errors).any()):
                 return values
             if self._gains(values, PRICE * is_new):

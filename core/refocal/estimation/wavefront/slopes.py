@@ -44,7 +44,8 @@ def normal_equations(
         [*_derivatives(trials, trial, values, entries), seen.data - expected], np.float32
     )
     images *= scale
-    images -= _blurred(images, HAZE_PX)
+    if trials.psf.has_haze:
+        images -= _blurred(images, HAZE_PX)
     products, own = np.array([each[:-1] @ each.T for each in _blocks(images)], float), len(entries)
     whole = products.sum(axis=0)[:, :-1]
     sizes = np.sqrt(np.diag(whole))[own:, None] + 1e-30
@@ -130,6 +131,6 @@ def _derivatives(
     yield trial.prediction
     # An unfinished restoration is too smooth, and must not pass for a PSF that is too wide.
     along_z = gaussian_filter1d(trial.prediction, 1, axis=1, truncate=2.5)
-    across = (_blurred(trial.prediction, sigma) for sigma in SMOOTHINGS)
-    for smoothed in *across, along_z, _blurred(along_z, 1):
+    lateral = (_blurred(trial.prediction, sigma) for sigma in SMOOTHINGS)
+    for smoothed in *lateral, along_z, _blurred(along_z, 1):
         yield trial.prediction - smoothed

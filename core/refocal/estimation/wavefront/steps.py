@@ -29,7 +29,7 @@ for each other, so that each is less sure than their sum."""
 ROUND = {"spherical", "mountant", "focus"}
 VAGUEST = {"mountant": 0.05, "focus": 5.0}
 """The errors from which a stack is taken not to show these at all."""
-LEAST_ERRORS = 0.002, 0.007
+LEAST_ERRORS = 0.002, 0.004
 """The errors in waves that all blocks have in common, for the same two kinds of term, as found
 through simulated perfect optics."""
 LONGEST = np.array([*[0.08] * len(ZERNIKE), 1, 1, 0.06, 3.0, 1])
@@ -142,8 +142,6 @@ def _supported(
             support["focus"] = np.inf  # The placement took them for depth, and has to give way.
         # Beads at one depth show no mountant, and spherical aberration says the same more plainly.
         support |= {t: 0.0 for t in VAGUEST if t in kept and errors[kept[t][0]] > VAGUEST[t]}
-        if "spherical" in kept and support.get("mountant", np.inf) < SIGMAS / ROUND_SIGMAS:
-            support["mountant"] = 0  # It was stated, so spherical aberration is the likelier.
         # A guess needs no evidence against it. But one that does not show is the last to be put
         # back, or its wild step would leave the others no length.
         for term in kept.keys() & unknown:
