@@ -17,7 +17,7 @@ from refocal.camera.settings import Camera
 from refocal.cli import main
 from refocal.components.registry import installed
 from refocal.estimation.geometry.search import find_geometry
-from refocal.estimation.stack_sample import StackSample
+from refocal.estimation.geometry.stack_sample import StackSample
 from refocal_operators import Convolution, Strata
 from refocal_psf import Confocal
 

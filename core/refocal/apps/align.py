@@ -1,8 +1,6 @@
 """Measuring the map between channels from a recording of beads, and writing it."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +11,7 @@ from refocal.estimation.alignment import Beads, MeasuredMap, find_beads, measure
 from refocal.io import Recording, atomic_write, output_stem
 from refocal.model.geometry import Acquisition
 from refocal.outputs.names import Inputs, named_inputs
-from refocal.outputs.ownership import check_own
+from refocal.outputs.ownership import check_own, text_mark
 from refocal.pipeline.resolve import channel_actions
 from refocal.pipeline.source import sources
 from refocal.recipe.dump import plain
@@ -54,11 +52,11 @@ def align_channels(
     output = (output or Path(f"{output_stem(first.path)}-alignment.yaml")).absolute()
     inputs = [file, *first.files, *named_inputs(recipe.but(input=recipe.input.but(alignment=None)))]
     Inputs(inputs).protect([output], "command", "Choose another name with --output.")
-    mark = f"# refocal align, from {plain(first.path.absolute(), output.parent)!a}\n"
+    mark = f"refocal align, from {plain(first.path.absolute(), output.parent)!a}"
     if output.is_dir():
         raise RefocalError(f"--output: {output} is a folder. Name a file.")
     if not overwrite:
-        check_own([output], lambda path: _begins_with(path, mark), "`align`, for these beads,")
+        check_own([output], lambda path: text_mark(path) == mark, "`align`, for these beads,")
 
     beads = {channel: [_beads(each, channel) for each in recordings] for channel in used}
     maps = {}
@@ -73,16 +71,10 @@ def align_channels(
             ) from None
     listed = [plain(maps[c].map) if c in maps else None for c in range(len(first.channels))]
     with atomic_write(output) as draft:
-        draft.write_text(mark + format_yaml({"alignment": listed}), "utf-8")
+        draft.write_text(f"# {mark}\n" + format_yaml({"alignment": listed}), "utf-8")
     return maps, acquisition, output
 
 
 def _beads(recording: Recording, channel: int) -> Beads:
     stack = recording.read(0, channel).astype(np.float32)
     return find_beads(np.nan_to_num(stack, copy=False, posinf=0, neginf=0))
-
-
-def _begins_with(path: Path, mark: str) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return file.readline(4096).rstrip() == os.fsencode(mark).rstrip()
-    return False

@@ -28,7 +28,7 @@ from refocal.optics.aberrations import BEAD_TERMS, AberratedPsf
 from refocal.optics.views import stack_views
 from refocal.outputs.batch import Batch
 from refocal.outputs.names import PSF, Inputs, extended, is_result, named_inputs
-from refocal.outputs.ownership import check_own
+from refocal.outputs.ownership import check_own, text_mark
 from refocal.outputs.wavefront import given, wavefront_panel
 from refocal.pipeline.plan import Resources
 from refocal.pipeline.resolve import resolve
@@ -209,7 +209,7 @@ def _check(
     marks[picture] = _picture_mark(picture)
     # Version 0.1.0 marked nothing. Its files are known by their names, and by coming together.
     is_old = "psf" in picture.name and set(marks.values()) == {""}
-    marks |= {path: _text_mark(path) for path in pupils}
+    marks |= {path: text_mark(path) for path in pupils}
     if not overwrite:
         check_own(marks, lambda path: is_old or marks[path] == mark, "`psf`, for this source,")
 
@@ -219,12 +219,6 @@ def _picture_mark(path: Path) -> str | None:
 
     with suppress(OSError), Image.open(path) as picture:
         return str(picture.info.get("refocal", ""))
-    return None
-
-
-def _text_mark(path: Path) -> str | None:
-    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
-        return file.readline(200).removeprefix("#").strip()
     return None
 
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from refocal.arrays.device import Device
+from refocal.estimation.geometry.stack_sample import Samples
 from refocal.estimation.samples import (
     brightness,
     sample,
     trial_problem,
     trial_solver,
 )
-from refocal.estimation.stack_sample import Samples
 from refocal.model.parameter import Parameter
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver

@@ -6,6 +6,7 @@ from refocal.arrays.device import Device
 from refocal.arrays.select import select_device
 from refocal.arrays.threads import using_threads
 from refocal.errors import naming_failure
+from refocal.estimation.geometry.stack_sample import StackSample
 from refocal.estimation.model import (
     operator_parameters,
     with_fitted_operator,
@@ -14,7 +15,6 @@ from refocal.estimation.model import (
 )
 from refocal.estimation.plane_gains import with_plane_gains
 from refocal.estimation.solver import estimate_solver
-from refocal.estimation.stack_sample import StackSample
 from refocal.estimation.survey import calibrate, refine, with_camera
 from refocal.estimation.wavefront.stage import with_wavefront
 from refocal.pipeline.plan import Resources, make_plan

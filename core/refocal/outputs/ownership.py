@@ -47,6 +47,15 @@ def check_own(paths: Iterable[Path], is_own: Callable[[Path], bool], writer: str
             raise refusal(path, "is read-only")
 
 
+def text_mark(path: Path) -> str | None:
+    """The comment with which a text file begins, or None if it cannot be read."""
+    try:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            return file.readline(4096).removeprefix("#").strip()
+    except OSError:
+        return None
+
+
 def is_read_only(path: Path) -> bool:
     return not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK))
 

@@ -53,14 +53,15 @@ class SharedEstimates:
             return setup
         path = self._path(target, setup)
         with self._estimating:
+            found, stored = _with_stored(setup, path)
             if self._workers and path not in self._tried:
-                _, stored = _with_stored(setup, path)
                 known = {each["channel"] for each in stored}
                 missing = (each for each in setup.channels if each.index not in known)
                 if not stored or any(contrast(setup, each) for each in missing):
                     self._store(path, self._workers)
                     self._tried.add(path)
-        return _with_stored(setup, path)[0]
+                    found, _ = _with_stored(setup, path)
+        return found
 
     def _path(self, target: Target, setup: Setup) -> Path:
         recipe, folder = target.recipe, self._batch.marker.parent

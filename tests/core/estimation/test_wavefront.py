@@ -12,7 +12,7 @@ from PIL import Image
 import refocal
 import runs
 from refocal.cli import main
-from refocal.estimation.patches import Patches
+from refocal.estimation.geometry.patches import Patches
 from refocal.estimation.stage import estimate_model
 from refocal.pipeline.plan import Resources
 from refocal.pipeline.resolve import resolve
@@ -87,16 +87,29 @@ def test_under_matched_indices_spherical_aberration_is_not_taken_for_depth():
     assert setup.channels[0].psf.aberrations.zernike[12] == pytest.approx(0.1, abs=0.02)
 
 
+def test_spherical_aberration_does_not_turn_the_stack():
+    """Alone, the placement takes it for the aberration of depth, seen from the other side."""
+    voxel, oil = (0.3, 0.11, 0.11), AUTO | {"na": 1.4, "immersion_index": 1.515}
+    lens = Lens(mountant=1.47, zernike={12: 0.1})
+    image = recorded(lens.stack(cell((0.2, 4), 5.3), (20, 48, 48), voxel, -1), 2000)
+    alone, fitted = (
+        estimated(image, oil | {"sample_index": 1.47, "aberrations": word}, {"voxel_um": voxel})
+        for word in ("none", "auto")
+    )
+    assert (alone.acquisition.z_sign, fitted.acquisition.z_sign) == (-1, 1)
+    assert fitted.channels[0].psf.aberrations.zernike[12] == pytest.approx(0.1, abs=0.025)
+
+
 def test_a_small_pupil_is_found():
     (channel,) = estimated(recorded(light(na=0.97), 2000)).channels
     assert channel.psf.aberrations.pupil_scale == pytest.approx(0.88, abs=0.04)
 
 
-def test_a_coarse_step_does_not_pass_for_a_small_pupil():
+def test_a_coarse_step_passes_for_no_small_pupil_and_no_other_mountant():
     voxel, oil = (0.7, 0.11, 0.11), AUTO | {"na": 1.4, "immersion_index": 1.515}
     image = Lens().stack(cell((0.2, 6), 5.3), (12, 48, 48), voxel, 0.0)
     (channel,) = estimated(recorded(image, 5000), oil, PLACED | {"voxel_um": voxel}).channels
-    assert channel.wavefront_fit and channel.psf.given_aberrations.pupil_scale == 1
+    assert channel.wavefront_fit and channel.psf.aberrations == "none"
 
 
 def test_an_index_that_does_not_show_leaves_the_wavefront_to_be_found():

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from refocal.estimation.geometry.search_range import SearchRange
+from refocal.estimation.geometry.stack_sample import StackSample
 from refocal.estimation.geometry.trials import refined
-from refocal.estimation.stack_sample import StackSample
 from refocal.model.geometry import Acquisition
 from refocal.model.psf import RadialPsf, SampledPsf
 

@@ -6,7 +6,7 @@ PSF that is too wide fails to fit the sharpest features, while one that is too n
 
 from dataclasses import replace
 
-from refocal.estimation.patches import Patches
+from refocal.estimation.geometry.patches import Patches
 from refocal.model.geometry import Acquisition
 from refocal.model.psf import StackPsf
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.fft
 from scipy.ndimage import gaussian_filter1d
 
-from refocal.estimation.patches import Trial, smoothing
+from refocal.estimation.geometry.patches import Trial, smoothing
 from refocal.estimation.wavefront.terms import SPHERICAL, ZERNIKE
 from refocal.estimation.wavefront.trials import Trials
 from refocal.model.geometry import Floats

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from refocal.estimation.geometry.sampling import can_show, subdivision
+from refocal.estimation.geometry.stack_sample import Samples, StackSample
 from refocal.estimation.samples import brightness
-from refocal.estimation.sampling import can_show, subdivision
-from refocal.estimation.stack_sample import Samples, StackSample
 from refocal.optics.aberrations import AberratedPsf, Aberrations, WavefrontFit
 from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from refocal.estimation.patches import Patches, Trial
+from refocal.estimation.geometry.patches import Patches, Trial
 from refocal.estimation.wavefront.terms import as_vector, with_vector
 from refocal.model.geometry import Acquisition, Floats
 from refocal.model.psf import RadialPsf

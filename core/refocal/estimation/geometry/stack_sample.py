@@ -16,8 +16,8 @@ from refocal.pipeline.setup import ChannelSetup, Setup
 from refocal.pipeline.tiles import within
 
 if TYPE_CHECKING:  # These load much of SciPy.
+    from refocal.estimation.geometry.patches import Patches
     from refocal.estimation.geometry.picker import PatchPicker
-    from refocal.estimation.patches import Patches
 
 SIDE = 512
 """The width of the window that is read."""
@@ -54,7 +54,7 @@ class StackSample:
 
     def patches(self, **keys: int) -> Patches:
         """The keys are those of `Patches.pick`."""
-        from refocal.estimation.patches import Patches
+        from refocal.estimation.geometry.patches import Patches
 
         assert isinstance(self.psf, RadialPsf | SampledPsf)
         return Patches.pick(self.operator, self.psf, self.whole, self.picker, self.device, **keys)

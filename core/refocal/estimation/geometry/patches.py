@@ -10,8 +10,8 @@ from scipy.ndimage import gaussian_filter1d
 from refocal.arrays.device import Array, Device
 from refocal.estimation.geometry.filters import taper
 from refocal.estimation.geometry.picker import PatchPicker, binned
+from refocal.estimation.geometry.sampling import coarsening
 from refocal.estimation.samples import trial_problem, trial_solver
-from refocal.estimation.sampling import coarsening
 from refocal.model.geometry import Acquisition, Floats, Grid
 from refocal.model.measurement import Measurement
 from refocal.model.operator import Operator
