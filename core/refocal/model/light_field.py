@@ -8,8 +8,11 @@ A lenslet and its image have to keep the square's eight symmetries.
 """
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from refocal.model.geometry import Floats
 from refocal.model.psf import PsfModel
@@ -69,6 +72,16 @@ class LightFieldPsf(PsfModel):
         Each is a square of `lenslets * samples` points, with the emitter above the middle one
         (index size // 2), and holds each point's share of the light that the objective collects.
         """
+
+    def image_rows(
+        self, z_um: float, positions: Floats, lenslets: int
+    ) -> Callable[[NDArray[np.integer]], Floats] | None:
+        """A function that gives chosen rows of `images`, if that is quicker than whole ones.
+
+        The image from (positions[i], positions[j]) is block (i, j) of one symmetric matrix, and
+        the function takes row numbers in that matrix.
+        """
+        return None
 
     @abstractmethod
     def sheet(self) -> Floats:

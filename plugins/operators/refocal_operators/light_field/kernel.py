@@ -1,18 +1,26 @@
 """One plane's PSF, as a short sum of products of one function of y and the same function of x."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from refocal import Floats, LightFieldPsf, cached
 
-METHOD = 2
+METHOD = 3
 """Part of the cache's key. Raise it with any change to the numbers, in the PSF model too."""
-RANK_TOLERANCE = 2e-3
-FIRST_SKETCH = 96
+RANK_TOLERANCE = 2.5e-3
+BASIS_TOLERANCE = 0.3 * RANK_TOLERANCE
+"""What the basis may miss of the rows that it has seen. It is enough once it misses twice that of
+rows that it has not."""
+ROWS_AT_ONCE = 96
+EVEN_SHARE = 0.1
+"""The share of the rows that are drawn regardless of their leverage."""
 
-ImageBlocks = dict[tuple[int, int], Floats]
+type Rows = Callable[[NDArray[np.integer]], Floats]
+"""Rows, by number, of the symmetric matrix whose blocks are the images from pairs of positions."""
 
 
 def plane_kernel(psf: LightFieldPsf, z_um: float, depth_um: float) -> tuple[Floats, Floats]:
@@ -22,7 +30,15 @@ def plane_kernel(psf: LightFieldPsf, z_um: float, depth_um: float) -> tuple[Floa
     have axes (term, position, sample), with the emitter above the middle sample.
     """
     key = (METHOD, type(psf).__module__, psf, z_um, depth_um)
-    arrays = cached("light-field", key, lambda: _factorise(_images(psf, z_um, depth_um)))
+
+    def compute() -> dict[str, Floats]:
+        count, lenslets, steps = _sampling(psf, z_um, depth_um)
+        positions, size = emitter_positions(count), lenslets * psf.samples
+        rows = psf.image_rows(z_um, positions, lenslets) if steps == 1 else None
+        weights, terms = _factorise(rows or _rows_of_images(psf, z_um, depth_um), count * size)
+        return {"weights": weights, "factors": terms.reshape(-1, count, size)}
+
+    arrays = cached("light-field", key, compute)
     return arrays["weights"], arrays["factors"]
 
 
@@ -45,44 +61,66 @@ def _sampling(psf: LightFieldPsf, z_um: float, depth_um: float) -> tuple[int, in
     return math.ceil(band), scipy.fft.next_fast_len(math.ceil(2 * support)), steps
 
 
-def _images(psf: LightFieldPsf, z_um: float, depth_um: float) -> ImageBlocks:
-    """The images from an eighth of a lenslet, whose transposes are those from the next eighth."""
+def _rows_of_images(psf: LightFieldPsf, z_um: float, depth_um: float) -> Rows:
+    """From the images of an eighth of a lenslet, whose transposes are those of the next eighth."""
     count, lenslets, steps = _sampling(psf, z_um, depth_um)
     positions = emitter_positions(count)
     pairs = [(i, j) for i in range(len(positions)) for j in range(i + 1)]
     offsets = [(positions[i], positions[j]) for i, j in pairs]
-    blocks: ImageBlocks = {}
+    blocks: dict[tuple[int, int], Floats] = {}
     for step in range(1 - steps, steps):
         share = math.cos(math.pi / 2 * step / steps) ** 2 / steps
         images = psf.images(z_um + depth_um * step / steps, offsets, lenslets)
         for pair, image in zip(pairs, images, strict=True):
             blocks[pair] = image * share + blocks[pair] if pair in blocks else image * share
-    return blocks
 
-
-def _factorise(blocks: ImageBlocks) -> dict[str, Floats]:
-    """The leading eigenvectors of the symmetric matrix of these blocks, by a random sketch."""
-    positions, size = max(blocks)[0] + 1, len(blocks[0, 0])
-
-    def times(vectors: Floats) -> Floats:
-        parts = vectors.reshape(positions, size, -1)
-        product = np.zeros_like(parts)
+    def rows(numbers: NDArray[np.integer]) -> Floats:
+        position, row = np.divmod(numbers, lenslets * psf.samples)
+        values = np.empty((len(numbers), count, lenslets * psf.samples), np.float32)
         for (i, j), block in blocks.items():
-            product[i] += block @ parts[j]
-            if i != j:
-                product[j] += block.T @ parts[i]
-        return product.reshape(vectors.shape)
+            values[position == j, i] = block.T[row[position == j]]
+            values[position == i, j] = block[row[position == i]]
+        return values.reshape(len(numbers), -1)
 
-    random, sketch = np.random.default_rng(0), FIRST_SKETCH
-    while True:
-        sketch = min(sketch, positions * size)
-        probes = random.standard_normal((positions * size, sketch), np.float32)
-        basis = np.linalg.qr(times(probes)).Q
-        values, vectors = np.linalg.eigh(basis.T @ times(basis))
-        rising = np.argsort(np.abs(values))
-        dropped = np.cumsum(values[rising] ** 2) / np.sum(values**2)
-        kept = rising[dropped > RANK_TOLERANCE**2]
-        if len(kept) <= 0.8 * sketch or sketch == positions * size:
-            factors = (basis @ vectors[:, kept]).T.reshape(-1, positions, size)
-            return {"weights": values[kept], "factors": factors}
-        sketch *= 2
+    return rows
+
+
+def _factorise(rows: Rows, size: int) -> tuple[Floats, Floats]:
+    """The leading eigenvalues and eigenvectors of a symmetric matrix, from a few of its rows.
+
+    Rows are drawn by their leverage in the basis so far, which grows until it spans new rows too.
+    """
+    random, chances = np.random.default_rng(0), np.ones(size)
+    basis, is_new = np.empty((0, size), np.float32), np.ones(size, bool)
+    numbers, drawn, light = [], [], 0.0
+    while is_new.any():
+        shares = is_new * chances / chances[is_new].sum()
+        draws = (np.arange(ROWS_AT_ONCE) + random.random(ROWS_AT_ONCE)) / ROWS_AT_ONCE
+        numbers.append(np.unique(np.searchsorted(np.cumsum(shares), draws).clip(max=size - 1)))
+        drawn.append(rows(numbers[-1]))
+        is_new[numbers[-1]] = False
+        # Each row stands for those that were not drawn.
+        odds = np.clip(ROWS_AT_ONCE * shares[numbers[-1], None], 1 / size, 1)
+        missed = drawn[-1] / np.sqrt(odds, dtype=np.float32)
+        light = max(light, float(np.sum(missed**2)))
+        for _ in range(2):  # Once leaves rounding errors along the basis.
+            missed -= missed @ basis.T @ basis
+        exact = missed.astype(float)
+        energies, directions = np.linalg.eigh(exact @ exact.T)
+        kept = np.cumsum(energies) > BASIS_TOLERANCE**2 * light
+        gained = (directions[:, kept] / np.sqrt(energies[kept])).T @ exact
+        basis = np.concatenate([basis, gained], dtype=np.float32)
+        leverage = np.sum(basis**2, axis=0, dtype=float)
+        chances = leverage + EVEN_SHARE * leverage.mean()
+        if energies.sum() < (2 * BASIS_TOLERANCE) ** 2 * light:
+            break
+
+    # The matrix is basis.T @ core @ basis, and the core is fitted to the rows.
+    every = np.concatenate(numbers)
+    seen = basis[:, every] / chances[every]
+    projected = np.concatenate([each @ basis.T for each in drawn])
+    core = np.linalg.solve(seen @ basis[:, every].T, seen @ projected)
+    values, vectors = np.linalg.eigh((core + core.T) / 2)
+    rising = np.argsort(np.abs(values))
+    needed = rising[np.cumsum(values[rising] ** 2) > RANK_TOLERANCE**2 * np.sum(values**2)]
+    return values[needed].astype(np.float32), vectors[:, needed].T.astype(np.float32) @ basis

@@ -4,9 +4,9 @@ Lengths are in lenslets. The lenslets stand in air, so the wavelength here is th
 and not the sample's, which the paper's k implies.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import scipy.fft
@@ -53,6 +53,42 @@ class LensletArray:
             light += wave.imag**2
         return light
 
+    def rows(
+        self, fields: Sequence[Complexes], offsets: Floats
+    ) -> Callable[[NDArray[np.integer]], Floats]:
+        """Rows of `light` for all pairs of offsets, as `LightFieldPsf.image_rows` gives them.
+
+        A square lenslet acts along y and then along x, so only the rows that are asked for take
+        the second step. Until then x may be coarse: the fields have axes (coarse x, y).
+        """
+        coarse, size = fields[0].shape
+        step = self._fresnel_step(scipy.fft.fftfreq(size, 1 / self.samples))
+        harmonics = self._harmonics[0] / np.sqrt(self._harmonics[0, 0])
+        shifted = harmonics * np.exp(2j * np.pi * np.outer(offsets, self._orders))
+        masks = scipy.fft.ifft(shifted, norm="forward").astype(np.complex64)
+        stripes = np.tile(masks, size // self.samples)
+
+        def propagate(lines: Complexes) -> Complexes:
+            """From axes (line, sample) to (line, offset, sample)."""
+            waves = scipy.fft.fft(lines[:, None] * stripes, overwrite_x=True)
+            waves *= step
+            return np.asarray(scipy.fft.ifft(waves, overwrite_x=True))
+
+        halfway = [propagate(field).reshape(coarse, -1) for field in fields]
+
+        def chosen(numbers: NDArray[np.integer]) -> Floats:
+            light = np.zeros((len(numbers), len(offsets), size), np.float32)
+            for lines in halfway:
+                spectra = scipy.fft.fft(lines[:, numbers].T, norm="forward")
+                padded = np.zeros((len(numbers), size), np.complex64)
+                padded[:, np.arange(coarse) - coarse // 2] = scipy.fft.fftshift(spectra, 1)
+                waves = propagate(scipy.fft.ifft(padded, norm="forward", overwrite_x=True))
+                light += waves.real**2
+                light += waves.imag**2
+            return light.reshape(len(numbers), -1)
+
+        return chosen
+
     def sheet(self, ray_frequencies: Floats, ray_shares: Floats) -> Floats:
         """The image of an even sheet, whose light arrives as rings of incoherent plane waves.
 
@@ -73,7 +109,8 @@ class LensletArray:
     def _orders(self) -> Floats:
         return np.asarray(scipy.fft.fftfreq(self.samples, 1 / self.samples))
 
-    @cached_property
+    @property
+    @lru_cache(maxsize=8)  # noqa: B019 (equal arrays are made again for every plane)
     def _harmonics(self) -> Complexes:
         x = (np.arange(APERTURE_SAMPLES // 2) + 0.5) / APERTURE_SAMPLES
         radius = np.hypot(x[:, None], x) if self.is_round else np.maximum(x[:, None], x)

@@ -1,11 +1,12 @@
 """The recipe keys of a light-field microscope, and its field on the lenslets (Eq. 3)."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, ValidationError, model_validator
 
 from refocal import Floats, LightFieldPsf, Optics, Pupil, RefocalError
@@ -20,6 +21,8 @@ STEEPEST_SINE = 0.95
 SPARROW = 0.94
 """The two-point criterion behind Eq. 11."""
 MAX_SAMPLES = 256
+FADE_CYCLES = 3
+"""How far the fading of a field's edge widens its band, in cycles per lenslet."""
 FRINGE_LENSLETS = 2.0
 """How far diffraction carries light past the outermost ray."""
 
@@ -115,9 +118,17 @@ class LightFieldMicroscope(Optics, LightFieldPsf):
     def images(
         self, z_um: float, offsets: Iterable[tuple[float, float]], lenslets: int
     ) -> Iterator[Floats]:
-        array, fields = self._array, self._fields(z_um, lenslets)
+        array, fields = self._array, self._fields(z_um, lenslets, self.samples)
         for y, x in offsets:
             yield array.light(fields, (y - lenslets / 2, x - lenslets / 2))
+
+    def image_rows(
+        self, z_um: float, positions: Floats, lenslets: int
+    ) -> Callable[[NDArray[np.integer]], Floats] | None:
+        if self.lenslet_shape == "round":
+            return None
+        coarse = min(2 * math.ceil(self._frequency(self.na) + FADE_CYCLES), self.samples)
+        return self._array.rows(self._fields(z_um, lenslets, coarse), positions - lenslets / 2)
 
     def sheet(self) -> Floats:
         pupil, origin = self._pupil, np.zeros(1)
@@ -201,22 +212,21 @@ class LightFieldMicroscope(Optics, LightFieldPsf):
         frequencies = edges * self._frequency(1.0)
         return (frequencies[1:] + frequencies[:-1]) / 2, -np.diff(cycles) / np.diff(frequencies)
 
-    def _fields(self, z_um: float, lenslets: int) -> list[Complexes]:
-        """The incoherent fields on a square of lenslets, centred on the emitter."""
+    def _fields(self, z_um: float, lenslets: int, rows: int) -> list[Complexes]:
+        """The incoherent fields on a square of lenslets, of `rows` each, centred on the emitter."""
         half = lenslets * self.samples // 2
         radii = np.arange(0, half + 1, 0.25) / self.samples
         modes = self._pupil.field(*self._position(z_um), radii * self.lenslet_um)[:, 0, 0]
         # Faded over the last half lenslet, as a hard edge would diffract.
         modes *= np.sin(np.pi * np.clip(lenslets / 2 - radii, 0, 0.5)) ** 2
         modes *= self.lenslet_um / self.samples
-        steps = np.arange(half + 1)
-        distance = np.hypot(steps[:, None], steps) / self.samples
-        x = np.arange(-half, half)
+        y, x = (np.arange(-n, n) for n in (lenslets * rows // 2, half))
+        distance = np.hypot(np.arange(1 - y[0])[:, None] / rows, np.arange(half + 1) / self.samples)
         fields = []
         for order, mode in enumerate(modes):
-            field = np.interp(distance, radii, mode).astype(np.complex64)[abs(x)][:, abs(x)]
+            field = np.interp(distance, radii, mode).astype(np.complex64)[abs(y)][:, abs(x)]
             if order:
-                angle = order * np.arctan2(x[:, None], x, dtype=np.float32)
+                angle = order * np.arctan2(y[:, None] / rows, x / self.samples, dtype=np.float32)
                 fields += [field * np.cos(angle), field * np.sin(angle)]
             else:
                 fields.append(field)
