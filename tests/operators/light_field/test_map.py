@@ -9,6 +9,8 @@ import refocal
 from light_fields import OPTICS_20X, SMALL_OPTICS, binned, fine_image
 from refocal.testing import dot_test
 from refocal_operators import LightField
+from refocal_operators.light_field import matrices
+from refocal_operators.light_field.kernel import emitter_positions, plane_kernel
 from refocal_psf import LightFieldMicroscope
 
 
@@ -90,6 +92,31 @@ def test_every_device_gives_the_same_map_and_the_same_specimen(device):
     for method, values in ("project", specimen), ("back_project", image), ("specimen", specimen):
         theirs = device.host(getattr(there, method)(device.array(values)))
         assert error(theirs, getattr(here, method)(values)) < 1e-5
+
+
+@pytest.mark.parametrize(("lenslets", "voxels"), [((5, 5), 5), ((2, 9), 4), ((3, 3), 1)])
+def test_matrices_of_integers_give_the_map_of_floats(device, monkeypatch, lenslets, voxels):
+    keys = {"z_um": [0, -4, 25], "supersample": voxels}
+    floats = build(SMALL_OPTICS, lenslets, 7, **keys)
+    monkeypatch.setattr(matrices, "FLOAT_VALUES", 0)
+    integers = build(SMALL_OPTICS, lenslets, 7, device, **keys)
+    dot_test(integers, 1e-5)
+    specimen = np.random.default_rng(0).standard_normal((3, *floats.grid.shape), np.float32)
+    image = floats.project(specimen)
+    for method, values in ("project", specimen), ("back_project", image):
+        ours = device.host(getattr(integers, method)(device.array(values)))
+        assert 1e-6 < error(ours, getattr(floats, method)(values)) < 0.002
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"fill_factor": 0.8, "vectorial": True}, {"lenslet_shape": "round"}]
+)
+def test_a_kernel_from_a_few_rows_gives_whole_images(keys):
+    psf = LightFieldMicroscope(**OPTICS_20X | keys)
+    weights, terms = plane_kernel(psf, 30.0, 0)
+    last, first = emitter_positions(terms.shape[1])[[-1, 0]]
+    (whole,) = psf.images(30.0, [(last, first)], terms.shape[2] // psf.samples)
+    assert error(terms[:, -1].T * weights @ terms[:, 0], whole) < 0.004
 
 
 def test_far_planes_cost_only_their_band():

@@ -1,9 +1,12 @@
 """Spectra, sorted into the aliases of each frequency k."""
 
-from collections.abc import Sequence
-from functools import cache
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
+import scipy.fft
 from numpy.typing import NDArray
 
 from refocal import Array, Device
@@ -41,26 +44,33 @@ class Lattice:
         """The same aliases, row by row."""
         return np.broadcast_to(np.arange(count**2), (self.size, count**2))
 
-    def frequencies(self, aliases: Integers, count: int) -> tuple[Integers, Integers]:
-        """The frequencies along y and x, in cycles per period, with axes (k, symmetry, alias)."""
-        numbers = alias_numbers(count)[np.stack(np.divmod(aliases, count))]
-        y, x = self.steps[..., None] + np.reshape(self.periods, (2, 1, 1)) * numbers
-        ys, xs = [y, y, -y, -y], [x, -x, x, -x]
-        if self.is_square:
-            ys, xs = ys + xs, xs + ys
-        return np.stack(ys, axis=1, dtype=np.int32), np.stack(xs, axis=1, dtype=np.int32)
+    def multiplicities(self) -> Integers:
+        """How many of each k's images differ: a k on a mirror has some of them twice."""
+        mirrors = 2 * self.steps % np.reshape(self.periods, (2, 1)) == 0
+        swaps = 1 + (self.is_square & (self.steps[0] != self.steps[1]))
+        return np.asarray(swaps * np.prod(2 - mirrors, axis=0))
 
-    def distinct(self) -> NDArray[np.bool_]:
-        """Axes (k, symmetry): true once for each image, though a k on a mirror has it twice."""
-        y, x = self.frequencies(self.every_alias(1), 1)
-        cells = y % self.periods[0] * self.periods[1] + x % self.periods[1]
-        first = np.zeros(cells.size, bool)
-        first[np.unique(cells, return_index=True)[1]] = True
-        return first.reshape(self.size, self.symmetries)
+
+@dataclass(frozen=True)
+class _Tables:
+    """Where each alias lies in the first columns of a half spectrum, and the reverse.
+
+    A slot is a real or an imaginary part, which hold Hartley's values at f and at -f.
+    """
+
+    aliases: int
+    columns: int
+    slots: Array
+    """The slot of each (alias, k, symmetry)."""
+    sources: Array
+    """The (alias, k, symmetry) of each slot. One more alias stands for all that are left out."""
+
+
+type _Task = tuple[int, slice, _Tables]
 
 
 class AliasTransform:
-    """The transform of planes (frames, planes, y, x) to spectra (k, frames x symmetries, aliases).
+    """The transform of planes (frames, planes, y, x) to spectra (frames, aliases, k, symmetry).
 
     The spectra are Hartley's, real part less imaginary part, about the centre of a lenslet: a real
     matrix acts on them as it does on Fourier's. The transform is orthogonal, so where aliases are
@@ -77,120 +87,148 @@ class AliasTransform:
         start: Sequence[int],
     ) -> None:
         """Lenslets of `count` values begin at `start`. Plane z keeps `aliases[:, : kept[z]]`."""
-        self.device, self.lattice = device, lattice
-        self.shape = (lattice.periods[0] * count, lattice.periods[1] * count)
-        self.width = sum(kept)
-        spans = device.spans(len(kept), self.shape[0] * self.shape[1])
-
-        @cache
-        def tables(kept: tuple[int, ...]) -> _Tables:
-            return _Tables(device, lattice, count, aliases, kept)
-
-        built = device.each(lambda span: tables(tuple(kept[span])), spans)
-        self._groups = [
-            (span, slice(sum(kept[: span.start]), sum(kept[: span.stop])), each)
-            for span, each in zip(spans, built, strict=True)
-        ]
+        self.device, self.lattice, self._count = device, lattice, count
+        self.shape = height, width = (lattice.periods[0] * count, lattice.periods[1] * count)
+        self._kept, self._starts = kept, [0, *accumulate(kept)]
+        self._in_place = {"overwrite_x": True} if device.fft is scipy.fft else {}
+        # Planes whose aliases reach equally far share their tables.
+        reach = np.maximum.accumulate(np.maximum(*np.divmod(aliases, count)).max(axis=0))
+        spans = device.spans(len(kept), height * width)
+        levels = [int(np.sum(reach <= reach[max(kept[span]) - 1])) for span in spans]
+        tables = {level: self._tables(aliases, level) for level in set(levels)}
+        self._groups = [(span, tables[level]) for span, level in zip(spans, levels, strict=True)]
         y, x = (
             np.exp(2j * np.pi * frequencies * (first + (count - 1) / 2))
-            for frequencies, first in zip(_half_spectrum(self.shape), start, strict=True)
+            for frequencies, first in zip(
+                (np.fft.fftfreq(height), np.fft.rfftfreq(width)), start, strict=True
+            )
         )
-        phases = np.outer(y * (1 + 1j), x).astype(np.complex64)
-        self._to_hartley = device.array(phases, "complex64")
-        self._from_hartley = device.array(phases.conj() / 2, "complex64")
+        self._phases = device.array(y[:, None] * (1 + 1j), "complex64") * device.array(
+            x, "complex64"
+        )
+        self._inverse_phases = device.xp.conj(self._phases) / 2
 
     def forward(self, planes: Array) -> Array:
-        device, xp, fft = self.device, self.device.xp, self.device.fft
-        size, symmetries = self.lattice.size, self.lattice.symmetries
-        spectra = device.empty((size, planes.shape[0] * symmetries, self.width))
+        device, fft = self.device, self.device.fft
+        images = self.lattice.size, self.lattice.symmetries
+        spectra = device.empty((planes.shape[0], self._starts[-1], *images))
 
         def transform(task: _Task) -> None:
-            frame, (span, aliases, tables) = task
+            frame, span, tables = task
             half = fft.rfft(planes[frame, span, ...], n=self.shape[1], norm="ortho")
-            half = fft.fft(half[..., : tables.columns], n=self.shape[0], axis=-2, norm="ortho")
-            half *= self._to_hartley[:, : tables.columns]
-            values = device.take(device.as_pairs(xp.reshape(half, (-1,))), tables.slots)
-            values *= tables.slot_signs
-            rows = slice(frame * symmetries, (frame + 1) * symmetries)
-            spectra[:, rows, aliases] = xp.reshape(values, (size, symmetries, -1))
+            half = half[..., : tables.columns]
+            half = fft.fft(half, n=self.shape[0], axis=-2, norm="ortho", **self._in_place)
+            slots = device.as_pairs(half * self._phases[:, : tables.columns])
+            self._flip_nyquist(slots)
+            if span.stop - span.start == 1:
+                self._take(
+                    slots, tables.slots, spectra[frame : frame + 1, self._aliases(span.start), ...]
+                )
+                return
+            padded = device.empty((slots.shape[0], max(self._kept[span]), *images))
+            self._take(slots, tables.slots, padded)
+            for index, z in enumerate(range(span.start, span.stop)):
+                spectra[frame, self._aliases(z), ...] = padded[index, : self._kept[z], ...]
 
-        device.each(transform, self._tasks(planes))
+        self._each(transform, planes.shape[0])
         return spectra
 
     def inverse(self, spectra: Array, out: Array) -> Array:
-        device, xp, fft = self.device, self.device.xp, self.device.fft
-        symmetries = self.lattice.symmetries
+        device, fft = self.device, self.device.fft
 
         def transform(task: _Task) -> None:
-            frame, (span, aliases, tables) = task
-            rows = slice(frame * symmetries, (frame + 1) * symmetries)
-            values = device.take(xp.reshape(spectra[:, rows, aliases], (-1,)), tables.sources)
-            values *= tables.source_signs
-            half = xp.reshape(device.as_complex(values), (-1, self.shape[0], tables.columns))
-            half *= self._from_hartley[:, : tables.columns]
-            half = fft.ifft(half, axis=-2, norm="ortho")[:, : out.shape[2], :]
+            frame, span, tables = task
+            count = span.stop - span.start
+            padded = device.empty((count, tables.aliases + 1, *spectra.shape[2:]))
+            padded[:, min(self._kept[span]) :, ...] = 0
+            for index, z in enumerate(range(span.start, span.stop)):
+                padded[index, : self._kept[z], ...] = spectra[frame, self._aliases(z), ...]
+            slots = device.empty((count, self.shape[0], 2 * tables.columns))
+            self._take(padded, tables.sources, slots)
+            self._flip_nyquist(slots)
+            half = device.as_complex(slots)
+            half *= self._inverse_phases[:, : tables.columns]
+            half = fft.ifft(half, axis=-2, norm="ortho", **self._in_place)[:, : out.shape[2], :]
             planes = fft.irfft(half, n=self.shape[1], norm="ortho")
             out[frame, span, ...] = planes[..., : out.shape[3]]
 
-        device.each(transform, self._tasks(out))
+        self._each(transform, out.shape[0])
         return out
 
-    def _tasks(self, planes: Array) -> list[_Task]:
-        return [(frame, group) for group in self._groups for frame in range(planes.shape[0])]
+    def _aliases(self, z: int) -> slice:
+        return slice(self._starts[z], self._starts[z + 1])
+
+    def _each(self, transform: Callable[[_Task], None], frames: int) -> None:
+        tasks = [(frame, *group) for group in self._groups for frame in range(frames)]
+        if len(tasks) > 1:
+            self.device.each(transform, tasks)
+        else:  # A lone image spreads each of its steps over the threads instead.
+            with scipy.fft.set_workers(getattr(self.device, "threads", 1)):
+                transform(*tasks)
+
+    def _take(self, values: Array, indices: Array, out: Array) -> None:
+        """Fills each plane of `out` from the same one of `values`, by the first indices."""
+        device, planes, size = self.device, out.shape[0], math.prod(out.shape[2:])
+        values = device.xp.reshape(values, (planes, -1))
+
+        def take(span: slice) -> None:
+            taken = device.take(values, indices[span.start * size : span.stop * size])
+            out[:, span, ...] = device.xp.reshape(taken, (planes, -1, *out.shape[2:]))
+
+        device.each(take, device.spans(out.shape[1], planes * size))
+
+    def _flip_nyquist(self, slots: Array) -> None:
+        """An even count puts the centre between samples: +Nyquist is then minus -Nyquist."""
+        if self._count % 2 == 0:
+            slots[:, self.shape[0] // 2, 1::2] *= -1
+            if slots.shape[2] > self.shape[1]:
+                slots[:, :, -2] *= -1
+
+    def _tables(self, aliases: Integers, level: int) -> _Tables:
+        """The tables of the first `level` aliases, computed on the device, as they are large."""
+        device, xp, lattice, count = self.device, self.device.xp, self.lattice, self._count
+        height, is_square = self.shape[0], lattice.is_square
+
+        def integers(values: Integers) -> Array:
+            return device.array(values, "int32")
+
+        numbers = alias_numbers(count)[np.stack(np.divmod(aliases[:, :level].T, count))]
+        along = lattice.steps[:, None] + np.reshape(lattice.periods, (2, 1, 1)) * numbers
+        columns = int(np.abs(along if is_square else along[1]).max()) + 1
+        y, x = (integers(each[..., None]) for each in along)
+        flips = np.array([[1, 1, -1, -1], [1, -1, 1, -1]])
+        y, x = y * integers(flips[0]), x * integers(flips[1])
+        if is_square:
+            y, x = xp.concat([y, x], axis=2), xp.concat([x, y], axis=2)
+        slots = xp.where(x < 0, -y % height * columns - x, y % height * columns + x) * 2
+        slots += xp.astype(x < 0, xp.int32)
+
+        sides = np.array([1, -1])
+        (step_y, flip_y, alias_y), (step_x, flip_x, alias_x) = (
+            map(integers, _located(frequencies * sides, period, count))
+            for frequencies, period in zip(
+                (np.arange(height)[:, None, None], np.arange(columns)[:, None]),
+                lattice.periods,
+                strict=True,
+            )
+        )
+        alias, symmetry = alias_y * count + alias_x, 2 * flip_y + flip_x
+        if is_square:
+            is_swapped, larger = step_x > step_y, xp.maximum(step_y, step_x)
+            k = larger * (larger + 1) // 2 + xp.minimum(step_y, step_x)
+            alias = xp.where(is_swapped, alias_x * count + alias_y, alias)
+            symmetry = xp.where(is_swapped, 4 + 2 * flip_x + flip_y, symmetry)
+        else:
+            k = step_y * (lattice.periods[1] // 2 + 1) + step_x
+        ranks = integers(np.minimum(np.argsort(aliases, axis=1), level).ravel())
+        rank = xp.take(ranks, xp.reshape(k * count**2 + alias, (-1,)))
+        sources = (xp.reshape(rank, k.shape) * lattice.size + k) * lattice.symmetries + symmetry
+        slots, sources = (xp.astype(xp.reshape(t, (-1,)), xp.int64) for t in (slots, sources))
+        return _Tables(level, columns, slots, sources)
 
 
-class _Tables:
-    """Where each alias lies in the half spectra of some planes, and the reverse.
-
-    A slot is a real or an imaginary part, which hold Hartley's values at f and at -f.
-    """
-
-    def __init__(
-        self, device: Device, lattice: Lattice, count: int, aliases: Integers, kept: Sequence[int]
-    ) -> None:
-        height, width = shape = (lattice.periods[0] * count, lattice.periods[1] * count)
-
-        def locate(y: Integers, x: Integers) -> tuple[Integers, NDArray[np.float32]]:
-            # An even count puts the centre between samples: +Nyquist is then minus -Nyquist.
-            flipped = ((2 * y == height) ^ (2 * x == width)) & (count % 2 == 0)
-            return y % height * width + x % width, 1 - 2 * flipped.astype(np.float32)
-
-        y, x = lattice.frequencies(aliases[:, : max(kept)], count)
-        self.columns = int(np.abs(x).max()) + 1
-        bins, signs = locate(y, x)
-        slot_y = np.rint(_half_spectrum(shape)[0] * height).astype(np.int32)[:, None, None]
-        slot_x = np.arange(self.columns, dtype=np.int32)[:, None]
-        sides = np.array([1, -1], np.int32)
-        slot_bins, slot_signs = locate(slot_y * sides, slot_x * sides)
-        slot_bins, slot_signs = slot_bins.ravel(), slot_signs.ravel()
-        slot_of_bin = np.zeros(height * width, np.int64)
-        slot_of_bin[slot_bins] = np.arange(slot_bins.size)
-        slots = slot_of_bin[bins]
-
-        # For the way back: each slot's k and symmetry, as a row, and its alias.
-        distinct = lattice.distinct()
-        source_of_bin = np.full(height * width, -1)
-        source_of_bin[bins[distinct]] = np.arange(bins.size).reshape(bins.shape)[distinct]
-        sources = source_of_bin[slot_bins]
-        source_signs = np.where(sources >= 0, signs.ravel()[sources] * slot_signs, 0)
-        row, alias = np.divmod(np.maximum(sources, 0), max(kept))
-        signs *= slot_signs[slots]
-
-        def joined(parts: Sequence[NDArray[np.number]], dtype: str) -> Array:
-            return device.array(np.concatenate(parts, axis=-1).ravel(), dtype)
-
-        starts = np.cumsum([0, *kept])
-        by_plane = [slots[..., :size] + z * slot_bins.size for z, size in enumerate(kept)]
-        self.slots = joined(by_plane, "int64")
-        self.slot_signs = joined([signs[..., :size] for size in kept], "float32")
-        row *= starts[-1]
-        by_plane = [row + np.minimum(alias, size - 1) + starts[z] for z, size in enumerate(kept)]
-        self.sources = joined(by_plane, "int64")
-        self.source_signs = joined([source_signs * (alias < size) for size in kept], "float32")
-
-
-_Task = tuple[int, tuple[slice, slice, _Tables]]
-
-
-def _half_spectrum(shape: tuple[int, int]) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
-    return np.fft.fftfreq(shape[0]), np.fft.rfftfreq(shape[1])
+def _located(frequencies: Integers, period: int, count: int) -> tuple[Integers, Integers, Integers]:
+    """For frequencies along one axis: the step of k, whether it is mirrored, and the alias."""
+    is_mirrored = 2 * (frequencies % period) > period
+    number, step = np.divmod(np.where(is_mirrored, -frequencies, frequencies), period)
+    return step, is_mirrored.astype(int), np.argsort(alias_numbers(count) % count)[number % count]

@@ -2,18 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import scipy
 
 import refocal
-from refocal import Floats, LightFieldPsf
+from refocal import Array, Device, Floats, LightFieldPsf
 from refocal_operators.light_field.aliases import Integers, Lattice, alias_numbers
 from refocal_operators.light_field.kernel import emitter_positions
+from refocal_operators.light_field.mixing.stored import CompiledMatrices, Matrices, padded_width
 
+INTEGERS = ["int16", "int8"]
 PROBE_PERIOD = 7
 """The size, in lenslets, of a small field whose frequencies suffice to measure a plane's band."""
+FLOAT_VALUES = 1 << 24
+"""Up to this many values, H is kept as floats. More are rounded to integers, by specimen alias."""
+COARSE_TOLERANCES = 20
+"""The highest aliases get 8 bits, not 16, as far as they hold this many times the tolerance.
+Rounding changes them by a fiftieth."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +34,8 @@ class Plane:
     pixels: int
     voxels: int
 
-    def factors(self, period: int) -> Floats:
-        """F with axes (k, m, n, term), so that H is sum(weight * F along y * F along x)."""
+    def factors(self, period: int, aliases: int) -> Floats:
+        """F with axes (k, first aliases m, n, term), so H is sum(weight * F of y * F of x)."""
         positions, steps = emitter_positions(self.terms.shape[1]), np.arange(period // 2 + 1)
         k = steps[:, None] / period
 
@@ -45,24 +52,35 @@ class Plane:
         m = alias_numbers(2 * len(positions))
         voxel = np.exp(2j * np.pi * (k + m)[:, None] * positions[:, None])
         voxel *= _hann((k + m) / self.voxels)[:, None] / len(positions)
-        by_voxel = (voxel @ _folding(m, self.voxels)).swapaxes(1, 2).astype(np.complex64)
+        by_voxel = (
+            (voxel @ _folding(m, self.voxels)[:, :aliases]).swapaxes(1, 2).astype(np.complex64)
+        )
 
         # The mirror image of each position adds the conjugate, which is why H is real.
         factors = (by_voxel @ by_pixel.reshape(*by_pixel.shape[:2], -1)).real
-        factors = factors.reshape(len(steps), self.voxels, -1, self.pixels)
+        factors = factors.reshape(len(steps), aliases, -1, self.pixels)
         return np.ascontiguousarray(factors.swapaxes(2, 3))
 
     def aliases_needed(self, tolerance: float) -> int:
         """How many of the lowest aliases give one voxel's image to this relative error."""
+        return max(int(np.sum(self._beyond > tolerance**2 * self._beyond[-1])), 1)
+
+    def aliases_by_type(self, tolerance: float) -> tuple[int, int]:
+        """How many aliases need 16 bits, and for how many more 8 are enough."""
+        fine = self.aliases_needed(COARSE_TOLERANCES * tolerance)
+        return fine, self.aliases_needed(tolerance) - fine
+
+    @cached_property
+    def _beyond(self) -> Floats:
+        """The energy of the highest alias, of the highest two, and so on."""
         lattice, weights = Lattice((PROBE_PERIOD, PROBE_PERIOD)), self.weights
-        factors = self.factors(PROBE_PERIOD).astype(float)
+        factors = self.factors(PROBE_PERIOD, self.voxels).astype(float)
         grams = (factors.swapaxes(2, 3) @ factors).reshape(*factors.shape[:2], -1)
         y, x = lattice.steps
         energy = (grams[y] * np.outer(weights, weights).ravel()) @ grams[x].swapaxes(1, 2)
         order = lattice.nearest_aliases(self.voxels)
         energy = np.take_along_axis(energy.reshape(order.shape), order, axis=1)
-        beyond = np.cumsum((lattice.distinct().sum(axis=1) @ energy)[::-1])
-        return max(int(np.sum(beyond > tolerance**2 * beyond[-1])), 1)
+        return np.cumsum((lattice.multiplicities() @ energy)[::-1])
 
 
 def _hann(cycles_per_voxel: Floats) -> Floats:
@@ -78,33 +96,69 @@ def uniform_lenslet(psf: LightFieldPsf, pixels: int) -> Floats:
     return np.asarray(waves.T @ _uniform_spectrum(psf, pixels) @ waves / pixels**2)
 
 
+def matrix_bytes(lattice: Lattice, pixels: int, fine: float, coarse: float) -> float:
+    """The size of H, given all planes' aliases by type."""
+    if (values := lattice.size * (fine + coarse) * pixels**2) <= FLOAT_VALUES:
+        return float(4 * values)
+    each = (2 * fine + coarse) * padded_width(pixels**2) + 4 * (fine + coarse)
+    return float(lattice.size * each)
+
+
 def build_matrices(
-    psf: LightFieldPsf, planes: Sequence[Plane], kept: Sequence[int], lattice: Lattice
-) -> Floats:
-    """H with axes (k, the kept aliases of each plane in turn, n), between orthogonal transforms."""
-    pixels, voxels = planes[0].pixels, planes[0].voxels
-    order, starts = lattice.nearest_aliases(voxels), np.cumsum([0, *kept])
-    matrices = np.empty((lattice.size, starts[-1], pixels, pixels), np.float32)
+    psf: LightFieldPsf, planes: Sequence[Plane], tolerance: float, lattice: Lattice, device: Device
+) -> Matrices:
+    """H between orthogonal transforms, for the aliases that each plane needs, plane by plane."""
+    xp, cpu, pixels, voxels = device.xp, refocal.cpu(), planes[0].pixels, planes[0].voxels
+    counts, dtypes = np.array([plane.aliases_by_type(tolerance) for plane in planes]), INTEGERS
+    if lattice.size * counts.sum() * pixels**2 <= FLOAT_VALUES:
+        counts, dtypes = counts.sum(axis=1, keepdims=True), ["float32"]
+    types = np.repeat(np.tile(np.arange(len(dtypes)), len(planes)), counts.ravel())
+    groups = [(dtype, np.flatnonzero(types == index)) for index, dtype in enumerate(dtypes)]
+    kind = CompiledMatrices if xp is np and dtypes == INTEGERS else Matrices
+    matrices = kind(device, lattice.size, pixels**2, groups)
+    order, starts = lattice.nearest_aliases(voxels), np.cumsum(counts, axis=0) - counts
     rows = np.searchsorted(lattice.steps[0], np.arange(lattice.periods[0] // 2 + 2))
+    uniform = device.array(_uniform_spectrum(psf, pixels).ravel() * (voxels / pixels))
 
-    def fill(z: int) -> None:
-        m_y, m_x = np.divmod(order[:, : kept[z]], voxels)
-        used = int(max(m_y.max(), m_x.max())) + 1
-        along_y = planes[z].factors(lattice.periods[0])[:, :used]
-        along_x = along_y if lattice.is_square else planes[z].factors(lattice.periods[1])[:, :used]
-        weights = planes[z].weights * (voxels / pixels)
-        along_x = (along_x * weights).reshape(-1, len(weights))
-        for step, factor in enumerate(along_y):
-            row = slice(rows[step], rows[step + 1])
-            k_x = lattice.steps[1, row, None]
-            pairs = factor.reshape(-1, len(weights)) @ along_x[: len(k_x) * used * pixels].T
-            pairs = pairs.reshape(used, pixels, len(k_x), used, pixels)
-            matrices[row, starts[z] : starts[z + 1]] = pairs[m_y[row], :, k_x, m_x[row], :]
+    def factors(z: int) -> tuple[Floats, Floats]:
+        used = int(np.max(np.divmod(order[:, : counts[z].sum()], voxels))) + 1
+        along_y = planes[z].factors(lattice.periods[0], used)
+        along_x = along_y if lattice.is_square else planes[z].factors(lattice.periods[1], used)
+        return along_y, along_x * (planes[z].weights * (voxels / pixels))
 
-    refocal.cpu().each(fill, range(len(planes)))
-    # Light beyond the support is spread evenly, so that a uniform plane looks alike at any z.
-    matrices[0, starts[:-1]] = _uniform_spectrum(psf, pixels) * (voxels / pixels)
-    return matrices.reshape(lattice.size, starts[-1], -1)
+    def fill(z: int, along_y: Array, along_x: Array) -> None:
+        steps, used, _, terms = along_y.shape
+        m_y, m_x = np.divmod(order[:, : counts[z].sum()], voxels)
+        for span in device.spans(steps, along_x.shape[0] * (used * pixels) ** 2):
+            ks = slice(int(rows[span.start]), int(rows[span.stop]))
+            k_y, k_x = lattice.steps[:, ks, None]
+            left, right = along_y[span, ...], along_x[: int(k_x.max()) + 1, ...]
+            pairs = xp.reshape(left, (-1, terms)) @ xp.reshape(right, (-1, terms)).T
+            # The pairs have axes (k_y, m_y, n_y, k_x, m_x, n_x), and are picked by lines of n_x.
+            stride = right.shape[0] * used
+            first = ((k_y - span.start) * used + m_y[ks]) * pixels * stride + k_x * used + m_x[ks]
+            lines = device.array(first[..., None], "int64") + xp.arange(pixels) * stride
+            values = xp.take(xp.reshape(pairs, (-1, pixels)), xp.reshape(lines, (-1,)), axis=0)
+            values = xp.reshape(values, (*first.shape, -1))
+            if span.start == 0:
+                # Light beyond the support is spread evenly, so a uniform plane is alike at any z.
+                values[0, 0, :] = uniform
+            done = 0
+            for block, start, count in zip(
+                matrices.blocks, starts[z].tolist(), counts[z].tolist(), strict=True
+            ):
+                if count:
+                    block.store(
+                        device, ks, slice(start, start + count), values[:, done : done + count, :]
+                    )
+                done += count
+
+    if xp is np:
+        cpu.each(lambda z: fill(z, *factors(z)), range(len(planes)))
+    else:  # One thread feeds a GPU.
+        for z, pair in enumerate(cpu.each(factors, range(len(planes)))):
+            fill(z, *map(device.array, pair))
+    return matrices
 
 
 def _uniform_spectrum(psf: LightFieldPsf, pixels: int) -> Floats:

@@ -28,7 +28,7 @@ from refocal_operators.light_field.flat_depth import flat_depth
 from refocal_operators.light_field.frames import LensletKeys, Rectification
 from refocal_operators.light_field.imaging import LightFieldImaging
 from refocal_operators.light_field.kernel import plane_kernel, scratch_bytes
-from refocal_operators.light_field.matrices import Plane
+from refocal_operators.light_field.matrices import Plane, matrix_bytes
 from refocal_operators.light_field.settings import DepthList, DepthRange
 from refocal_operators.light_field.views import psf_views
 
@@ -120,10 +120,12 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
     ) -> LightFieldImaging:
         cpu = refocal.cpu()
         planes = cpu.each(lambda z_um: self._plane(psf, z_um), grid.depths_um)
-        kept = cpu.each(lambda plane: plane.aliases_needed(self.tolerance), planes)
+        cpu.each(lambda plane: plane.aliases_needed(self.tolerance), planes)
         smoothers = [self._smoother(psf, z_um) for z_um in grid.depths_um]
         psf = self.true_psf(psf)
-        return LightFieldImaging(psf, planes, kept, smoothers, grid, acquisition.shape, device)
+        return LightFieldImaging(
+            psf, planes, self.tolerance, smoothers, grid, acquisition.shape, device
+        )
 
     def tiling(self, psf: LightFieldPsf, acquisition: Acquisition) -> Tiling:
         overlap = self._support(psf) * self.pixels
@@ -133,13 +135,13 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         self, psf: LightFieldPsf, acquisition: Acquisition, grid: Grid, frames: int
     ) -> int:
         rows, columns = (size // self.supersample for size in grid.plane_shape)
-        aliases, pixels = _aliases_expected(self, psf, grid.depths_um), self.pixels**2
-        planes = len(grid.depths_um)
-        matrices = Lattice((rows, columns)).size * aliases * pixels
+        fine, coarse = _aliases_expected(self, psf, grid.depths_um)
+        planes, pixels, voxels = len(grid.depths_um), self.pixels**2, self.supersample**2
+        matrices = matrix_bytes(Lattice((rows, columns)), self.pixels, fine, coarse)
         # For each lenslet: the transforms' tables and scratch, then spectra and the smoothed copy.
-        shared = 5 * aliases + 12 * pixels
-        by_frame = 3 * pixels + max(aliases + pixels, planes * self.supersample**2)
-        built = 4 * (matrices + rows * columns * (shared + frames * by_frame))
+        shared = 12 * (pixels + voxels)
+        by_frame = 3 * pixels + max(fine + coarse + pixels, planes * voxels)
+        built = matrices + 4 * rows * columns * (shared + frames * by_frame)
         return int(max(built, self._scratch_bytes(psf) * min(refocal.cpu().threads, planes)))
 
     def batch_frames(self) -> int:
@@ -265,12 +267,14 @@ def _thickness(depths_um: tuple[float, ...]) -> tuple[float, ...]:
 @lru_cache(maxsize=8)
 def _aliases_expected(
     operator: LightField, psf: LightFieldPsf, depths_um: tuple[float, ...]
-) -> float:
-    """The expected number of aliases in all planes together, from a few of them."""
+) -> tuple[float, float]:
+    """The expected numbers of fine and coarse aliases in all planes, from a few of them."""
     rising = sorted(depths_um)
     probes = np.linspace(0, len(rising) - 1, min(len(rising), PLANES_PROBED)).round().astype(int)
 
-    def needed(index: int) -> int:
-        return operator._plane(psf, rising[index]).aliases_needed(operator.tolerance)
+    def needed(index: int) -> tuple[int, int]:
+        return operator._plane(psf, rising[index]).aliases_by_type(operator.tolerance)
 
-    return float(np.interp(range(len(rising)), probes, refocal.cpu().each(needed, probes)).sum())
+    counts = np.transpose(refocal.cpu().each(needed, probes))
+    fine, coarse = (float(np.interp(range(len(rising)), probes, each).sum()) for each in counts)
+    return fine, coarse
