@@ -122,10 +122,12 @@ def peer(folder):
 
 
 def pollen(folder):
-    """81 x 81 lenslets of 25 pixels into 61 x 648 x 648 voxels. The aim is 120 s and 8 GB."""
+    """81 x 81 lenslets of 25 pixels into 61 x 648 x 648 voxels, and again with its PSF cached."""
     planes = {"start": -15, "stop": 15, "step": 0.5}
     keys = recipe(folder, "pollen", 81, 25, LIGHT_FIELD | OIL, z_um=planes)
-    return summary(*run(folder, keys | {"memory_gb": 8}))
+    # Compiles the kernels, which an installation does once. Its planes are not the pollen's.
+    run(folder, keys | {"operator": keys["operator"] | {"z_um": [0.25, 0.75]}}, "compiled")
+    return {name: summary(*run(folder, keys | {"memory_gb": 8})) for name in ("cold", "warm")}
 
 
 def series(folder):
