@@ -16,7 +16,7 @@ from refocal_operators.light_field.mixing.stored import CompiledMatrices, Matric
 INTEGERS = ["int16", "int8"]
 PROBE_PERIOD = 7
 """The size, in lenslets, of a small field whose frequencies suffice to measure a plane's band."""
-FLOAT_VALUES = 1 << 24
+FLOAT_VALUES = 1 << 22
 """Up to this many values, H is kept as floats. More are rounded to integers, by specimen alias."""
 COARSE_TOLERANCES = 20
 """The highest aliases get 8 bits, not 16, as far as they hold this many times the tolerance.
@@ -40,14 +40,17 @@ class Plane:
         k = steps[:, None] / period
 
         size, length = self.terms.shape[2], period * self.samples
-        stride = -(-size // length)
-        spectra = scipy.fft.fft(self.terms, stride * length)[..., ::stride]
+        terms = self.terms.transpose(1, 2, 0)
+        wrapped = np.zeros((len(positions), length, len(self.terms)), np.float32)
+        for start in range(0, size, length):
+            wrapped[:, : size - start] += terms[:, start : start + length]
         n = alias_numbers(self.samples)
-        spectra = spectra[..., (steps[:, None] + period * n) % length]
+        spectra = scipy.fft.fft(wrapped, axis=1).take(steps[:, None] + period * n, 1, mode="wrap")
         emitter = positions[:, None, None] - (size // 2) / self.samples
         pixel = np.exp(-2j * np.pi * (k + n) * emitter) * np.sinc((k + n) / self.pixels)
-        spectra *= pixel.astype(np.complex64)
-        by_pixel = spectra.transpose(2, 1, 0, 3) @ _folding(n, self.pixels).astype(np.complex64)
+        spectra *= pixel.astype(np.complex64)[..., None]
+        folding = _folding(n, self.pixels).T.astype(np.float32)
+        by_pixel = (folding @ spectra.view(np.float32)).view(np.complex64).swapaxes(0, 1)
 
         m = alias_numbers(2 * len(positions))
         voxel = np.exp(2j * np.pi * (k + m)[:, None] * positions[:, None])
@@ -57,9 +60,8 @@ class Plane:
         )
 
         # The mirror image of each position adds the conjugate, which is why H is real.
-        factors = (by_voxel @ by_pixel.reshape(*by_pixel.shape[:2], -1)).real
-        factors = factors.reshape(len(steps), aliases, -1, self.pixels)
-        return np.ascontiguousarray(factors.swapaxes(2, 3))
+        factors = np.ascontiguousarray(by_voxel) @ by_pixel.reshape(*by_pixel.shape[:2], -1)
+        return np.ascontiguousarray(factors.real).reshape(len(steps), aliases, self.pixels, -1)
 
     def aliases_needed(self, tolerance: float) -> int:
         """How many of the lowest aliases give one voxel's image to this relative error."""
