@@ -138,3 +138,5 @@ class Tiling:
     voxels_per_period: tuple[int, int] = (1, 1)
     is_shift_invariant: bool = True
     """Whether all tiles share one map. If not, each is built for its `Acquisition.corner_px`."""
+    reach: tuple[int, int] = (0, 0)
+    """A wider overlap that is more accurate, and is used as far as its work is affordable."""

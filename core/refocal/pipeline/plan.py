@@ -27,6 +27,8 @@ PREPARING_COPIES, PREPARED_COPIES = 6, 4
 """The copies that a preprocessor makes of each recorded frame, and those that it keeps."""
 WRITING_PLANES = 6
 """The whole planes that are held while the result is joined, written and drawn."""
+TILED_WORK = 2
+"""Tiles overlap more than they must, while all together have so many times the whole's voxels."""
 
 
 @dataclass(frozen=True)
@@ -170,12 +172,22 @@ def _in_given_layout(whole: Plan) -> Plan | None:
     if tiles is None or not 0 <= frames <= whole.frames:
         return None
     # The planner cuts tiles only for single frames.
-    plan = replace(whole, tiles=tiles, frames=frames or 1)
+    plan = _widened(replace(whole, tiles=tiles, frames=frames or 1))
     if not frames and len(tiles) == 1:
         plan = _with_frames_that_fit(whole)
     while not plan.fits and plan.threads > 1:
         plan = plan.with_fewer_threads()
     return plan if plan.fits else None
+
+
+def _widened(plan: Plan) -> Plan:
+    """The plan with the widest overlap that pays. Memory has no say, so that a record repeats."""
+    tiling, most = plan.setup.tiling, TILED_WORK * math.prod(plan.setup.grid.shape)
+    if len(plan.tiles) == 1 or not tiling or plan.voxels_per_frame > most:
+        return plan
+    overlaps = np.linspace(tiling.reach, tiling.overlap, 15, endpoint=False)
+    wider = (replace(plan, tiles=plan.tiles.widened(*overlap)) for overlap in overlaps)
+    return next((each for each in wider if each.voxels_per_frame <= most), plan)
 
 
 def _with_frames_that_fit(plan: Plan) -> Plan:
@@ -189,8 +201,12 @@ def _fitting_in_memory(whole: Plan) -> Plan:
     plan = _with_frames_that_fit(whole)
     if plan.fits:
         return plan
-    choices = plan.tiles.fitting(lambda tiles: replace(plan, tiles=tiles).fits)
-    best = min((replace(plan, tiles=each) for each in choices), key=lambda p: p.voxels_per_frame)
+
+    def fits(tiles: Tiles) -> bool:
+        return _widened(replace(plan, tiles=tiles)).fits
+
+    choices = (replace(plan, tiles=each) for each in plan.tiles.fitting(fits))
+    best = _widened(min(choices, key=lambda each: (not fits(each.tiles), each.voxels_per_frame)))
     if plan.threads > 1 and (
         not best.fits or best.thread_bytes > THREAD_SHARE * best.memory_gb * GB
     ):

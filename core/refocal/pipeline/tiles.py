@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,11 +24,14 @@ class Cuts:
     """The data's pixels in one period."""
     voxels: int = 1
     """The result's voxels in one period."""
+    extra: int = 0
+    """Further overlap, which only keeps the tiles' edges away from the seams."""
 
     @property
     def size(self) -> int:
         """The length of each tile."""
-        return math.ceil((self.length + 2 * self.overlap * (self.count - 1)) / self.count)
+        shared = 2 * (self.overlap + self.extra)
+        return math.ceil((self.length + shared * (self.count - 1)) / self.count)
 
     @property
     def tile_pixels(self) -> int:
@@ -61,6 +64,12 @@ class Cuts:
                 return cuts
         return None
 
+    def widened(self, overlap_pixels: float) -> Cuts:
+        """With this overlap, or as much as leaves each tile a fade's width of its own."""
+        most = (self.length - self.count * (self.overlap + 1)) // 2
+        overlap = min(int(overlap_pixels / self.pixels), most)
+        return replace(self, extra=max(overlap - self.overlap, 0))
+
     def _seam(self, index: int) -> float:
         """The middle of what a tile shares with the one before it."""
         if index in (0, self.count):
@@ -68,7 +77,7 @@ class Cuts:
         return (self.start(index) + self.start(index - 1) + self.size) / 2
 
     def _ramp(self, seam: int, at: NDArray[np.floating]) -> NDArray[np.floating]:
-        """A ramp from 0 to 1 across a seam, over the half of the overlap that both tiles trust."""
+        """A ramp from 0 to 1 across a seam, as wide as the least overlap."""
         if seam in (0, self.count):
             return np.full(len(at), float(seam == 0))
         return np.clip(0.5 + (at - self._seam(seam)) / max(self.overlap, 1e-6), 0, 1)
@@ -128,6 +137,10 @@ class Tiles:
         """The field in this many tiles along y and x, or None if it cannot be cut that way."""
         y, x = ({cuts.count: cuts for cuts in _refinements(axis)} for axis in (self.y, self.x))
         return Tiles(y[rows], x[columns]) if rows in y and columns in x else None
+
+    def widened(self, rows: float, columns: float) -> Tiles:
+        """The same layout, with overlaps of so many pixels where it has less."""
+        return Tiles(self.y.widened(rows), self.x.widened(columns))
 
     def fitting(self, fits: Callable[[Tiles], bool]) -> list[Tiles]:
         """For each way to cut the rows, the widest tiles that fit. Failing all, the smallest."""

@@ -14,8 +14,6 @@ from refocal_operators.stack.radial import RingImaging
 from refocal_operators.stack.rings import Rings
 from refocal_operators.stack.slabs import Blur, Decomposition
 
-WIDEST_RINGS = 3
-"""How many times wider than the thinnest the rings get, where far haze has little detail left."""
 SQUARE_SAMPLES = 8
 """The number of a ring's frequencies over which K K' is averaged."""
 FILTER_REACH = 16
@@ -26,8 +24,8 @@ FILTERED_SLABS = 8
 
 class BandedImaging(RingImaging):
     def __init__(self, blur: Blur, image_shape: Shape, device: Device) -> None:
-        grid, thinnest, planes = blur.grid, blur.thinnest_ring, image_shape[0]
-        rings = Rings.of(grid, blur.band_limit, thinnest, WIDEST_RINGS * thinnest)
+        grid, planes = blur.grid, image_shape[0]
+        rings = Rings.of(grid, blur.band_limit, blur.haze_um)
         middle = partial(blur.one_plane, planes // 2)
         super().__init__(rings, middle, blur.band_limit, grid, image_shape, device)
         self._slabs = blur.slabs if is_tall(grid) else [slice(0, planes)]

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from refocal import Floats, Grid
-from refocal_operators.stack.banded import FILTER_REACH, FILTERED_SLABS, WIDEST_RINGS
+from refocal_operators.stack.banded import FILTER_REACH, FILTERED_SLABS
 from refocal_operators.stack.levels import is_tall
-from refocal_operators.stack.rings import WIDTH_SHARE
+from refocal_operators.stack.rings import ring_widths
 from refocal_operators.stack.slabs import SLAB_PLANES, TALL_SLAB_PLANES, Blur, Decomposition
 
 PROBED_PLANES, PROBED_RUNS, RUN_FREQUENCIES = 5, 12, 6
@@ -29,14 +29,14 @@ def held_values(blur: Blur, key: object, frames: int) -> float:
         frames * passed * math.prod(grid.shape),
         passed * math.prod(grid.plane_shape) / 2,
     )
-    rings = SPLIT_RINGS * band / blur.thinnest_ring
+    rings = _ring_counts(grid, band, blur.haze_um).sum()
     if blur.terms == 1 and not is_tall(grid):
         return spectra + 2 * rings * rows * columns  # K, and K equalised
     if is_tall(grid):
         held, slab = _tall_values(blur, key, band, slots)
     else:
         components, kept = 0.3 * blur.terms, min(columns, math.sqrt(5 * SLAB_PLANES * columns))
-        held = rings / 2 * rows * (components * kept + rows)
+        held = rings * rows * (components * kept + rows)
         held += 2 * slots * components * max(rows / SLAB_PLANES, 1)
         slab = min(rows, SLAB_PLANES) * columns
     # A slab's harmonics, in a few copies, are gone before a solver's volumes come.
@@ -51,7 +51,7 @@ def _tall_values(blur: Blur, key: object, band: float, slots: float) -> tuple[fl
         probe = _probe(blur, band)
         _probes[:] = [(key, probe), *_probes[:7]]
     finest, coarser, components, evaluated = probe
-    rings, rows = _ring_counts(blur.grid, band, blur.thinnest_ring), len(blur.sharpest)
+    rings, rows = _ring_counts(blur.grid, band, blur.haze_um), len(blur.sharpest)
     # Only the slabs whose bands reach an end of the stack differ.
     distinct = min(evaluated.max() + 2 * TALL_SLAB_PLANES, rows) if blur.is_invariant else rows
     matrices = rings @ (distinct * finest + rows * coarser)
@@ -81,13 +81,10 @@ def _probe(blur: Blur, band: float) -> Floats:
     return np.vstack([sums / PROBED_PLANES, np.full(PROBED_RUNS, widest + TALL_SLAB_PLANES)])
 
 
-def _ring_counts(grid: Grid, band: float, thinnest: float) -> Floats:
+def _ring_counts(grid: Grid, band: float, haze_um: float) -> Floats:
     """About how many rings lie within each of the probe's runs."""
     edges = band * np.linspace(0, 1, PROBED_RUNS + 1) ** 2
-    by_width = SPLIT_RINGS * np.diff(edges)
-    by_width /= np.clip(
-        WIDTH_SHARE * (edges[1:] + edges[:-1]) / 2, thinnest, WIDEST_RINGS * thinnest
-    )
+    by_width = SPLIT_RINGS * np.diff(edges) / ring_widths((edges[1:] + edges[:-1]) / 2, haze_um)
     height, width = np.multiply(grid.plane_shape, grid.pixel_um)
     # A small plane has few radii: those of a quadrant, or of an octant if it is square.
     radii = np.pi * np.diff(edges**2) * height * width / (8 if height == width else 4)

@@ -29,6 +29,8 @@ from refocal_operators.stack.sampled import SampledImaging, sampled_bytes
 from refocal_operators.stack.slabs import Blur
 
 OVERLAP_MARGINS = 1.5
+REACH_MARGINS = 4
+"""How far from a tile's edge a hazy specimen's result still depends on where it was cut."""
 
 
 class StackOperator(Operator[StackPsf]):
@@ -105,8 +107,12 @@ class StackOperator(Operator[StackPsf]):
 
     def tiling(self, psf: StackPsf, acquisition: Acquisition) -> Tiling:
         _, dy, dx = acquisition.spacing_um
-        overlap = OVERLAP_MARGINS * margin_um(psf, acquisition)
-        return Tiling(overlap=(round(overlap / dy), round(overlap / dx)))
+        margin = margin_um(psf, acquisition)
+        overlap, reach = (
+            (round(count * margin / dy), round(count * margin / dx))
+            for count in (OVERLAP_MARGINS, REACH_MARGINS)
+        )
+        return Tiling(overlap, reach=reach if psf.has_haze else (0, 0))
 
     def memory_bytes(self, psf: StackPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
         if isinstance(psf, SampledPsf):

@@ -24,8 +24,6 @@ from refocal_operators.stack.scratch import Scratch
 Profiles = Callable[[Floats], Floats]
 """A function from radii to light per square um, with axes (image plane, specimen plane, radius)."""
 
-RINGS_PER_CYCLE = 12
-"""The number of rings across 1 / (haze radius), the scale on which K changes."""
 CORE_CYCLES = 24
 """Radius that holds the in-focus spot, in periods of the band limit."""
 FADE_START = 0.5
@@ -76,7 +74,7 @@ class RadialImaging(RingImaging):
         image_shape: Shape,
         device: Device,
     ) -> None:
-        rings = Rings.of(grid, band_limit, 1 / (RINGS_PER_CYCLE * haze_um))
+        rings = Rings.of(grid, band_limit, haze_um)
         super().__init__(rings, profiles, band_limit, grid, image_shape, device)
         self.matrices = transfer(profiles, band_limit, haze_um, rings.frequency)
         self._product = FrequencyProduct(device, rings.blocks(self.matrices))

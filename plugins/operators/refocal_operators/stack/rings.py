@@ -11,7 +11,11 @@ from numpy.typing import NDArray
 from refocal import Floats, Grid
 
 WIDTH_SHARE = 1 / 100
-"""A ring that may be wider than the least width spans this share of its frequency."""
+"""A ring spans this share of its frequency, between two limits."""
+THINNEST, WIDEST = 1 / 48, 1 / 4
+"""Those limits, in units of 1 / (haze radius), the scale on which K changes. Low frequencies hold
+nearly all of a hazy image, so that an error there would make the result depend on the field's size.
+At high ones, far haze has little detail left."""
 RUN_RINGS = 24
 """The most rings in a run."""
 
@@ -29,7 +33,7 @@ class Rings:
     """False for the slots that are padding."""
 
     @classmethod
-    def of(cls, grid: Grid, band_limit: float, width: float, widest: float = 0) -> Rings:
+    def of(cls, grid: Grid, band_limit: float, haze_um: float) -> Rings:
         (height, length), (dy, dx) = grid.plane_shape, grid.pixel_um
         ky, kx = np.fft.fftfreq(height, dy)[:, None], np.fft.rfftfreq(length, dx)
         distance = np.hypot(ky, kx).ravel()
@@ -37,7 +41,7 @@ class Rings:
         passed = passed[np.argsort(distance[passed])]
         radii = distance[passed]
 
-        starts, counts, slots = np.array(_cut(radii, width, max(width, widest))).T
+        starts, counts, slots = np.array(_cut(radii, ring_widths(radii, haze_um))).T
         frequency = np.add.reduceat(radii, starts) / counts
         by_size = np.argsort(slots, kind="stable")
         first_slot = np.empty_like(slots)
@@ -71,11 +75,15 @@ class Rings:
         return list(zip(np.split(matrices, firsts[1:]), (2 * sizes).tolist(), strict=True))
 
 
-def _cut(radii: Floats, least: float, widest: float) -> list[tuple[int, int, int]]:
+def ring_widths(frequency: Floats, haze_um: float) -> Floats:
+    return np.clip(WIDTH_SHARE * frequency, THINNEST / haze_um, WIDEST / haze_um)
+
+
+def _cut(radii: Floats, widths: Floats) -> list[tuple[int, int, int]]:
     """Start, count and slots of each ring. Equal radii stay together, to keep the symmetries."""
     rings, start = [], 0
     while start < len(radii):
-        width = min(max(WIDTH_SHARE * radii[start], least), widest)
+        width = widths[start]
         equal, near = radii.searchsorted([radii[start], radii[start] + width], "right") - start
         slots = max(1 << int(near).bit_length() - 1, 1 << int(equal - 1).bit_length())
         count = near if near <= slots else radii.searchsorted(radii[start + slots]) - start

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from refocal import Floats, Grid, harmonic_orders
 from refocal_operators.stack.harmonic import components, rms
 from refocal_operators.stack.levels import Indices, Levels, is_tall
-from refocal_operators.stack.radial import RINGS_PER_CYCLE, hankel
+from refocal_operators.stack.radial import hankel
 
 NEGLIGIBLE = 4e-5
 """The share of a specimen plane's mean power below which a component is left out."""
@@ -38,10 +38,6 @@ class Blur:
     band_limit: float
     haze_um: float
     grid: Grid
-
-    @property
-    def thinnest_ring(self) -> float:
-        return 1 / (RINGS_PER_CYCLE * self.haze_um)
 
     @cached_property
     def slabs(self) -> list[slice]:
@@ -83,7 +79,7 @@ class Decomposition:
         orders, band = harmonic_orders(blur.terms), blur.band_limit
         self._radii, transforms = hankel(orders[-1] + 1, band, blur.haze_um, frequency)
         self._transforms = transforms[orders] * rms(blur.terms)[:, None, None]
-        self._worth = np.maximum(COARSE * band / np.maximum(frequency, blur.thinnest_ring), 1) ** 2
+        self._worth = np.maximum(COARSE * band / np.maximum(frequency, 0.1 / blur.haze_um), 1) ** 2
 
     def distinct(self) -> Iterator[tuple[list[slice], Surplus]]:
         """Each surplus, and the slabs that it serves when it is moved along with them."""
