@@ -1,12 +1,13 @@
-"""Tiles, limits on memory, workers, the GPU's target, and the distance to the hardware's floor."""
+"""Tiles, tall stacks, limits on memory, workers, the GPU's target, and the hardware's floor."""
 
 import timeit
+from itertools import product
 
 import numpy as np
 import pyfftw
 import tifffile
 from features import GEOMETRY, WIDEFIELD, cell
-from harness import DEVICE, main, run
+from harness import DATA, DEVICE, main, run
 
 import refocal
 
@@ -22,6 +23,11 @@ def recipe(folder, image, iterations, **keys):
         "microscope": WIDEFIELD,
         "solver": {"name": "dv-em", "iterations": iterations},
     } | keys
+
+
+def automatic(folder, image, given, microscope):
+    tifffile.imwrite(folder / "image.tif", image, metadata={"axes": "ZYX"})
+    return {"input": given | {"path": "image.tif"}, "microscope": microscope}
 
 
 def summary(cost, record):
@@ -46,6 +52,42 @@ def tiles(folder):
         "in 1 GB": summary(*run(folder, keys | {"memory_gb": 1}, "tiled")),
         "difference": difference(folder, "whole", "tiled"),
     }
+
+
+def tiled_defaults(folder):
+    """The default solver on 40 x 804 x 808: whole, and in 60% and 40% of that memory."""
+    nucleus = {"na": 1.45, "immersion_index": 1.512, "sample_index": 1.45, "emission_nm": 461}
+    cases = {"simulated": (cell((40, 804, 808)), GEOMETRY, WIDEFIELD)}
+    if DATA:
+        real = tifffile.imread(DATA / "stacks/nucleus-widefield.tif")
+        mirrored = np.pad(real, [(0, 0), (0, 603), (0, 707)], "symmetric")
+        cases["real nucleus"] = mirrored, {"voxel_um": [0.3, 0.13, 0.13]}, WIDEFIELD | nucleus
+    figures = {}
+    for label, (image, given, microscope) in cases.items():
+        keys = automatic(folder, image, given, microscope)
+        whole = summary(*run(folder, keys, "whole"))
+        figures[label] = {"whole": whole}
+        for share in 0.6, 0.4:
+            tiled = run(folder, keys | {"memory_gb": share * whole["predicted GB"]}, "tiled")
+            distance = {"difference": difference(folder, "whole", "tiled")}
+            figures[label][f"{share:.0%}"] = summary(*tiled) | distance
+    return figures
+
+
+def tall(folder):
+    """Planes x 64 x 64, with everything on auto."""
+    water = WIDEFIELD | {"na": 1.1, "immersion_index": 1.33}
+    astigmatic = water | {"aberrations": {"zernike": {5: 0.05}}}
+    cases = {"oil into water": WIDEFIELD, "water": water, "water, astigmatic": astigmatic}
+    figures = {label: {} for label in cases}
+    for (label, microscope), planes in product(cases.items(), (250, 500, 1000)):
+        simulation = {"shape": [planes, 64, 64], "oversample": 1, "background_counts": 10}
+        source = {"input": GEOMETRY | {"simulate": simulation}, "microscope": microscope}
+        image = refocal.simulate(refocal.load_recipe(source)).image.astype(np.uint16)
+        keys = automatic(folder, image, {"voxel_um": GEOMETRY["voxel_um"]}, microscope)
+        cost, record = run(folder, keys)
+        figures[label][planes] = summary(cost, record) | record["seconds"]
+    return figures
 
 
 def camera_frame(folder):
@@ -106,4 +148,4 @@ def floor(folder):
 
 
 if __name__ == "__main__":
-    main(__doc__, tiles, camera_frame, frames, workers, gpu, floor)
+    main(__doc__, tiles, tiled_defaults, tall, camera_frame, frames, workers, gpu, floor)

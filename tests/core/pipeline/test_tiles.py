@@ -16,11 +16,14 @@ from runs import GEOMETRY, KEYS, OPTICS, Echo, Identity, save, spots
 ECHO = KEYS | {"operator": Identity(), "solver": Echo()}
 
 
-@given(st.integers(1, 200), st.integers(0, 20), st.integers(0, 12), st.integers(1, 3))
-def test_tiles_cover_an_axis_once_and_stay_clear_of_their_cut_edges(length, overlap, steps, pixels):
+@given(*(st.integers(*span) for span in [(1, 200), (0, 20), (0, 12), (1, 3), (0, 60)]))
+def test_tiles_cover_an_axis_once_and_stay_clear_of_their_cut_edges(
+    length, overlap, steps, pixels, wide
+):
     cuts = Cuts(length, overlap, pixels=pixels, voxels=2)
     for _ in range(steps):
         cuts = cuts.finer() or cuts
+    cuts = cuts.widened(wide)
     total, owners = np.zeros(2 * length), np.zeros(pixels * length)
     for index in range(cuts.count):
         share, start = cuts.share(index), 2 * cuts.start(index)
@@ -85,13 +88,24 @@ def test_a_given_layout_is_used_if_it_is_possible_and_fits(tmp_path, memory_gb, 
     assert (plan.tiles.y.count, plan.tiles.x.count, plan.frames) == planned
 
 
+@pytest.mark.parametrize(("count", "least", "most"), [(2, 96, 96), (3, 37, 95), (6, 36, 36)])
+def test_hazy_tiles_overlap_as_far_as_twice_the_work_allows(tmp_path, count, least, most):
+    path = save(tmp_path / "cell.tif", np.zeros((2, 800, 800), np.uint16))
+    recipe = refocal.load_recipe({"input": {"path": path, **GEOMETRY}, "microscope": OPTICS})
+    setup = resolve(recipe, sources(recipe)[0][0])
+    plan = make_plan(setup, Resources(4, layout=(count, count, 1)))
+    overlap = plan.tiles.x.overlap + plan.tiles.x.extra
+    assert least <= overlap <= most
+    assert overlap == 36 or plan.voxels_per_frame <= 2 * np.prod(setup.grid.shape)
+
+
 def test_the_brightest_window_is_the_best_of_all():
     light = np.random.default_rng(0).random((21, 30))
     windows = [np.s_[y : y + 6, x : x + 9] for y in range(0, 16, 3) for x in range(22)]
     assert brightest_window(light, (6, 9), (3, 1)) == max(windows, key=lambda w: light[w].sum())
 
 
-def test_a_tiled_stack_is_within_three_percent_of_the_whole(tmp_path):
+def test_a_tiled_stack_is_within_two_percent_of_the_whole(tmp_path):
     keys = {
         "input": {"simulate": {"shape": [20, 96, 400], "oversample": 1, "background_counts": 10}},
         "microscope": OPTICS,
@@ -104,7 +118,7 @@ def test_a_tiled_stack_is_within_three_percent_of_the_whole(tmp_path):
     (second,) = refocal.run(keys | {"memory_gb": 1.08 * first.record["predicted_memory_gb"]})
     tiled, _ = refocal.read_volume(second.path)
     assert second.record["tiles"] == [1, 2]
-    assert refocal.relative_error(tiled, whole) < 0.03
+    assert refocal.relative_error(tiled, whole) < 0.02
     seam = np.s_[..., 192:208]
     assert tiled[seam].sum() == pytest.approx(whole[seam].sum(), rel=0.02)
 

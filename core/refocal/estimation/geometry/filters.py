@@ -73,7 +73,8 @@ def correlations(filters: Complexes, power: Floats) -> Floats:
     weighted = (filters * np.sqrt(power)).astype(np.complex64).swapaxes(0, 1)
     weighted /= np.sqrt(np.sum(np.abs(weighted) ** 2, axis=(0, 2), keepdims=True))
     products = weighted @ weighted.conj().swapaxes(1, 2)
-    return np.asarray(np.abs(scipy.fft.fft(products, 8 * len(products), axis=0)).max(axis=0))
+    shifted = (scipy.fft.fft(row, 8 * len(products)) for row in products.transpose(1, 2, 0))
+    return np.array([np.abs(row).max(axis=1) for row in shifted])
 
 
 def taper(share: Floats) -> Floats:

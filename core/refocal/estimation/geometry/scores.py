@@ -49,10 +49,11 @@ def rank(
     matched = np.concatenate([forward if sign > 0 else forward.conj() for sign in signs])
     focus = firsts_um[:, None] + np.reshape(signs, (-1, 1, 1)) * peaks.travel_um
     position = np.interp(focus, filters.psf.best_focus_um(depths), np.arange(len(depths)))
+    position = position.astype(np.float32)  # A tall stack has millions.
     nearest = position.round().astype(np.intp) + len(depths) * np.arange(len(signs))[:, None, None]
     prior = _prior(focus, filters)
 
-    heights = np.zeros((len(matched), len(peaks.travel_um)))
+    heights = np.zeros((len(matched), len(peaks.travel_um)), np.float32)
     wanted = np.ones(len(matched), bool)
     for patches in slice(SCREENING_PATCHES), slice(SCREENING_PATCHES, None):
         if (patches.start or 0) < peaks.count:

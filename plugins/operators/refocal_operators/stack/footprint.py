@@ -8,15 +8,13 @@ from refocal import Floats, Grid
 from refocal_operators.stack.banded import FILTER_REACH, FILTERED_SLABS
 from refocal_operators.stack.levels import is_tall
 from refocal_operators.stack.rings import ring_widths
+from refocal_operators.stack.scratch import remembered
 from refocal_operators.stack.slabs import SLAB_PLANES, TALL_SLAB_PLANES, Blur, Decomposition
 
 PROBED_PLANES, PROBED_RUNS, RUN_FREQUENCIES = 5, 12, 6
 """Where a tall stack's K is sampled: its width depends on the aberration, and so on the depth."""
 SPLIT_RINGS = 1.45
 """How many more rings there are than their width gives, as each holds a power of two."""
-
-_probes: list[tuple[object, Floats]] = []
-"""The latest probes, by their keys. Planning asks at many sizes."""
 
 
 def held_values(blur: Blur, key: object, frames: int) -> float:
@@ -46,11 +44,7 @@ def held_values(blur: Blur, key: object, frames: int) -> float:
 
 def _tall_values(blur: Blur, key: object, band: float, slots: float) -> tuple[float, float]:
     """The numbers in the blocks and the filter, and the most pairs of planes in one slab."""
-    probe = next((each for own, each in _probes if own == key), None)
-    if probe is None:
-        probe = _probe(blur, band)
-        _probes[:] = [(key, probe), *_probes[:7]]
-    finest, coarser, components, evaluated = probe
+    finest, coarser, components, evaluated = remembered(("probe", key), lambda: _probe(blur, band))
     rings, rows = _ring_counts(blur.grid, band, blur.haze_um), len(blur.sharpest)
     # Only the slabs whose bands reach an end of the stack differ.
     distinct = min(evaluated.max() + 2 * TALL_SLAB_PLANES, rows) if blur.is_invariant else rows

@@ -26,6 +26,7 @@ from refocal_operators.stack.levels import Indices, is_tall
 from refocal_operators.stack.light_loss import plane_gains
 from refocal_operators.stack.radial import RadialImaging
 from refocal_operators.stack.sampled import SampledImaging, sampled_bytes
+from refocal_operators.stack.scratch import remembered
 from refocal_operators.stack.slabs import Blur
 
 OVERLAP_MARGINS = 1.5
@@ -90,7 +91,11 @@ class StackOperator(Operator[StackPsf]):
         haze, focus = cut_radius_um(psf, acquisition), acquisition.focus_um
         depths, gains = np.array(grid.depths_um), None
         if psf.varies_with_depth and not acquisition.correct_light_loss:
-            gains = plane_gains(psf, self.psf_depth_um(psf, acquisition), acquisition, grid, haze)
+            depth = self.psf_depth_um(psf, acquisition)
+            gains = remembered(
+                ("gains", self._along_z(psf, acquisition, grid)),
+                lambda: plane_gains(psf, depth, acquisition, grid, haze),
+            )
 
         def harmonics(rows: slice, columns: Indices, radii_um: Floats) -> Floats:
             light = self.profiles(psf, acquisition, focus[rows], depths[columns], radii_um)
@@ -119,8 +124,11 @@ class StackOperator(Operator[StackPsf]):
             return sampled_bytes(psf, acquisition, grid, frames)
         assert isinstance(psf, RadialPsf)
         blur = self._blur(psf, replace(acquisition, correct_light_loss=True), grid)
-        key = self, psf, acquisition.focus_um.tolist(), grid.depths_um, grid.pixel_um
-        return int(4 * held_values(blur, key, frames))
+        return int(4 * held_values(blur, self._along_z(psf, acquisition, grid), frames))
+
+    def _along_z(self, psf: RadialPsf, acquisition: Acquisition, grid: Grid) -> object:
+        """A key that a stack shares with its windows and tiles, and with others like it."""
+        return self, psf, acquisition.focus_um.tolist(), acquisition.voxel_um, grid.depths_um
 
 
 class Strata(StackOperator):

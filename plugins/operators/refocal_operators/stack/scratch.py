@@ -1,10 +1,22 @@
-"""Working arrays that an operator keeps between calls."""
+"""What an operator keeps between calls: working arrays, and small results of its set-up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from refocal import Array, Device
+from refocal import Array, Device, Floats
+
+KEPT_RESULTS = 16
+_results: list[tuple[object, Floats]] = []
+
+
+def remembered(key: object, compute: Callable[[], Floats]) -> Floats:
+    """A recent result with an equal key, which need not be hashable, or else a new one."""
+    result = next((each for own, each in tuple(_results) if own == key), None)
+    if result is None:
+        result = compute()
+        _results[:] = [(key, result), *_results[: KEPT_RESULTS - 1]]
+    return result
 
 
 class Scratch:
