@@ -141,7 +141,7 @@ def test_small_tiles_do_not_hide_the_cost_of_preparing_whole_frames():
 
 
 def test_what_cannot_fit_is_refused_before_its_pixels_are_read():
-    image = np.broadcast_to(np.uint16(10), (4000, 30_000, 30_000))
+    image = np.broadcast_to(np.uint16(10), (200, 30_000, 30_000))
     with pytest.raises(refocal.RefocalError, match=r"needs [\d.]+ GB .* allows 1 GB\. Raise"):
         refocal.restore(image, memory_gb=1, **KEYS)
 

@@ -38,7 +38,7 @@ def held_values(blur: Blur, key: object, frames: int) -> float:
         held += 2 * slots * components * max(rows / SLAB_PLANES, 1)
         slab = min(rows, SLAB_PLANES) * columns
     # A slab's harmonics, in a few copies, are gone before a solver's volumes come.
-    passing = 4 * blur.terms * slab * (blur.band_limit + band) * blur.haze_um
+    passing = 5.5 * blur.terms * slab * (blur.band_limit + band) * blur.haze_um
     return spectra + held + max(passing - 3 * math.prod(grid.shape), 0)
 
 
