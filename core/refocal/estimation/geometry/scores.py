@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from refocal.arrays.device import Device
+from refocal.arrays.cpu import cpu
 from refocal.estimation.geometry.filters import Filters, correlations
 from refocal.estimation.geometry.peaks import Peaks
 from refocal.model.geometry import Floats
@@ -42,7 +42,6 @@ def rank(
     depth_range_um: tuple[float, float],
     firsts_um: Floats,
     signs: tuple[int, ...],
-    device: Device,
 ) -> Ranking:
     """Ranks the candidates, each by the sum of the peaks at the depths that it gives the planes."""
     depths, forward = filters.through(*depth_range_um, peaks.power)
@@ -57,7 +56,7 @@ def rank(
     wanted = np.ones(len(matched), bool)
     for patches in slice(SCREENING_PATCHES), slice(SCREENING_PATCHES, None):
         if (patches.start or 0) < peaks.count:
-            heights[wanted] += device.each(partial(peaks.heights, patches), matched[wanted])
+            heights[wanted] += cpu().each(partial(peaks.heights, patches), matched[wanted])
         terms = prior * np.array(
             [*map(_cubic, np.split(heights, len(signs)), position, strict=True)]
         )

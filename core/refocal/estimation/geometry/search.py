@@ -55,7 +55,7 @@ def find_geometry(sample: StackSample, acquisition: Acquisition) -> Placed:
         cause = "The stack has too little fine structure above its noise to show where it lies"
         return _assumed(acquisition, keys, cause)
 
-    ranking = search_range.rank(peaks, sample.device)
+    ranking = search_range.rank(peaks)
     tied = ranking.shares > TIED
     rivals = tied & (ranking.correlations < UNLIKE)
     own = search_range.signs.index(ranking.z_sign)

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from refocal.arrays.device import Device
 from refocal.estimation.geometry.filters import Filters, correlations
 from refocal.estimation.geometry.peaks import Peaks
 from refocal.estimation.geometry.picker import PatchPicker
@@ -115,10 +114,10 @@ class SearchRange:
         _, dy, dx = self.acquisition.spacing_um
         return Peaks(patches, self.travel_um, (dy, dx), self.sample_um, self.top_per_um)
 
-    def rank(self, peaks: Peaks, device: Device) -> Ranking:
+    def rank(self, peaks: Peaks) -> Ranking:
         filters = Filters(self.psf, self.nyquist_um, peaks.axial, peaks.lateral)
         depths = self.depth_range_um(DEEPEST_UM)
-        return rank(peaks, filters, depths, self._firsts_um(depths[1]), self.signs, device)
+        return rank(peaks, filters, depths, self._firsts_um(depths[1]), self.signs)
 
     def _coarse_filters(self, top_per_um: float) -> Filters:
         axial = np.linspace(-0.5, 0.5, 33) / self.nyquist_um[0]
