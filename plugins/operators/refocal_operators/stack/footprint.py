@@ -27,7 +27,7 @@ def held_values(blur: Blur, key: object, frames: int) -> float:
         frames * passed * math.prod(grid.shape),
         passed * math.prod(grid.plane_shape) / 2,
     )
-    rings = _ring_counts(grid, band, blur.haze_um).sum()
+    rings = float(_ring_counts(grid, band, blur.haze_um).sum())
     if blur.terms == 1 and not is_tall(grid):
         return spectra + 2 * rings * rows * columns  # K, and K equalised
     if is_tall(grid):

@@ -76,7 +76,7 @@ class Rings:
 
 
 def ring_widths(frequency: Floats, haze_um: float) -> Floats:
-    return np.clip(WIDTH_SHARE * frequency, THINNEST / haze_um, WIDEST / haze_um)
+    return np.asarray(np.clip(WIDTH_SHARE * frequency, THINNEST / haze_um, WIDEST / haze_um))
 
 
 def _cut(radii: Floats, widths: Floats) -> list[tuple[int, int, int]]:
