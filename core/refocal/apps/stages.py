@@ -27,9 +27,8 @@ def run_stages(
         resumed = resumed_setup(target)
         setup = resumed or resolve(target.recipe, target.source)
         check_target(target)
-        target.start_hashing()
 
-        setup = estimate(resumed or shared.applied(target, setup), workers)
+        setup = estimate(resumed or shared.applied(target, setup), workers, target.start_hashing)
 
         plan = plan_as_recorded(target, setup, workers)
         notes = check_plan(target, plan)

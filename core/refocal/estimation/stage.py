@@ -1,5 +1,6 @@
 """The order in which a setup's open values are estimated."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from refocal.arrays.device import Device
@@ -23,9 +24,13 @@ from refocal.pipeline.workers import Workers
 from refocal.recipe.dump import plain
 
 
-def estimate(setup: Setup, workers: Workers) -> Setup:
-    """A setup with no `auto` left but for stopping criteria, so that nothing later chooses."""
+def estimate(setup: Setup, workers: Workers, accepted: Callable[[], None] = lambda: None) -> Setup:
+    """A setup with no `auto` left but for stopping criteria, so that nothing later chooses.
+
+    `accepted` is called once the model stands, after which a refusal is rare.
+    """
     model = workers.call(estimate_model, setup, workers.resources)
+    accepted()
     return with_origins(setup, estimate_solvers(model, workers))
 
 
