@@ -119,13 +119,38 @@ def workers(folder):
     }
 
 
+def large_field():
+    """35 x 2048 x 2048: copies of one simulated field, each with noise of its own."""
+    simulation = {"shape": [35, 256, 256], "oversample": 1, "background_counts": 10, "noise": False}
+    keys = {"input": GEOMETRY | {"simulate": simulation}, "microscope": WIDEFIELD}
+    field = refocal.simulate(refocal.load_recipe(keys)).image
+
+    def plane(z):
+        light = np.pad(field[z], (0, 2048 - 256), "symmetric")
+        return np.random.default_rng(z).poisson(light).astype(np.uint16)
+
+    return np.array(refocal.cpu().each(plane, range(len(field))))
+
+
 def gpu(folder):
-    """35 x 2048 x 2048, 50 iterations."""
+    """35 x 2048 x 2048 with everything on auto: seconds by stage. The aim is 7 in all."""
     if DEVICE != "gpu":
         return "not run: REFOCAL_DEVICE is not gpu"
-    keys = recipe(folder, cell((35, 2048, 2048)), 50)
-    runs = {"first run": run(folder, keys), "kernels cached": run(folder, keys)}
-    return {label: {"whole": cost.seconds} | r["seconds"] for label, (cost, r) in runs.items()}
+    tifffile.imwrite(folder / "image.tif", large_field(), metadata={"axes": "ZYX"})
+    given = {"path": "image.tif", "voxel_um": GEOMETRY["voxel_um"]}
+
+    def stages(name):
+        cost, record = run(folder, {"input": given, "microscope": WIDEFIELD}, name)
+        inside = record["seconds"]
+        return {
+            "whole": cost.seconds,
+            "start-up and exit": cost.seconds - inside["total"],
+            "camera, geometry and optics": inside["resolve"],
+            **{key: inside.get(key, 0) for key in ("trial", "operator", "read", "solve", "write")},
+            "iterations": record["iterations"],
+        }
+
+    return {name: stages(name) for name in ("cold", "warm")}
 
 
 def floor(folder):

@@ -4,7 +4,7 @@ Shared code keeps to the array API standard, through `device.xp`, and hands elem
 `map` and `sums` as kernels: pure functions `kernel(xp, *arrays)` that return a tuple of arrays.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,10 @@ class Device:
         """`array` in NumPy, copied only if it has to be."""
         return np.from_dlpack(array)
 
+    def host_copy(self, array: Array) -> NDArray[Any]:
+        """`array` in NumPy, in memory of its own."""
+        return np.array(self.host(array))
+
     def empty(self, shape: tuple[int, ...], dtype: str = "float32") -> Array:
         return self.xp.empty(shape, dtype=getattr(self.xp, dtype))
 
@@ -58,6 +62,14 @@ class Device:
     ) -> list[Result]:
         """The result of `task` for every item, computed in parallel where that pays."""
         return [task(item) for item in items]
+
+    def replay(self, method: Callable[..., None], array: Array, *flags: Hashable) -> None:
+        """Calls an object's method, which has to do the same array operations on each call.
+
+        Besides `array`, it may use only arrays that are the same each time. It leaves its results
+        in them, and changes nothing else. A GPU then records its launches once.
+        """
+        method(array, *flags)
 
     def map(
         self, kernel: ElementwiseKernel, *arrays: Array, out: Sequence[Array] = ()
@@ -97,6 +109,14 @@ class Device:
         """`irfft2`, not normalised. It may destroy `spectra`, and reuses its output buffer."""
         return self.fft.irfftn(spectra, s=shape, axes=(1, 2), norm="forward")
 
+    def planes_into(self, spectra: Array, shape: tuple[int, int], out: Array) -> None:
+        """Fills `out` with the middle of `planes`."""
+        out[...] = self.planes(spectra, shape)[:, *middle(shape, out)]
+
+    def pack(self, spectra: Array, order: Array, gains: Array, out: Array) -> None:
+        """Fills `out` with complex values (n, frequency) in this order, as pairs times `gains`."""
+        out[...] = self.as_pairs(self.take(spectra, order)) * gains
+
     def take(self, array: Array, indices: Array) -> Array:
         """The elements at `indices` along the last axis, with no check of bounds."""
         return self.xp.take(array, indices, axis=-1)
@@ -117,6 +137,14 @@ class Device:
     def as_complex(self, pairs: Array) -> Array:
         """Undoes `as_pairs`."""
         return pairs[..., 0::2] + 1j * pairs[..., 1::2]
+
+    def shared_product(self, matrix: Array, batch: Array) -> Array:
+        """One small (m, n) times each of (..., n, width)."""
+        return matrix @ batch
+
+    def peaks(self, values: Array) -> Array:
+        """Each frame's largest value, with shape (frames, 1, 1, 1)."""
+        return self.xp.max(values, axis=(1, 2, 3), keepdims=True)
 
     def grouped_product(self, matrices: Array, columns: Array) -> Array:
         """(groups, m, n) times (n, groups, width), giving (m, groups, width)."""

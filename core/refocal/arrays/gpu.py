@@ -1,15 +1,20 @@
 """CuPy on one NVIDIA GPU, with each kernel fused into one launch."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from typing import Any
+from types import MethodType
+from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import cupy
-import cupyx.scipy.fft
 import numpy as np
+from cupyx.scipy.fftpack import get_fft_plan
 from numpy.typing import NDArray
 
+from refocal.arrays.cpu import cpu
+from refocal.arrays.cuda import kernels
+from refocal.arrays.cuda.graphs import Graphs
 from refocal.arrays.device import Array, ElementwiseKernel, Stencil, ViewingDevice
 from refocal.arrays.stencil import Tracer
 
@@ -26,7 +31,7 @@ class Gpu(ViewingDevice):
     def __init__(self) -> None:
         super().__init__("gpu", cupy)
         self.fft = _AlignedFft()
-        cupy.fft.config.get_plan_cache().set_memsize(PLAN_CACHE_BYTES)
+        self._graphs = WeakKeyDictionary[object, Graphs]()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Gpu, ()
@@ -39,7 +44,15 @@ class Gpu(ViewingDevice):
         return array
 
     def host(self, array: Array) -> NDArray[Any]:
-        return np.asarray(cupy.asnumpy(array))
+        if getattr(array, "nbytes", 0) < STAGED_BYTES or isinstance(array, np.ndarray):
+            return np.asarray(cupy.asnumpy(array))
+        # Faulting in new pages takes one thread four times as long as the transfer.
+        flat = np.empty(array.size, array.dtype)
+        cpu().each(lambda span: flat[span].fill(0), cpu().spans(array.size, 1))
+        return np.asarray(cupy.ascontiguousarray(array).get(out=flat.reshape(array.shape)))
+
+    def host_copy(self, array: Array) -> NDArray[Any]:
+        return self.host(array)
 
     def wait(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
@@ -47,13 +60,52 @@ class Gpu(ViewingDevice):
     def free_bytes(self) -> int:
         return int(cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes())
 
+    def replay(self, method: Callable[..., None], array: Array, *flags: Hashable) -> None:
+        if (owner := cast(MethodType, method).__self__) not in self._graphs:
+            self._graphs[owner] = Graphs()
+        self._graphs[owner].run(method, array, *flags)
+
+    def half_spectra(self, planes: Array, shape: tuple[int, int]) -> Array:
+        if min(shape) == 1:
+            return super().half_spectra(planes, shape)
+        if planes.shape[1:] != shape or not _suits_cufft(planes):
+            kernels.centre(planes, padded := self.empty((len(planes), *shape)))
+            planes = padded
+        spectra = self.empty((len(planes), shape[0], shape[1] // 2 + 1), "complex64")
+        _plan(planes, shape, "R2C").fft(planes, spectra, -1)
+        return spectra
+
     def planes(self, spectra: Array, shape: tuple[int, int]) -> Array:
-        return self.fft.irfft2(spectra, shape, norm="forward", overwrite_x=True)
+        self.planes_into(spectra, shape, planes := self.empty((len(spectra), *shape)))
+        return planes
+
+    def planes_into(self, spectra: Array, shape: tuple[int, int], out: Array) -> None:
+        if min(shape) == 1:
+            kernels.centre(super().planes(spectra, shape), out)
+        elif out.shape[1:] == shape and _suits_cufft(out):
+            spectra = cupy.ascontiguousarray(spectra, np.complex64)
+            _plan(spectra, shape, "C2R").fft(spectra, out, 1)
+        else:
+            kernels.centre(self.planes(spectra, shape), out)
 
     def take(self, array: Array, indices: Array) -> Array:
-        out = cupy.empty((*array.shape[:-1], indices.size), array.dtype)
-        rows = cupy.arange(out.size // indices.size).reshape(*array.shape[:-1], 1)
-        return _take(array, rows * array.shape[-1], indices, out)
+        return kernels.take(array, indices)
+
+    def pack(self, spectra: Array, order: Array, gains: Array, out: Array) -> None:
+        kernels.pack(spectra, order, gains, out)
+
+    def grouped_product(self, matrices: Array, columns: Array) -> Array:
+        return kernels.grouped_product(matrices, columns)
+
+    def shared_product(self, matrix: Array, batch: Array) -> Array:
+        *outer, rows, width = batch.shape
+        columns = batch.reshape(-1, rows, width).swapaxes(0, 1)
+        matrices = cupy.broadcast_to(matrix, (columns.shape[1], *matrix.shape))
+        mixed = kernels.grouped_product(matrices, columns)
+        return mixed.swapaxes(0, 1).reshape(*outer, len(matrix), width)
+
+    def peaks(self, values: Array) -> Array:
+        return super().peaks(values.max(axis=3, keepdims=True))  # As in `_sum_by_frame`.
 
     def map(
         self, kernel: ElementwiseKernel, *arrays: Array, out: Sequence[Array] = ()
@@ -80,9 +132,24 @@ class Gpu(ViewingDevice):
         return cupy.broadcast_to(terms, shape).sum(axis=3).sum(axis=(1, 2)).reshape(-1, 1, 1, 1)
 
 
-_take = cupy.ElementwiseKernel(
-    "raw T values, int64 row, int64 index", "T taken", "taken = values[row + index]", "take"
-)
+def _suits_cufft(planes: Array) -> bool:
+    return bool(planes.flags.c_contiguous and planes.data.ptr % 8 == 0 and planes.dtype == "f")
+
+
+def _plan_cache() -> Any:
+    """This thread's cuFFT plans. By default their memory has no limit."""
+    plans = cupy.fft.config.get_plan_cache()
+    if plans.get_memsize() != PLAN_CACHE_BYTES:
+        plans.set_memsize(PLAN_CACHE_BYTES)
+    return plans
+
+
+def _plan(batch: Array, shape: tuple[int, int], kind: str) -> Any:
+    """A plan that is called directly, as CuPy's checks take longer than a small transform."""
+    plans, key = _plan_cache(), (len(batch), shape, kind)
+    if (plan := plans.get(key)) is None:
+        plan = plans[key] = get_fft_plan(batch, shape, (1, 2), kind)
+    return plan
 
 
 @cache
@@ -102,6 +169,9 @@ class _AlignedFft:
     """CuPy's FFT, with a copy of real input that starts at an odd float, which cuFFT refuses."""
 
     def __getattr__(self, name: str) -> Any:
+        import cupyx.scipy.fft  # Late, as it loads all the special functions.
+
+        _plan_cache()
         transform = getattr(cupyx.scipy.fft, name)
         return lambda x, *rest, **keys: transform(x.copy() if x.data.ptr % 8 else x, *rest, **keys)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.arrays.device import Array, Device, middle
+from refocal.arrays.device import Array, Device
 
 
 class PlaneTransform:
@@ -39,7 +39,7 @@ class PlaneTransform:
         def transform(batch: tuple[int, slice]) -> None:
             spectra = device.half_spectra(planes[*batch, ...], self.shape)
             spectra = xp.reshape(spectra, (spectra.shape[0], -1))
-            out[*batch, ...] = device.as_pairs(device.take(spectra, self._order)) * self._gains
+            device.pack(spectra, self._order, self._gains, out[*batch, ...])
 
         device.each(transform, self._batches(planes))
 
@@ -49,8 +49,8 @@ class PlaneTransform:
 
         def transform(batch: tuple[int, slice]) -> None:
             spectra = device.take(device.as_complex(packed[*batch, ...]), self._slot_of)
-            planes = device.planes(xp.reshape(spectra, (-1, *self._half_shape)), self.shape)
-            out[*batch, ...] = planes[:, *middle(self.shape, out)]
+            spectra = xp.reshape(spectra, (-1, *self._half_shape))
+            device.planes_into(spectra, self.shape, out[*batch, ...])
 
         device.each(transform, self._batches(out))
 

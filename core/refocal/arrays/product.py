@@ -26,6 +26,9 @@ class FrequencyProduct:
 
     def apply(self, packed: Array, transpose: bool = False) -> None:
         """Replaces the first rows with the product. `packed` has rows enough for either side."""
+        self.device.replay(self._apply, packed, transpose)
+
+    def _apply(self, packed: Array, transpose: bool) -> None:
         xp = self.device.xp
 
         def multiply(batch: tuple[Array, slice]) -> None:

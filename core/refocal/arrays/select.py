@@ -1,6 +1,9 @@
 """Choosing the device that a recipe asks for."""
 
+import threading
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal
 
@@ -14,6 +17,7 @@ from refocal.arrays.product import FrequencyProduct
 from refocal.errors import RefocalError
 
 DeviceName = Literal["auto", "cpu", "gpu"]
+_testing = threading.Lock()
 
 
 def select_device(name: DeviceName = "auto", threads: int | None = None) -> Device:
@@ -28,14 +32,27 @@ def select_device(name: DeviceName = "auto", threads: int | None = None) -> Devi
     raise RefocalError(f"device: the GPU cannot be used, as {found} Or set device: cpu.")
 
 
+def start_device(name: DeviceName) -> None:
+    """Starts and tests any GPU on another thread, so that `select_device` need not wait as long."""
+    if name != "cpu" and find_spec("cupy"):
+        with suppress(Exception):  # `_tested_gpu` says why.
+            import_module("refocal.arrays.gpu")  # Two threads that import can deadlock.
+        threading.Thread(target=_proven_gpu).start()
+
+
 def why_no_gpu() -> str | None:
     """The reason that `auto` picks the CPU, as the end of a sentence."""
     found = _proven_gpu()
     return None if isinstance(found, Device) else found
 
 
-@cache
 def _proven_gpu() -> Device | str:
+    with _testing:
+        return _tested_gpu()
+
+
+@cache
+def _tested_gpu() -> Device | str:
     """A GPU that passes the self-test, or the reason that there is none."""
     if find_spec("cupy") is None:
         return (

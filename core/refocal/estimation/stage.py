@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from refocal.arrays.device import Device
-from refocal.arrays.select import select_device
+from refocal.arrays.select import select_device, start_device
 from refocal.arrays.threads import using_threads
 from refocal.errors import naming_failure
 from refocal.estimation.geometry.stack_sample import StackSample
@@ -54,17 +54,20 @@ def _changed(key: str, old: object, new: object) -> list[str]:
 
 def estimate_model(setup: Setup, resources: Resources) -> Setup:
     """The setup with the instrument's values: preprocessing, camera, geometry and optics."""
+    start_device(setup.recipe.device)
     setup, threads = calibrate(setup), resources.threads
     is_operator_open = "auto" in dict(setup.operator).values()
     if not is_operator_open:  # What cannot fit is refused before any time goes on its pixels.
-        threads = make_plan(setup, resources).threads
+        on_host = replace(setup, recipe=setup.recipe.but(device="cpu"))  # A GPU is still starting.
+        threads = make_plan(on_host, resources).threads
+    with using_threads(threads), naming_failure("Finding the background", "cpu"):
+        setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
+        setup = refine(setup)
     device = select_device(setup.recipe.device, threads)
     with (
         using_threads(threads),
-        naming_failure("Finding the background and the geometry", device.name),
+        naming_failure("Finding the geometry and the optics", device.name),
     ):
-        setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
-        setup = refine(setup)
         parameters = operator_parameters(setup) if is_operator_open else []
         guesses = {each.key: each.first_guess for each in parameters}
         setup = replace(setup, operator=setup.operator.but(**guesses))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -34,12 +34,24 @@ class Projections:
         return projections
 
     def add(self, plane: NDArray[Any]) -> None:
-        np.fmax(self.xy, plane, out=self.xy)
-        self._rows.append(np.fmax.reduce(plane))
+        def strip(rows: slice) -> Any:
+            np.fmax(self.xy[rows], plane[rows], out=self.xy[rows])
+            return np.fmax.reduce(plane[rows])
+
+        strips = cpu().spans(*plane.shape)
+        is_small = len(strips) == 1
+        self._rows.append(strip(*strips) if is_small else np.fmax.reduce(cpu().each(strip, strips)))
 
     @property
     def xz(self) -> NDArray[np.float32]:
         return np.array(self._rows, np.float32)
+
+    @cached_property
+    def clearest(self) -> tuple[int, int]:
+        """The plane and the row that have the most contrast, once all planes are added."""
+        views = (np.where(np.isfinite(view), view, 0) for view in (self.xz, self.xy))
+        z, y = (int(view.var(axis=1, dtype=float).argmax()) for view in views)
+        return z, y
 
 
 @dataclass

@@ -84,7 +84,7 @@ class Problem:
         weights = device.empty((self.weights.shape[0], *self.imaging.image_shape))
         weights[...] = self.weights
         seen = self.imaging.back_project(weights)
-        largest = device.xp.max(seen, axis=(1, 2, 3), keepdims=True)
+        largest = device.peaks(seen)
         floor = device.xp.where(largest > 0, SENSITIVITY_FLOOR * largest, 1.0)
         device.map(_at_least, seen, floor, out=[seen])
         return seen

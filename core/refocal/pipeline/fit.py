@@ -32,9 +32,7 @@ class Fit:
 def pictured(channel: ChannelSetup) -> tuple[int, int]:
     """The plane and the row of the first frame that have the most contrast in its projections."""
     assert channel.first_frame
-    views = channel.first_frame.xz, channel.first_frame.xy
-    z, y = (np.nan_to_num(view, posinf=0, neginf=0).var(axis=1, dtype=float) for view in views)
-    return int(z.argmax()), int(y.argmax())
+    return channel.first_frame.clearest
 
 
 def residual_of(plan: Plan, job: Job, problem: Problem, image: Array) -> Residual:

@@ -73,8 +73,8 @@ def iterate(
     best = None if is_cancelled else stop.best(progress)
     iteration, estimate = best or (progress.iteration, progress.step.estimate)
     del stop, best
-    volumes = np.array(problem.device.host(problem.written(estimate)), dtype=np.float32)
-    _require_finite(volumes, solver, iteration)
+    _require_finite(problem, estimate, solver, iteration)
+    volumes = problem.device.host_copy(problem.written(estimate)).astype(np.float32, copy=False)
     if is_cancelled or not is_counted:
         solver = solver.but(iterations=iteration)
     seconds = time.perf_counter() - started
@@ -111,16 +111,16 @@ def _require_valid_step(step: object, problem: Problem, solver: Solver, iteratio
             f"arrays of the device: an estimate of shape {shape} and, if any, a prediction of "
             f"shape {problem.data.shape}. Tell its author, or choose another solver."
         )
-    (light,) = problem.device.sums(_itself, step.estimate)
-    _require_finite(problem.device.host(light), solver, iteration)
+    _require_finite(problem, step.estimate, solver, iteration)
 
 
 def _itself(xp: Any, values: Array) -> tuple[Array]:
     return (values,)
 
 
-def _require_finite(values: NDArray[Any], solver: Solver, iteration: int) -> None:
-    if not np.isfinite(values).all():
+def _require_finite(problem: Problem, estimate: Array, solver: Solver, iteration: int) -> None:
+    (light,) = problem.device.sums(_itself, estimate)
+    if not np.isfinite(problem.device.host(light)).all():
         raise RefocalError(
             f"The solver {solver.name} gave values that are not finite, by iteration {iteration}. "
             "Check the optics and the background, or choose another solver."

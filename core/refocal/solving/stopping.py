@@ -34,7 +34,7 @@ class Progress:
     @property
     def volumes(self) -> Floats:
         """A copy of the estimate as a result would hold it, with axes (frames, z, y, x)."""
-        return np.array(self.problem.device.host(self.problem.written(self.step.estimate)))
+        return self.problem.device.host_copy(self.problem.written(self.step.estimate))
 
     @property
     def prediction(self) -> Array:

@@ -41,6 +41,37 @@ def test_a_transform_and_a_product_mix_the_planes(device, shape):
     np.testing.assert_allclose(device.host(out), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("groups", "m", "n", "width"), [(3, 13, 5, 2), (70, 1, 30, 12), (1, 25, 2, 7)]
+)
+def test_a_grouped_product_takes_views(device, groups, m, n, width):
+    random = np.random.default_rng(0)
+    matrices, columns = random.random((groups, n, m)), random.random((n + 1, groups, width + 3))
+    transposed = device.xp.permute_dims(device.array(matrices), (0, 2, 1))
+    found = device.grouped_product(transposed, device.array(columns)[1:, :, 3:])
+    expected = np.einsum("gnm,ngw->mgw", matrices, columns[1:, :, 3:])
+    np.testing.assert_allclose(device.host(found), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("calls_blas", [False, True])
+def test_a_replayed_method_sees_each_array_and_flag_anew(device, calls_blas):
+    class Mixer:
+        swap = device.array([[0, 1], [1, 0]])
+
+        def mix(self, rows, factor):
+            swapped = self.swap @ rows if calls_blas else device.xp.flip(rows, axis=0)
+            rows[...] = factor * swapped + 1
+
+    mixer, expected = Mixer(), np.arange(12.0).reshape(2, 2, 3)
+    arrays = [device.array(each) for each in expected]
+    for which, factor in [(0, 2), (0, 2), (1, 2), (0, 3), (0, 2), (1, 2), (1, 2)]:
+        device.replay(mixer.mix, arrays[which], factor)
+        bystander = device.zeros((2, 3))
+        expected[which] = factor * expected[which, ::-1] + 1
+    np.testing.assert_array_equal([device.host(each) for each in arrays], expected)
+    assert not device.host(bystander).any()
+
+
 def test_large_planes_are_transformed_without_fftw(monkeypatch):
     monkeypatch.setattr("refocal.arrays.cpu.HAS_FFTW", False)
     monkeypatch.setitem(sys.modules, "refocal.arrays.fftw", None)
@@ -64,7 +95,7 @@ def test_a_device_is_trusted_only_if_it_agrees_with_the_cpu(device):
 
 def test_without_a_gpu_auto_is_the_cpu_and_gpu_is_refused(monkeypatch):
     monkeypatch.setattr(select, "find_spec", lambda name: None)
-    monkeypatch.setattr(select, "_proven_gpu", select._proven_gpu.__wrapped__)
+    monkeypatch.setattr(select, "_proven_gpu", select._tested_gpu.__wrapped__)
     assert refocal.select_device("auto").name == "cpu"
     with pytest.raises(refocal.RefocalError, match=r"pip install .cupy-cuda12x\[ctk\]"):
         refocal.select_device("gpu")

@@ -69,6 +69,9 @@ class BlockProduct:
 
     def apply(self, packed: Array, transpose: bool = False) -> None:
         """Replaces the first rows with the product, or with that of the conjugate transpose."""
+        self._device.replay(self._apply, packed, transpose)
+
+    def _apply(self, packed: Array, transpose: bool) -> None:
         mix = self._gather if transpose else self._blur
 
         def multiply(batch: tuple[slice, list[Block]]) -> None:
@@ -118,7 +121,7 @@ class BlockProduct:
         device, xp, values = self._device, self._device.xp, spectra.shape[1]
         levels = [spectra, *(device.zeros((size, values)) for size in self._sizes[1:])]
         for level, knots, planes, shares in self._hats:
-            levels[level][knots, :] += shares @ spectra[planes, :]
+            levels[level][knots, :] += device.shared_product(shares, spectra[planes, :])
         total = device.zeros((self._shape[0], values))
         for block in blocks:
             by_ring = -1, block.matrices.shape[0], values // block.matrices.shape[0]
@@ -145,5 +148,5 @@ class BlockProduct:
             mixed = device.grouped_product(xp.permute_dims(block.matrices, (0, 2, 1)), parts)
             levels[block.level][block.columns, :] += xp.reshape(mixed, (-1, values))
         for level, knots, planes, shares in self._hats:
-            levels[0][planes, :] += shares.T @ levels[level][knots, :]
+            levels[0][planes, :] += device.shared_product(shares.T, levels[level][knots, :])
         return levels[0]

@@ -1,0 +1,1 @@
+"""The CUDA kernels and graphs that `Gpu` launches."""
