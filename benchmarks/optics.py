@@ -54,11 +54,14 @@ def error(restored, emitters):
 def compared(truth, microscope=WIDEFIELD, peak=2000, specimen=cell):
     """`truth` has the simulator's keys in which the optics are not the stated ones."""
     is_confocal = microscope["name"] == "confocal"
-    voxel, first, deepest = (
-        ((0.15, 0.06, 0.06), -0.5, 4) if is_confocal else ((0.24, 0.1, 0.1), -1, 6)
-    )
+    voxel, first, deepest = (0.24, 0.1, 0.1), -1, 6
+    if is_confocal:
+        voxel, first, deepest = (0.15, 0.06, 0.06), -0.5, 4
+    elif microscope["immersion_index"] == 1:
+        voxel, first, deepest = (0.6, 0.2, 0.2), -4, 14
     emitters = specimen((0.2, deepest), SHAPE[2] * voxel[2], seed=1)
     stated = {"mountant": microscope["sample_index"], "excitation_um": 0.488 * is_confocal}
+    stated |= {"na": microscope["na"], "immersion": microscope["immersion_index"]}
     image = recorded(Lens(**stated | truth).stack(emitters, SHAPE, voxel, first), peak)
     errors = {}
     for word in "none", "auto":
@@ -91,15 +94,24 @@ def others(_):
     }
 
 
+def air(_):
+    """0.75 NA air into water, where spherical aberration can turn the placement."""
+    keys = {"microscope": WIDEFIELD | {"na": 0.75, "immersion_index": 1.0}}
+    return {
+        "perfect": compared({}, **keys),
+        "spherical": compared({"zernike": {12: -0.1}}, **keys),
+    }
+
+
 def smooth(_):
     """Specimens without spots, through perfect optics."""
     return {each.__name__: compared({}, specimen=each) for each in (clouds, nucleus)}
 
 
-def record_of(folder, image, voxel_um, microscope, iterations=1):
+def record_of(folder, image, voxel_um, microscope, iterations=1, **placed):
     tifffile.imwrite(folder / "stack.tif", image, imagej=True, metadata={"axes": "ZYX"})
     keys = {
-        "input": {"path": folder / "stack.tif", "voxel_um": voxel_um},
+        "input": {"path": folder / "stack.tif", "voxel_um": voxel_um, **placed},
         "microscope": microscope,
         "solver": {"name": "map", "weight": 0.001, "iterations": iterations},
         "output": folder / "result.ome.tif",
@@ -122,22 +134,24 @@ def beads(folder):
 
 
 def cost(folder):
-    """The fit at 64 x 512 x 512 through the mixed aberration, in iterations of `map`."""
+    """Geometry and optics at 64 x 512 x 512 through the mixed aberration, in `map` iterations."""
     voxel = 0.24, 0.1, 0.1
     light = Lens(**MIXED).stack(cell((0.2, 10), 12.8), (64, 128, 128), voxel, -1)
     image = recorded(np.pad(light, ((0, 0), (0, 384), (0, 384)), "symmetric"), 2000)
 
-    def seconds(aberrations, iterations):
+    def seconds(aberrations, iterations, **placed):
         started = time.process_time()
         microscope = WIDEFIELD | {"aberrations": aberrations}
-        found = record_of(folder, image, list(voxel), microscope, iterations).microscope.build()
-        return time.process_time() - started, found.aberrations
+        record = record_of(folder, image, list(voxel), microscope, iterations, **placed)
+        return time.process_time() - started, record.microscope.build().aberrations
 
+    told = {"first_focus_um": -1, "z_direction": "into-sample"}
+    seconds("none", 1, **told)  # This loads the libraries and plans the transforms.
     both, found = seconds("auto", 1)
-    fit = both - seconds(found, 1)[0]
-    iteration = (seconds("none", 11)[0] - seconds("none", 1)[0]) / 10
+    fit = both - seconds(found, 1, **told)[0]
+    iteration = (seconds("none", 11, **told)[0] - seconds("none", 1, **told)[0]) / 10
     return {"fit, processor seconds": fit, "in iterations": fit / iteration}
 
 
 if __name__ == "__main__":
-    main(__doc__, widefield, others, smooth, beads, cost)
+    main(__doc__, widefield, others, air, smooth, beads, cost)

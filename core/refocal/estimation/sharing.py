@@ -11,9 +11,10 @@ from refocal.arrays.select import select_device
 from refocal.arrays.threads import using_threads
 from refocal.camera.blocks import without_padding
 from refocal.camera.padding import padding_value
-from refocal.estimation.model import operator_parameters
+from refocal.estimation.geometry.stack_sample import samples_of
+from refocal.estimation.model import operator_parameters, with_geometry
 from refocal.estimation.reference_frame import reference_time, sampled
-from refocal.estimation.stage import estimate, with_optics, with_origins
+from refocal.estimation.stage import estimate, with_origins
 from refocal.estimation.survey import with_camera
 from refocal.estimation.wavefront.stage import lens
 from refocal.model.geometry import ZDirection
@@ -74,9 +75,10 @@ def typical_first(contrasts: Sequence[float]) -> list[int]:
 
 def shown_direction(setup: Setup, resources: Resources) -> ZDirection | None:
     """The z direction, if a resolved setup's data show it."""
+    device = select_device(setup.recipe.device, resources.threads)
     with using_threads(resources.threads):
         setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
-        setup = with_optics(setup, select_device(setup.recipe.device, resources.threads))
+        setup = with_geometry(setup, samples_of(setup, device))
     is_shown = setup.origins.get("input.z_direction") == FROM_DATA
     return setup.acquisition.z_direction if is_shown else None
 

@@ -7,7 +7,7 @@ from refocal.arrays.device import Device
 from refocal.arrays.select import select_device, start_device
 from refocal.arrays.threads import using_threads
 from refocal.errors import naming_failure
-from refocal.estimation.geometry.stack_sample import StackSample
+from refocal.estimation.geometry.stack_sample import samples_of
 from refocal.estimation.model import (
     operator_parameters,
     with_fitted_operator,
@@ -84,7 +84,7 @@ def estimate_model(setup: Setup, resources: Resources) -> Setup:
 
 def with_optics(setup: Setup, device: Device) -> Setup:
     """The setup with its geometry and its real optics, from one reading of the data."""
-    samples = {each.index: StackSample.of(setup, each, device) for each in setup.channels}
+    samples = samples_of(setup, device)
     return with_wavefront(with_geometry(setup, samples), samples)
 
 

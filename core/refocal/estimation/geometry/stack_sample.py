@@ -30,6 +30,7 @@ class StackSample:
     operator: Operator[Any]
     psf: PsfModel
     whole: Acquisition
+    """As it was given, with None for what is to be found."""
     device: Device
     read: Callable[[], tuple[Raw, Sensor, Shape]]
     """Gives the raw window (z, y, x), its sensor, and where it starts on that."""
@@ -62,6 +63,10 @@ class StackSample:
 
 type Samples = dict[int, StackSample]
 """By the channel's index."""
+
+
+def samples_of(setup: Setup, device: Device) -> Samples:
+    return {each.index: StackSample.of(setup, each, device) for each in setup.channels}
 
 
 def _window(setup: Setup, channel: ChannelSetup) -> Window:

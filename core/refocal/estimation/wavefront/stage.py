@@ -22,14 +22,10 @@ TIE = (
 
 def with_wavefront(setup: Setup, samples: Samples) -> Setup:
     """The setup with its real optics. Channels that share a lens share the clearest one's fit."""
-    open_keys = [
-        key
-        for key in ("first_focus_um", "z_direction")
-        if setup.origins.get(f"input.{key}", DEFAULT) in (DEFAULT, FROM_DATA)
-    ]
+    is_placed = False
     while asking := [each for each in setup.channels if asks_for_fit(each)]:
         lead = max(asking, key=lambda each: brightness(each).std(dtype=float))
-        setup, found, fit = _fitted(setup, lead, open_keys, samples[lead.index])
+        setup, found, fit = _fitted(setup, lead, samples[lead.index], is_placed)
         if _lacks_index(lead):
             setup = replace(setup, findings=(*setup.findings, *_unsure_index(lead, found, fit)))
         alike = {each.index for each in asking if _request(each) == _request(lead)}
@@ -37,7 +33,7 @@ def with_wavefront(setup: Setup, samples: Samples) -> Setup:
             _with_values(each, found, fit) if each.index in alike else each
             for each in setup.channels
         )
-        setup, open_keys = replace(setup, channels=tuple(channels)), []
+        setup, is_placed = replace(setup, channels=tuple(channels)), True
     return setup
 
 
@@ -78,7 +74,7 @@ def _unsure_index(channel: ChannelSetup, found: Aberrations, fit: WavefrontFit |
 
 
 def _fitted(
-    setup: Setup, channel: ChannelSetup, open_keys: list[str], sample: StackSample
+    setup: Setup, channel: ChannelSetup, sample: StackSample, is_placed: bool
 ) -> tuple[Setup, Aberrations, WavefrontFit | None]:
     """The setup with any better placement, the values, and the fit if the data allowed one."""
     psf, whole = channel.psf, setup.acquisition
@@ -99,14 +95,15 @@ def _fitted(
 
     unknown = ["mountant"] * _lacks_index(channel)
     asked = {*channel.open_terms * (psf.aberrations == "auto"), *unknown}
-    may_move = "first_focus_um" in open_keys
+    may_move = sample.whole.first_focus_um is None and not is_placed
+    may_turn = sample.whole.z_direction is None and not is_placed
     # Under matched indices, a great depth in another mountant would mimic spherical aberration.
     if psf.varies_with_depth and may_move:
         asked.add("focus")
     terms = [term for term in TERMS if term in asked]
     patches = sample.patches(finer=subdivision(psf, whole))
     search = Search(Trials(patches, psf, whole), terms, unknown)
-    values = search.run(may_move, may_turn="z_direction" in open_keys)
+    values = search.run(may_move, may_turn)
     count = len(patches.measurement.data)
     fit = WavefrontFit(standard_errors(search.steps.errors), count, search.gain)
     is_moved = values != search.start
