@@ -112,10 +112,14 @@ class Search:
                 return values
             if self._gains(values, PRICE * is_new):
                 continue
-            has_overshot = count and self._loss(values) > (1 + PRICE) * self._loss(last)
-            if not (
-                has_overshot and self._gains(np.where(values == start, values, (values + last) / 2))
-            ):
+            if not count:
+                break
+            if self._loss(values) < (1 + PRICE) * self._loss(last):
+                # Held-out pixels cannot tell the sizes apart, but the residual shows those of the
+                # terms that are not round. The others drift with the noise.
+                is_shown = (np.arange(len(last)) < SPHERICAL) & (last != start) & (values != start)
+                return np.where(is_shown, values, last)
+            if not self._gains(np.where(values == start, values, (values + last) / 2)):
                 break
         return self.best
 
