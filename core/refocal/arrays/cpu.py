@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 from refocal.arrays.device import (
     Array,
+    Device,
     ElementwiseKernel,
+    Stencil,
     ViewingDevice,
     middle,
     spans,
@@ -27,6 +29,10 @@ PIECE_VALUES = 1 << 19
 """Values in a piece, which fits the last-level cache. Smaller ones contend for the GIL."""
 FFTW_VALUES = PIECE_VALUES // 2
 """Larger planes are transformed one at a time, by FFTW where it is installed."""
+COMPILED_VALUES = 1 << 19
+"""Iterating on smaller arrays does not repay the compiler's import."""
+STENCIL_ROWS = 32
+"""The most rows in a compiled stencil's strip, so that its last few planes stay in the cache."""
 HAS_FFTW = find_spec("pyfftw") is not None
 CACHE_LINE = 64
 Piece = tuple[slice, slice, slice]
@@ -60,6 +66,9 @@ class Cpu(ViewingDevice):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return cpu, (self.threads,)
+
+    def compiling(self, shape: tuple[int, ...]) -> Device:
+        return _CompilingCpu(self) if math.prod(shape) >= COMPILED_VALUES else self
 
     def host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
@@ -142,19 +151,60 @@ class Cpu(ViewingDevice):
         self, kernel: ElementwiseKernel, *arrays: Array, out: Sequence[Array] = ()
     ) -> list[Array]:
         shape = np.broadcast_shapes(*(array.shape for array in (*arrays, *out)))
+        task = self._runner(kernel, arrays, out, shape[3])
+        by_piece = np.array(self.each(task, _pieces(shape)))
+        by_frame = by_piece.reshape(shape[0], len(by_piece) // shape[0], -1).sum(axis=1)
+        return [sums.reshape(-1, 1, 1, 1) for sums in by_frame.T.astype(np.float32)]
+
+    def _runner(
+        self, kernel: ElementwiseKernel, arrays: Sequence[Array], out: Sequence[Array], columns: int
+    ) -> Callable[[Piece], Sequence[float]]:
+        """A function that runs the kernel on a piece, and returns its sums."""
         xp = _KernelNumPy()
 
         def run(piece: Piece) -> list[float]:
             results = kernel(xp, *(_part(array, piece) for array in arrays))
-            size = math.prod(span.stop - span.start for span in piece) * shape[3]
+            size = math.prod(span.stop - span.start for span in piece) * columns
             sums = [float(terms.sum()) * (size // terms.size) for terms in results[len(out) :]]
             for target, result in zip(out, results, strict=False):
                 target[piece] = result
             return sums
 
-        by_piece = np.array(self.each(run, _pieces(shape)))
-        by_frame = by_piece.reshape(shape[0], len(by_piece) // shape[0], -1).sum(axis=1)
-        return [sums.reshape(-1, 1, 1, 1) for sums in by_frame.T.astype(np.float32)]
+        return run
+
+
+class _CompilingCpu(Cpu):
+    """The same threads, running compiled loops. Importing the compiler takes half a second."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        from refocal.arrays import compiled
+
+        vars(self).update(vars(cpu))
+        self._compiled = compiled
+
+    def sums_along_z(self, kernel: ElementwiseKernel, *arrays: Array) -> list[Array]:
+        frames, planes, rows, columns = np.broadcast_shapes(*(array.shape for array in arrays))
+        results = kernel(np, *(array[:0, :0, :0, :0] for array in arrays))
+        sums = [self.zeros((frames, 1, rows, columns)) for _ in results]
+        task = self._compiled.kernel_runner(kernel, arrays, sums, columns, accumulates=True)
+        strips = self.spans(rows, planes * columns)
+        self.each(task, product(spans(frames, 1), [slice(0, planes)], strips))
+        return sums
+
+    def subtractor(self, stencil: Stencil, numbers: int) -> Callable[..., None]:
+        run = self._compiled.stencil_runner(stencil, numbers)
+
+        def subtract(out: Array, *given: Any) -> None:
+            rows = out.shape[1]
+            count = self.threads * math.ceil(rows / STENCIL_ROWS / self.threads)
+            self.each(lambda strip: run(strip, out, *given), spans(rows, math.ceil(rows / count)))
+
+        return subtract
+
+    def _runner(
+        self, kernel: ElementwiseKernel, arrays: Sequence[Array], out: Sequence[Array], columns: int
+    ) -> Callable[[Piece], Sequence[float]]:
+        return self._compiled.kernel_runner(kernel, arrays, out, columns)
 
 
 def _is_for_fftw(batch: Array, shape: tuple[int, int]) -> bool:

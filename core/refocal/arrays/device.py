@@ -46,6 +46,14 @@ class Device:
     def zeros(self, shape: tuple[int, ...], dtype: str = "float32") -> Array:
         return self.xp.zeros(shape, dtype=getattr(self.xp, dtype))
 
+    def compiling(self, shape: tuple[int, ...]) -> Device:
+        """This device, made to compile its kernels if iterating on arrays of this shape repays it.
+
+        They may then use only + - * /, comparisons, and xp's abs, astype, clip, log, maximum,
+        minimum, sign and sqrt.
+        """
+        return self
+
     def wait(self) -> None:
         """Returns once all the work that was asked for is done."""
 
@@ -89,6 +97,12 @@ class Device:
     def sums(self, kernel: ElementwiseKernel, *arrays: Array) -> list[Array]:
         """The sums by frame of a kernel's results: `map` without `out`."""
         return self.map(kernel, *arrays)
+
+    def sums_along_z(self, kernel: ElementwiseKernel, *arrays: Array) -> list[Array]:
+        """The sums of a kernel's results over the planes, with shape (frames, 1, y, x)."""
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        terms = (self.xp.broadcast_to(each, shape) for each in self._results(kernel, *arrays))
+        return [self.xp.sum(each, axis=1, keepdims=True) for each in terms]
 
     def subtractor(self, stencil: Stencil, numbers: int) -> Callable[..., None] | None:
         """A fused `subtract(out, values, *numbers)` for a stencil, if the device can make one."""
@@ -150,6 +164,9 @@ class Device:
         """(groups, m, n) times (n, groups, width), giving (m, groups, width)."""
         swap = (1, 0, 2)
         return self.xp.permute_dims(matrices @ self.xp.permute_dims(columns, swap), swap)
+
+    def _results(self, kernel: ElementwiseKernel, *arrays: Array) -> tuple[Array, ...]:
+        return kernel(self.xp, *arrays)
 
     def _sum_by_frame(self, terms: Array, shape: tuple[int, ...]) -> Array:
         return self.xp.sum(self.xp.broadcast_to(terms, shape), axis=(1, 2, 3), keepdims=True)

@@ -127,6 +127,9 @@ class Gpu(ViewingDevice):
 
         return subtract
 
+    def _results(self, kernel: ElementwiseKernel, *arrays: Array) -> tuple[Array, ...]:
+        return tuple(_fused(kernel, 0)(*arrays))
+
     def _sum_by_frame(self, terms: Array, shape: tuple[int, ...]) -> Array:
         # By rows first: CuPy gives each sum one block of threads.
         return cupy.broadcast_to(terms, shape).sum(axis=3).sum(axis=(1, 2)).reshape(-1, 1, 1, 1)

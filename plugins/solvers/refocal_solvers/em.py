@@ -4,7 +4,7 @@ Each voxel is multiplied by 1 + A'(w (data / expected - 1)) / A'w. The numerator
 the log-likelihood.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -58,7 +58,8 @@ class DepthVariantEm(Solver):
     def steps(self, problem: Problem) -> Iterator[Step]:
         state = EmState(problem)
         if self.accelerate and problem.initial is None:
-            yield from state.head_start(self.head_start)
+            if (yield from state.head_start(self.head_start)):
+                yield from state.resume_momentum()
         while True:
             yield state.step(self.accelerate)
 
@@ -74,7 +75,7 @@ class EmState:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        device = self.device = problem.device
+        device = self.device = problem.device.compiling((problem.frames, *problem.grid.shape))
         self.point = problem.start()
         self.estimate = device.empty(self.point.shape)
         self.estimate[...] = self.point
@@ -90,36 +91,31 @@ class EmState:
     def step(self, accelerate: bool) -> Step:
         """One iteration."""
         self.find_slope()
-        return self.climb(accelerate)
+        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
+        (rise,) = self.device.map(
+            _update, *arrays, self.next_momentum(), self.kept, out=[self.point, self.estimate]
+        )
+        return self.stepped(rise) if accelerate else Step(self.estimate, self.prediction)
 
     def find_slope(self) -> None:
         """Computes the gradient of the log-likelihood at the point, into `slope`."""
         self._compare(_residual)
         self.problem.imaging.adjoint(self.residual, self.slope)
 
-    def climb(self, accelerate: bool, damping: float = 0) -> Step:
-        """A step, shorter by `damping`. A frame that was carried downhill loses momentum."""
-        device, (friction, restart) = self.device, self.momentum
-        momentum = self.run_length / (self.run_length + friction)
-        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
-        (rise,) = device.map(
-            _update,
-            *arrays,
-            momentum,
-            device.array([[[[damping]]]]),
-            self.kept,
-            out=[self.point, self.estimate],
-        )
-        if accelerate:
-            restarted = device.xp.where(rise < 0, restart * self.run_length, self.run_length)
-            self.run_length = restarted + 1
+    def next_momentum(self) -> Array:
+        return self.run_length / (self.run_length + self.momentum[0])
+
+    def stepped(self, rise: Array) -> Step:
+        """Ends a step with momentum. A frame that was carried downhill loses some."""
+        shortened = self.momentum[1] * self.run_length
+        self.run_length = self.device.xp.where(rise < 0, shortened, self.run_length) + 1
         return Step(self.estimate, self.prediction)
 
-    def head_start(self, count: int) -> Iterator[Step]:
-        """A head start, if the operator offers one. It leads near the maximum, but not to it."""
+    def head_start(self, count: int) -> Generator[Step, None, bool]:
+        """A head start, and whether the operator offers one. It leads only near the maximum."""
         preconditioned_adjoint = self.problem.imaging.preconditioned_adjoint() if count else None
         if not preconditioned_adjoint:
-            return
+            return False
         device, xp, sensitivity = self.device, self.device.xp, self.problem.sensitivity
         edge = EDGE_SHARE * xp.max(sensitivity, axis=(2, 3), keepdims=True)
         arrays = self.point, self.estimate, self.slope, sensitivity, edge
@@ -147,11 +143,11 @@ class EmState:
             device.map(_scaled, self.estimate, scale, out=[self.slope])
             can_end = done + 1 >= SHORTEST_HEAD_START
             yield Step(self.slope, self.prediction, True, cut_short if can_end else None)
+        return True
+
+    def resume_momentum(self) -> Iterator[Step]:
         for _ in range(PLAIN_ITERATIONS):
             yield replace(self.step(accelerate=False), provisional=True)
-        self.end_head_start()
-
-    def end_head_start(self) -> None:
         self.run_length, self.momentum = self.run_length + HEAD_START_WORTH, STRONG_MOMENTUM
         self.kept[...] = LATER_KEPT
 
@@ -180,17 +176,23 @@ def _residual_and_light(
 
 
 def _update(
+    xp: Any, point: Array, previous: Array, slope: Array, sensitivity: Array, *carrying: Array
+) -> tuple[Array, Array, Array]:
+    return advanced(xp, point, previous, slope, slope / sensitivity, *carrying)
+
+
+def advanced(
     xp: Any,
     point: Array,
     previous: Array,
     slope: Array,
-    sensitivity: Array,
+    growth: Array,
     least: Array,
     momentum: Array,
-    damping: Array,
     kept: Array,
 ) -> tuple[Array, Array, Array]:
-    estimate = xp.maximum(point * (slope / (sensitivity + damping) + 1), least)
+    """The next point and estimate, and each voxel's part in how far the step went uphill."""
+    estimate = xp.maximum(point * (growth + 1), least)
     change = estimate - previous
     return _extrapolated(xp, estimate, momentum * change, kept), estimate, slope * change
 

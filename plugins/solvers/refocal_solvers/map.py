@@ -11,9 +11,11 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from refocal import Auto, Parameter, Prior, Problem, Solver, Space, Step
-from refocal_solvers.em import HEAD_START, PLAIN_ITERATIONS, USUAL_MOMENTUM, EmState
+from refocal_solvers.deflation import DeflatedStep
+from refocal_solvers.em import HEAD_START, EmState
 from refocal_solvers.penalty import PenaltyGradient
 
+USUAL_HEAD_START = 4
 FIRST_WEIGHT = 0.046
 """Where the search starts, relative to the sensitivity's root over the prior's curvature bound."""
 WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 8
@@ -30,7 +32,7 @@ class MaximumAPosteriori(Solver):
 
     name = "map"
     converges = True
-    volumes = 4
+    volumes = 5
     images = 2
 
     prior: Prior = Field(
@@ -47,7 +49,7 @@ class MaximumAPosteriori(Solver):
         ge=0,
         le=HEAD_START,
         description="How many early iterations take long steps without the prior. By default "
-        f"{HEAD_START}, or fewer, so that the prior acts in half of all iterations.",
+        f"{USUAL_HEAD_START}, or fewer, so that the prior acts in half of all iterations.",
     )
 
     @property
@@ -77,19 +79,17 @@ class MaximumAPosteriori(Solver):
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         state, weight = EmState(problem), float(self.weight)
-        penalty = PenaltyGradient(problem, self.prior)
+        penalty = PenaltyGradient(problem, self.prior, state.device)
         if problem.initial is None:
             yield from state.head_start(self._head_start)
-        else:
-            state.end_head_start()
-        state.momentum = USUAL_MOMENTUM  # A prior pulls back, so more would overshoot.
+        step = DeflatedStep(state, damping=weight * penalty.curvature_bound)
         while True:
             state.find_slope()
             penalty.subtract(weight, state.point, state.slope)
-            yield state.climb(accelerate=True, damping=weight * penalty.curvature_bound)
+            yield step.climb()
 
     @property
     def _head_start(self) -> int:
         if self.head_start is not None or self.iterations == "auto":
-            return HEAD_START if self.head_start is None else self.head_start
-        return max(min(HEAD_START, self.iterations // 2 - 1 - PLAIN_ITERATIONS), 0)
+            return USUAL_HEAD_START if self.head_start is None else self.head_start
+        return max(min(USUAL_HEAD_START, self.iterations // 2 - 1), 0)

@@ -14,9 +14,9 @@ BLOCK_SIDES = (0.4, 9.0)
 
 
 class PenaltyGradient:
-    def __init__(self, problem: Problem, prior: Prior) -> None:
-        self._prior, self._device = prior, problem.device
-        device, (planes, rows, columns) = problem.device, problem.grid.shape
+    def __init__(self, problem: Problem, prior: Prior, device: Device) -> None:
+        self._prior, self._device = prior, device
+        planes, rows, columns = problem.grid.shape
         self.curvature_bound = prior.stiffness(Space(problem.grid, device))
         levels = [prior.unit_counts] * problem.frames
         if not prior.unit_counts:

@@ -1,0 +1,125 @@
+"""EM's step, plus a far longer one that only moves light between nearby voxels.
+
+A widefield image shows how much light a region holds in every plane, but how it is shared out
+only near focus. EM's step is sized for the former. The latter may go `gain` times as far, once the
+light-weighted local mean is taken out of it: deflation, as in Nicolaides (1987). A lone emitter
+makes its own mean, and so keeps EM's step. The sum of the two is symmetric and positive, so it
+rests at the same maximum.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refocal import Array, Step
+from refocal_solvers.coarse import CELL_PIXELS, CoarseGrid, Slab
+from refocal_solvers.em import EmState, advanced
+
+RAMP = 12
+"""The gain is reached at this iteration. An early overshoot would leave a lasting scar."""
+MOST_GAIN = 200.0
+"""For pixels so fine that the optics pass nothing at the scale of a cell."""
+LONGEST = 0.15
+"""The largest share of a voxel that the long step moves, which bounds an oscillation."""
+BACKING_OFF = 10.0
+"""A voxel's gain falls by this times the product of its step and its opposite velocity."""
+MOMENTUM = 2, 0.7
+KEPT = 0.8
+"""As in EM: the momentum's friction and restart, and the share of a voxel that it has to leave."""
+
+
+class DeflatedStep:
+    def __init__(self, state: EmState, damping: float) -> None:
+        """`damping` bounds the penalty's curvature, and shortens both steps."""
+        self._state, self._count, device = state, 1, state.device
+        state.momentum, state.kept[...] = MOMENTUM, KEPT
+        self._coarse = CoarseGrid(state.problem.grid, device)
+        self._damping = device.array([[[[damping]]]])
+        self._gain = device.empty(state.point.shape)
+        self._gain[...] = max(_attenuation(state) - 1, 0)
+
+    def climb(self) -> Step:
+        """One step along the state's slope."""
+        state, device, coarse = self._state, self._state.device, self._coarse
+        self._count += 1
+        numbers = self._damping, device.array([[[[min(self._count / RAMP, 1)]]]])
+        volumes = state.point, state.slope, state.problem.sensitivity, self._gain
+        mean = coarse.ratio(
+            lambda slab: device.sums_along_z(_weighted, *slab.of(*volumes), *numbers, slab.share)
+        )
+        carrying = state.least, state.next_momentum(), state.kept
+
+        def update(slab: Slab) -> Array:
+            point, *others, gain, estimate = slab.of(*volumes, state.estimate)
+            arrays = point, *others, gain, *numbers, slab.share, *coarse.ends(mean, slab), estimate
+            return device.map(_update, *arrays, *carrying, out=[point, estimate, gain])[0]
+
+        return state.stepped(sum(coarse.each_slab(update)))
+
+
+def _attenuation(state: EmState) -> float:
+    """How much more weakly than an even glow the map passes a wave of two cells."""
+    problem, device = state.problem, state.device
+    columns = problem.grid.shape[2]
+    phases = 2 * np.pi * round(columns / (2 * CELL_PIXELS)) * np.arange(columns) / columns
+    even = np.reshape(problem.grid.thickness_um, (1, -1, 1, 1))
+    wave, image = state.slope[:1, ...], state.prediction[:1, ...]
+    wave[...] = device.array(even * np.cos(phases))
+    problem.imaging.forward(wave, image)
+    power, pixels = problem.device.sums(_power, image, problem.weights)
+    (light,) = problem.device.sums(_product, problem.sensitivity, device.array(even))
+    power, pixels, light = (float(device.xp.max(each)) for each in (power, pixels, light))
+    return min(light / math.sqrt(2 * power * pixels), MOST_GAIN) if power > 0 else 1.0
+
+
+def _power(xp: Any, image: Array, weights: Array) -> tuple[Array, Array]:
+    return weights * image * image, weights
+
+
+def _product(xp: Any, first: Array, second: Array) -> tuple[Array]:
+    return (first * second,)
+
+
+def _damped(gain: Array, per_sensitivity: Array, damping: Array) -> Array:
+    """The gain at which the two steps together just meet the penalty's curvature."""
+    stiffness = damping * per_sensitivity
+    return gain / (1 + gain * stiffness * (1 + stiffness))
+
+
+def _weighted(
+    xp: Any,
+    point: Array,
+    slope: Array,
+    sensitivity: Array,
+    gain: Array,
+    damping: Array,
+    ramp: Array,
+    share: Array,
+) -> tuple[Array, ...]:
+    weight = point * _damped(ramp * gain, 1 / sensitivity, damping)
+    return tuple(
+        part * weight * each for part in (1 - share, share) for each in (slope, sensitivity)
+    )
+
+
+def _update(
+    xp: Any,
+    point: Array,
+    slope: Array,
+    sensitivity: Array,
+    gain: Array,
+    damping: Array,
+    ramp: Array,
+    share: Array,
+    own_mean: Array,
+    next_mean: Array,
+    previous: Array,
+    *carrying: Array,
+) -> tuple[Array, ...]:
+    per_sensitivity, mean = 1 / sensitivity, own_mean + share * (next_mean - own_mean)
+    long = _damped(ramp * gain, per_sensitivity, damping) * (slope * per_sensitivity - mean)
+    overshoot = xp.clip(BACKING_OFF * long * (previous / point - 1), 0.0, 1.0)
+    growth = slope / (sensitivity + damping) + xp.clip(long, -LONGEST, LONGEST)
+    *moved, rise = advanced(xp, point, previous, slope, xp.maximum(growth, -0.7), *carrying)
+    return *moved, gain / (1 + overshoot), rise
