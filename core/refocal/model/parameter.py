@@ -32,6 +32,8 @@ class Parameter:
     """0 picks a candidate, 1 interpolates between them, and each further one tries closer ones."""
     iterations: tuple[int, int] = (28, 70)
     """The length of a trial restoration: with a solver's warm-up, and without one."""
+    shared_iterations: int = 0
+    """For a solver's key: trials start where this many iterations with the first guess end."""
     least_gains: tuple[float, float] = (0.0, 0.0)
     """The share of the loss that a step down, and a step up, has to gain."""
     knee: float = 0.0

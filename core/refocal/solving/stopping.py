@@ -12,10 +12,8 @@ from refocal.model.geometry import Floats
 from refocal.model.problem import Problem
 from refocal.model.solver import Step
 
-CONVERGENCE_ITERATIONS = 15
-"""The change of an estimate is measured over this many iterations."""
 SLOWING = 0.3
-"""The share of its largest value to which that change has to fall, as it may start slowly."""
+"""The share of its largest value to which an estimate's change has to fall, as it may start slowly."""
 
 
 @dataclass(frozen=True)
@@ -95,17 +93,20 @@ class MaxIterations(StoppingCriterion):
 
 
 class Converged(StoppingCriterion):
-    """Stops once the result's relative change in 15 iterations has slowed to within `tolerance`."""
+    """Stops once the result's relative change in `span` iterations slows to within `tolerance`."""
 
     def __init__(
-        self, tolerance: float | tuple[float, float] = (0.01, 0.05), expected: int = 120
+        self,
+        tolerance: float | tuple[float, float] = (0.01, 0.06),
+        expected: int = 120,
+        span: int = 15,
     ) -> None:
-        self._tolerance, self.expected = np.broadcast_to(tolerance, 2), expected
+        self._tolerance, self.expected, self._span = np.broadcast_to(tolerance, 2), expected, span
         self._earlier: Array = None
         self._largest: Floats | float = 0.0
 
     def is_met(self, progress: Progress) -> bool:
-        if progress.iteration % CONVERGENCE_ITERATIONS or progress.step.provisional:
+        if progress.iteration % self._span or progress.step.provisional:
             return False
         problem = progress.problem
         written = problem.written(progress.step.estimate)
@@ -115,7 +116,7 @@ class Converged(StoppingCriterion):
             self._earlier = None
             return True
         self._earlier[...] = written
-        self.expected = max(self.expected, progress.iteration + CONVERGENCE_ITERATIONS)
+        self.expected = max(self.expected, progress.iteration + self._span)
         return False
 
     def _has_slowed(self, problem: Problem, written: Array) -> bool:

@@ -25,8 +25,11 @@ LONGEST = 0.15
 BACKING_OFF = 10.0
 """A voxel's gain falls by this times the product of its step and its opposite velocity."""
 MOMENTUM = 2, 0.7
+"""The momentum's friction and restart, as in EM."""
+FIRST_RUN = 5
+"""It starts as if it had built up over this many iterations."""
 KEPT = 0.8
-"""As in EM: the momentum's friction and restart, and the share of a voxel that it has to leave."""
+"""The share of a voxel that it has to leave."""
 
 
 class DeflatedStep:
@@ -34,6 +37,7 @@ class DeflatedStep:
         """`damping` bounds the penalty's curvature, and shortens both steps."""
         self._state, self._count, device = state, 1, state.device
         state.momentum, state.kept[...] = MOMENTUM, KEPT
+        state.run_length += FIRST_RUN
         self._coarse = CoarseGrid(state.problem.grid, device)
         self._damping = device.array([[[[damping]]]])
         self._gain = device.empty(state.point.shape)

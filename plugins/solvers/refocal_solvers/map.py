@@ -23,7 +23,7 @@ WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 8
 TIE = 4e-3
 """A heavier weight that loses by less than this share is still preferred, if errors are
 independent. A short trial hides the harm of a light one."""
-CAUTION = 1.3
+CAUTION = 1.6
 """The best weight is raised by this factor, since the blur hides some noise from a prediction."""
 
 
@@ -54,7 +54,7 @@ class MaximumAPosteriori(Solver):
 
     @property
     def usual_iterations(self) -> int:
-        return 120
+        return 40
 
     def settle(self, problem: Problem) -> Self:
         return self.but(prior=self.prior.settle(problem))
@@ -71,7 +71,9 @@ class MaximumAPosteriori(Solver):
             key="weight",
             is_logarithmic=True,
             refinements=1,
-            iterations=(60, 60),  # With fewer, a heavy weight wins by clearing the noise sooner.
+            # From scratch, a light weight would win by converging sooner.
+            shared_iterations=20,
+            iterations=(16, 16),
             least_gains=(TIE, -TIE),
             rounded=lambda best: float(f"{CAUTION * best:.2g}"),
         )
