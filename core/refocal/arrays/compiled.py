@@ -69,8 +69,8 @@ def _locked(source: str) -> Loop:
 def _loop(source: str) -> Loop:
     # numba keeps machine code only for a function that has a file, and keeps it beside that.
     path = source_file(f"loop_{hashlib.sha256(source.encode()).hexdigest()[:32]}", source)
-    words = {"where": _where, "real": np.float32, "sqrtf": math.sqrt, "logf": math.log}
-    names: dict[str, Any] = words | {"fabsf": abs, "__name__": __name__}
+    names: dict[str, Any] = {"where": _where, "real": np.float32, "__name__": __name__}
+    names |= {"sqrtf": math.sqrt, "logf": math.log, "fabsf": abs}
     exec(compile(source, str(path), "exec"), names)
     return _jit(names["run"], cache=path is not None)
 

@@ -137,7 +137,7 @@ class Tracer(Device):
     def source(self, stencil: Stencil, numbers: int) -> str:
         """The body of a C function that takes the stencil's value at one voxel from `out`.
 
-        It uses `out`, `values` and `tables`, the voxel `z`, `y`, `x` and the shape `nz`, `ny`, `nx`.
+        It uses `out`, `values`, `tables`, the voxel `z`, `y`, `x` and the shape `nz`, `ny`, `nx`.
         A GPU spends its time on memory, so a neighbour's values are worked out again, not stored.
         """
 

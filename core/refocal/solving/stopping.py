@@ -13,7 +13,7 @@ from refocal.model.problem import Problem
 from refocal.model.solver import Step
 
 SLOWING = 0.3
-"""The share of its largest value to which an estimate's change has to fall, as it may start slowly."""
+"""The share of its largest value to which a change has to fall, as it may start slowly."""
 
 
 @dataclass(frozen=True)

@@ -57,9 +57,9 @@ class DepthVariantEm(Solver):
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         state = EmState(problem)
-        if self.accelerate and problem.initial is None:
-            if (yield from state.head_start(self.head_start)):
-                yield from state.resume_momentum()
+        is_wanted = self.accelerate and problem.initial is None
+        if is_wanted and (yield from state.head_start(self.head_start)):
+            yield from state.resume_momentum()
         while True:
             yield state.step(self.accelerate)
 

@@ -1,7 +1,7 @@
 """Maximum a posteriori: the Poisson likelihood, less a weighted penalty.
 
-Each voxel is multiplied by 1 + (likelihood's slope - weight * prior's gradient) / (A'w + weight *
-curvature bound), so the estimate converges exactly to where the penalised likelihood is greatest.
+Each step is a positive definite multiple of the likelihood's slope less the weighted prior's
+gradient, so the estimate converges exactly to where the penalised likelihood is greatest.
 """
 
 import math
@@ -23,7 +23,7 @@ WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 8
 TIE = 4e-3
 """A heavier weight that loses by less than this share is still preferred, if errors are
 independent. A short trial hides the harm of a light one."""
-CAUTION = 1.6
+CAUTION = 2.0
 """The best weight is raised by this factor, since the blur hides some noise from a prediction."""
 
 
@@ -71,9 +71,9 @@ class MaximumAPosteriori(Solver):
             key="weight",
             is_logarithmic=True,
             refinements=1,
-            # From scratch, a light weight would win by converging sooner.
-            shared_iterations=20,
-            iterations=(16, 16),
+            # More of the first would favour a heavy weight, and fewer of the second a light one.
+            shared_iterations=10,
+            iterations=(22, 22),
             least_gains=(TIE, -TIE),
             rounded=lambda best: float(f"{CAUTION * best:.2g}"),
         )
@@ -81,7 +81,7 @@ class MaximumAPosteriori(Solver):
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         state, weight = EmState(problem), float(self.weight)
-        penalty = PenaltyGradient(problem, self.prior, state.device)
+        penalty = PenaltyGradient(problem, self.prior)
         if problem.initial is None:
             yield from state.head_start(self._head_start)
         step = DeflatedStep(state, damping=weight * penalty.curvature_bound)
