@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
@@ -13,7 +13,7 @@ from refocal.arrays.container import cpu_quotas
 _chosen = threading.local()
 _changing = threading.Lock()
 _limits: list[int] = []
-_original = ExitStack()
+_original: list[int] = []
 
 
 def thread_count() -> int:
@@ -57,21 +57,25 @@ def counting_threads(count: int) -> Iterator[None]:
 def limiting_blas(count: int) -> Iterator[None]:
     """Limits BLAS's threads. The setting is global, so the lowest of concurrent limits holds."""
     available_threads()  # Read from BLAS before it is changed.
+    pools = _libraries().lib_controllers  # Their own `limit` outlasts a small job's step.
     with _changing:
         if not _limits:
-            _original.enter_context(_libraries().limit(limits=count))
-        elif count < min(_limits):
-            _libraries().limit(limits=count)
+            _original[:] = [pool.num_threads for pool in pools]
+        if count < min(_limits, default=count + 1):
+            _set_threads([count] * len(pools))
         _limits.append(count)
     try:
         yield
     finally:
         with _changing:
             _limits.remove(count)
-            if not _limits:
-                _original.close()
-            elif count < min(_limits):
-                _libraries().limit(limits=min(_limits))
+            if count < min(_limits, default=count + 1):
+                _set_threads([min(_limits)] * len(pools) if _limits else _original)
+
+
+def _set_threads(counts: list[int]) -> None:
+    for pool, count in zip(_libraries().lib_controllers, counts, strict=True):
+        pool.set_num_threads(count)
 
 
 @cache

@@ -21,7 +21,7 @@ class Prior(Component):
     reach: ClassVar[int] = 1
     """The radius of `gradient`'s support, in voxels."""
     fuses: ClassVar[bool] = False
-    """True lets a GPU run `gradient` as one kernel. It may then use only + - * /, `Space`'s
+    """True lets `gradient` be compiled into one pass. It may then use only + - * /, `Space`'s
     derivatives and `volumes`, and `xp.sqrt` and `xp.ones_like`."""
 
     def __init_subclass__(cls, **keys: Any) -> None:

@@ -15,13 +15,16 @@ from refocal.model.imaging import Imaging
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver, Step
 from refocal.solving.plateau import ValidationPlateau
-from refocal.solving.stopping import Converged, MaxIterations, Progress, StoppingCriterion
+from refocal.solving.stopping import (
+    ConvergedWithinMisfit,
+    MaxIterations,
+    Progress,
+    StoppingCriterion,
+)
 from refocal.solving.validation import ValidationSplit
 
 MOST_ITERATIONS = 1000
 """The iteration at which `iterations: auto` ends at the latest."""
-SPANS = 8
-"""Convergence is judged this many times in a solver's usual count."""
 
 Callback = Callable[[Progress], object]
 """Called after each iteration. Returning True stops the run there."""
@@ -93,9 +96,7 @@ def _criterion(solver: Solver, split: ValidationSplit | None) -> StoppingCriteri
     if solver.iterations != "auto":
         return MaxIterations(solver.iterations)
     if solver.converges or not split:
-        usual = solver.usual_iterations
-        span = max(usual // SPANS, 1)
-        return Converged(expected=usual, span=span) | MaxIterations(MOST_ITERATIONS)
+        return ConvergedWithinMisfit(solver.usual_iterations) | MaxIterations(MOST_ITERATIONS)
     return ValidationPlateau(split, solver.usual_iterations) | MaxIterations(MOST_ITERATIONS)
 
 

@@ -15,7 +15,7 @@ ESTIMATE_FLOOR = 1e-12
 def relative_error(estimate: Floats, truth: Floats) -> float:
     """The L2 distance, over the truth's L2 norm."""
     truth = truth.astype(np.float64)
-    return float(np.linalg.norm(estimate - truth) / np.linalg.norm(truth))
+    return float(np.sqrt(np.square(estimate - truth).sum() / np.square(truth).sum()))
 
 
 def i_divergence(estimate: Floats, truth: Floats) -> float:
@@ -24,7 +24,7 @@ def i_divergence(estimate: Floats, truth: Floats) -> float:
     true = truth[lit].astype(np.float64)
     found = np.maximum(estimate[lit], ESTIMATE_FLOOR * true.max())
     light = np.maximum(estimate, 0).sum(dtype=np.float64)
-    return float(true @ np.log(true / found) + light - true.sum())
+    return float((true * np.log(true / found)).sum() + light - true.sum())
 
 
 def smoothed_error(

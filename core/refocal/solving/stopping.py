@@ -11,7 +11,15 @@ from refocal.arrays.device import Array
 from refocal.model.geometry import Floats
 from refocal.model.problem import Problem
 from refocal.model.solver import Step
+from refocal.solving.validation import ValidationSplit
 
+SPANS = 8
+"""`auto` measures the change this many times in a solver's usual count."""
+TOLERANCE = 0.01, 0.025
+MISFIT_TOLERANCE = 0.2
+"""What a wholly systematic misfit adds to the latter. Fitting such a one spoils the specimen."""
+MISFIT_STRIDE = 6
+"""One pixel in this many shows the misfit."""
 SLOWING = 0.3
 """The share of its largest value to which a change has to fall, as it may start slowly."""
 
@@ -97,7 +105,7 @@ class Converged(StoppingCriterion):
 
     def __init__(
         self,
-        tolerance: float | tuple[float, float] = (0.01, 0.06),
+        tolerance: float | tuple[float, float] = (0.01, 0.05),
         expected: int = 120,
         span: int = 15,
     ) -> None:
@@ -112,19 +120,37 @@ class Converged(StoppingCriterion):
         written = problem.written(progress.step.estimate)
         if self._earlier is None:
             self._earlier = problem.device.empty(written.shape)
-        elif self._has_slowed(problem, written):
+        elif self._has_slowed(progress, written):
             self._earlier = None
             return True
         self._earlier[...] = written
         self.expected = max(self.expected, progress.iteration + self._span)
         return False
 
-    def _has_slowed(self, problem: Problem, written: Array) -> bool:
+    def _has_slowed(self, progress: Progress, written: Array) -> bool:
+        problem = progress.problem
         sums = problem.device.sums(_squares, written, self._earlier, 1 / problem.mean_count)
         moved, size = map(problem.device.host, sums)
         change = np.sqrt(moved / np.where(size > 0, size, np.inf))
         self._largest = np.maximum(self._largest, change)
-        return bool((change <= np.clip(SLOWING * self._largest, *self._tolerance)).all())
+        return bool((change <= np.clip(SLOWING * self._largest, *self._bounds(progress))).all())
+
+    def _bounds(self, progress: Progress) -> Floats:
+        return self._tolerance
+
+
+class ConvergedWithinMisfit(Converged):
+    """`auto` for a solver that converges. It solves no more exactly than the model is true."""
+
+    def __init__(self, usual_iterations: int) -> None:
+        super().__init__(TOLERANCE, usual_iterations, span=max(usual_iterations // SPANS, 1))
+        self._pixels: ValidationSplit | None = None
+
+    def _bounds(self, progress: Progress) -> Floats:
+        if self._pixels is None:
+            self._pixels = ValidationSplit(progress.problem, 0, MISFIT_STRIDE)
+        shared = self._pixels.systematic_share(progress.prediction)
+        return self._tolerance + np.array([0, MISFIT_TOLERANCE * shared])
 
 
 def _squares(xp: Any, now: Array, before: Array, scale: Array) -> tuple[Array, Array]:

@@ -43,14 +43,15 @@ class ValidationSplit:
 
     def __init__(self, problem: Problem, seed: int, stride: int = STRIDE) -> None:
         shape = problem.imaging.image_shape
-        chosen, missing = self._choose(shape, stride, np.random.default_rng(seed))
-        self._whole = problem
-        kept = np.ones((1, *shape), np.float32)
-        kept.flat[missing] = 0
-        self.training = problem.weighted(problem.device.array(kept) * problem.weights)
-
-        self._chosen, self._shape = chosen, shape
+        chosen, self._missing = self._choose(shape, stride, np.random.default_rng(seed))
+        self._whole, self._chosen, self._shape = problem, chosen, shape
         self._pixels = _PixelSample(problem, np.unravel_index(chosen, shape))
+
+    @cached_property
+    def training(self) -> Problem:
+        kept = np.ones((1, *self._shape), np.float32)
+        kept.flat[self._missing] = 0
+        return self._whole.weighted(self._whole.device.array(kept) * self._whole.weights)
 
     def _choose(self, shape: Shape, stride: int, random: Generator) -> tuple[Indices, Indices]:
         """The flat indices of the pixels that judge, and of all that the fit lacks."""

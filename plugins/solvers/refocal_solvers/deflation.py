@@ -16,17 +16,17 @@ from refocal import Array, Step
 from refocal_solvers.coarse import CELL_PIXELS, CoarseGrid, Slab
 from refocal_solvers.em import EmState, advanced
 
-RAMP = 12
+RAMP = 10
 """The gain is reached at this iteration. An early overshoot would leave a lasting scar."""
 MOST_GAIN = 200.0
 """For pixels so fine that the optics pass nothing at the scale of a cell."""
-LONGEST = 0.15
+LONGEST = 0.25
 """The largest share of a voxel that the long step moves, which bounds an oscillation."""
 BACKING_OFF = 10.0
 """A voxel's gain falls by this times the product of its step and its opposite velocity."""
 MOMENTUM = 2, 0.7
 """The momentum's friction and restart, as in EM."""
-FIRST_RUN = 5
+FIRST_RUN = 8
 """It starts as if it had built up over this many iterations."""
 KEPT = 0.8
 """The share of a voxel that it has to leave."""
@@ -123,7 +123,8 @@ def _update(
 ) -> tuple[Array, ...]:
     per_sensitivity, mean = 1 / sensitivity, own_mean + share * (next_mean - own_mean)
     long = _damped(ramp * gain, per_sensitivity, damping) * (slope * per_sensitivity - mean)
-    overshoot = xp.clip(BACKING_OFF * long * (previous / point - 1), 0.0, 1.0)
+    backward = (previous - point) / xp.maximum(point, 1e-30)  # A dark frame stays at 0.
+    overshoot = xp.clip(BACKING_OFF * long * backward, 0.0, 1.0)
     growth = slope / (sensitivity + damping) + xp.clip(long, -LONGEST, LONGEST)
     *moved, rise = advanced(xp, point, previous, slope, xp.maximum(growth, -0.7), *carrying)
     return *moved, gain / (1 + overshoot), rise

@@ -54,7 +54,7 @@ class MaximumAPosteriori(Solver):
 
     @property
     def usual_iterations(self) -> int:
-        return 40
+        return 45
 
     def settle(self, problem: Problem) -> Self:
         return self.but(prior=self.prior.settle(problem))
@@ -71,9 +71,9 @@ class MaximumAPosteriori(Solver):
             key="weight",
             is_logarithmic=True,
             refinements=1,
-            # More of the first would favour a heavy weight, and fewer of the second a light one.
-            shared_iterations=10,
-            iterations=(22, 22),
+            # Sharing more than the head start would favour the first guess.
+            shared_iterations=5,
+            iterations=(27, 27),
             least_gains=(TIE, -TIE),
             rounded=lambda best: float(f"{CAUTION * best:.2g}"),
         )
