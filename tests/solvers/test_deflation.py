@@ -2,9 +2,9 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from problems import cell
 
 import refocal
+from problems import cell
 from refocal_solvers import MaximumAPosteriori, deflation
 from refocal_solvers.coarse import CoarseGrid
 

@@ -150,7 +150,7 @@ class ConvergedWithinMisfit(Converged):
         if self._pixels is None:
             self._pixels = ValidationSplit(progress.problem, 0, MISFIT_STRIDE)
         shared = self._pixels.systematic_share(progress.prediction)
-        return self._tolerance + np.array([0, MISFIT_TOLERANCE * shared])
+        return np.asarray(self._tolerance + np.array([0, MISFIT_TOLERANCE * shared]))
 
 
 def _squares(xp: Any, now: Array, before: Array, scale: Array) -> tuple[Array, Array]:
