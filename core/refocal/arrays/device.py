@@ -101,7 +101,7 @@ class Device:
     def sums_along_z(self, kernel: ElementwiseKernel, *arrays: Array) -> list[Array]:
         """The sums of a kernel's results over the planes, with shape (frames, 1, y, x)."""
         shape = np.broadcast_shapes(*(array.shape for array in arrays))
-        terms = (self.xp.broadcast_to(each, shape) for each in self._results(kernel, *arrays))
+        terms = (self.xp.broadcast_to(each, shape) for each in kernel(self.xp, *arrays))
         return [self.xp.sum(each, axis=1, keepdims=True) for each in terms]
 
     def subtractor(self, stencil: Stencil, numbers: int) -> Callable[..., None] | None:
@@ -164,9 +164,6 @@ class Device:
         """(groups, m, n) times (n, groups, width), giving (m, groups, width)."""
         swap = (1, 0, 2)
         return self.xp.permute_dims(matrices @ self.xp.permute_dims(columns, swap), swap)
-
-    def _results(self, kernel: ElementwiseKernel, *arrays: Array) -> tuple[Array, ...]:
-        return kernel(self.xp, *arrays)
 
     def _sum_by_frame(self, terms: Array, shape: tuple[int, ...]) -> Array:
         return self.xp.sum(self.xp.broadcast_to(terms, shape), axis=(1, 2, 3), keepdims=True)

@@ -1,8 +1,6 @@
 """CuPy on one NVIDIA GPU, with each kernel fused into one launch."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
 from types import MethodType
 from typing import Any, cast
 from weakref import WeakKeyDictionary
@@ -13,16 +11,13 @@ from cupyx.scipy.fftpack import get_fft_plan
 from numpy.typing import NDArray
 
 from refocal.arrays.cpu import cpu
-from refocal.arrays.cuda import kernels
+from refocal.arrays.cuda import fusing, kernels
 from refocal.arrays.cuda.graphs import Graphs
-from refocal.arrays.device import Array, ElementwiseKernel, Stencil, ViewingDevice
-from refocal.arrays.stencil import Tracer
+from refocal.arrays.device import Array, Device, ElementwiseKernel, Stencil, ViewingDevice
 
 PLAN_CACHE_BYTES = 1 << 30
 STAGED_BYTES = 1 << 24
 """`cupy.asarray` keeps a pinned copy on the host, so larger arrays go to the GPU directly."""
-THREADS = (64, 4)
-"""The size of a stencil's thread block, along x and y."""
 
 
 class Gpu(ViewingDevice):
@@ -42,6 +37,9 @@ class Gpu(ViewingDevice):
         array = cupy.empty(values.shape, dtype)
         array.set(np.ascontiguousarray(values, dtype))
         return array
+
+    def compiling(self, shape: tuple[int, ...]) -> Device:
+        return _CompilingGpu(self)
 
     def host(self, array: Array) -> NDArray[Any]:
         if getattr(array, "nbytes", 0) < STAGED_BYTES or isinstance(array, np.ndarray):
@@ -111,28 +109,30 @@ class Gpu(ViewingDevice):
         self, kernel: ElementwiseKernel, *arrays: Array, out: Sequence[Array] = ()
     ) -> list[Array]:
         shape = np.broadcast_shapes(*(array.shape for array in (*arrays, *out)))
-        terms = _fused(kernel, len(out))(*out, *arrays) or ()
+        terms = fusing.fused(kernel, len(out))(*out, *arrays) or ()
         return [self._sum_by_frame(term, shape) for term in terms]
 
     def subtractor(self, stencil: Stencil, numbers: int) -> Callable[..., None]:
-        tracer = Tracer()
-        kernel = _stencil(tracer.source(stencil, numbers), numbers)
-        tables = self.array(np.array(tracer.tables))  # Tracing has filled them.
-
-        def subtract(out: Array, values: Array, *given: float) -> None:
-            planes, rows, columns = values.shape
-            blocks = math.ceil(columns / THREADS[0]), math.ceil(rows / THREADS[1]), planes
-            scalars = *map(np.int32, values.shape), *map(np.float32, given)
-            kernel(blocks, THREADS, (out, values, tables, *scalars))
-
-        return subtract
-
-    def _results(self, kernel: ElementwiseKernel, *arrays: Array) -> tuple[Array, ...]:
-        return tuple(_fused(kernel, 0)(*arrays))
+        return fusing.subtractor(stencil, numbers)
 
     def _sum_by_frame(self, terms: Array, shape: tuple[int, ...]) -> Array:
         # By rows first: CuPy gives each sum one block of threads.
         return cupy.broadcast_to(terms, shape).sum(axis=3).sum(axis=(1, 2)).reshape(-1, 1, 1, 1)
+
+
+class _CompilingGpu(Gpu):
+    """The same GPU, running traced kernels, whose sums need no array of their terms."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        vars(self).update(vars(gpu))
+
+    def map(
+        self, kernel: ElementwiseKernel, *arrays: Array, out: Sequence[Array] = ()
+    ) -> list[Array]:
+        return fusing.traced_map(kernel, arrays, out)
+
+    def sums_along_z(self, kernel: ElementwiseKernel, *arrays: Array) -> list[Array]:
+        return fusing.traced_sums_along_z(kernel, arrays)
 
 
 def _suits_cufft(planes: Array) -> bool:
@@ -155,19 +155,6 @@ def _plan(batch: Array, shape: tuple[int, int], kind: str) -> Any:
     return plan
 
 
-@cache
-def _stencil(body: str, numbers: int) -> Any:
-    given = "".join(f", float number{k}" for k in range(numbers))
-    source = f"""extern "C" __global__ void stencil(float* __restrict__ out,
-        const float* __restrict__ values, const float* __restrict__ tables,
-        int nz, int ny, int nx{given}) {{
-    const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
-    const int z = blockIdx.z;
-    if (x < nx && y < ny) {{ {body} }}
-    }}"""
-    return cupy.RawKernel(source, "stencil")
-
-
 class _AlignedFft:
     """CuPy's FFT, with a copy of real input that starts at an odd float, which cuFFT refuses."""
 
@@ -177,27 +164,3 @@ class _AlignedFft:
         _plan_cache()
         transform = getattr(cupyx.scipy.fft, name)
         return lambda x, *rest, **keys: transform(x.copy() if x.data.ptr % 8 else x, *rest, **keys)
-
-
-class _FusableCuPy:
-    """CuPy for kernels. Under `fuse`, `astype` exists only as a method."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(cupy, name)
-
-    def astype(self, values: Array, dtype: Any) -> Array:
-        return values.astype(dtype)
-
-    def clip(self, values: Array, least: Array, most: Array) -> Array:
-        return cupy.minimum(cupy.maximum(values, least), most)
-
-
-@cache
-def _fused(kernel: ElementwiseKernel, outputs: int) -> Any:
-    def run(*arrays: Array) -> tuple[Array, ...] | None:
-        results = kernel(_FusableCuPy(), *arrays[outputs:])
-        for target, result in zip(arrays[:outputs], results, strict=False):
-            target[...] = result
-        return results[outputs:] or None
-
-    return cupy.fuse(kernel_name=kernel.__name__.strip("_<>"))(run)

@@ -55,11 +55,10 @@ class CoarseGrid:
         """
         xp = self._device.xp
         parts = self.each_slab(lambda slab: self._restricted(xp.concat(sums(slab), axis=1)))
-        own, onward = (
-            xp.stack([part[:, at : at + 2, ...] for part in parts], axis=1) for at in (0, 2)
-        )
-        totals = xp.concat([own, xp.zeros_like(own[:, :1, ...])], axis=1)
-        totals[:, 1:, ...] += onward
+        frames, _, *shape = parts[0].shape
+        totals = self._device.zeros((frames, len(parts) + 1, 2, *shape))
+        for knot, part in enumerate(parts):
+            totals[:, knot : knot + 2, ...] += xp.reshape(part, (frames, 2, 2, *shape))
         above, below = totals[:, :, 0, ...], totals[:, :, 1, ...]
         return above / xp.where(below > 0, below, 1.0)
 
@@ -69,7 +68,8 @@ class CoarseGrid:
         for size in reversed(self._plane_shape):
             planes = planes.mT
             pairs = xp.stack([planes[..., :-1, :], planes[..., 1:, :]], axis=-2)
-            planes = xp.reshape(self._hats.T @ pairs, (*planes.shape[:2], -1, planes.shape[3]))
+            cells = self._device.shared_product(self._hats.T, pairs)
+            planes = xp.reshape(cells, (*planes.shape[:2], -1, planes.shape[3]))
             planes = planes[..., :size, :]
         return [planes[:, :1, ...], planes[:, 1:, ...]]
 
@@ -79,7 +79,8 @@ class CoarseGrid:
             *outer, _, columns = planes.shape
             if spare := -size % CELL_PIXELS:
                 planes = xp.concat([planes, device.zeros((*outer, spare, columns))], axis=2)
-            pairs = self._hats @ xp.reshape(planes, (*outer, -1, CELL_PIXELS, columns))
+            cells = xp.reshape(planes, (*outer, -1, CELL_PIXELS, columns))
+            pairs = device.shared_product(self._hats, cells)
             planes = xp.concat([pairs[..., 0, :], device.zeros((*outer, 1, columns))], axis=2)
             planes[..., 1:, :] += pairs[..., 1, :]
             planes = planes.mT

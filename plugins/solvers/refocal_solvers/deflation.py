@@ -40,26 +40,33 @@ class DeflatedStep:
         state.run_length += FIRST_RUN
         self._coarse = CoarseGrid(state.problem.grid, device)
         self._damping = device.array([[[[damping]]]])
+        self._ramp = device.zeros((1, 1, 1, 1))
+        self._momentum, self._rise = (device.zeros(state.run_length.shape) for _ in range(2))
         self._gain = device.empty(state.point.shape)
         self._gain[...] = max(_attenuation(state) - 1, 0)
 
     def climb(self) -> Step:
         """One step along the state's slope."""
+        state, self._count = self._state, self._count + 1
+        self._ramp[...], self._momentum[...] = min(self._count / RAMP, 1), state.next_momentum()
+        state.device.replay(self._move, self._rise)
+        return state.stepped(self._rise)
+
+    def _move(self, rise: Array) -> None:
         state, device, coarse = self._state, self._state.device, self._coarse
-        self._count += 1
-        numbers = self._damping, device.array([[[[min(self._count / RAMP, 1)]]]])
+        numbers = self._damping, self._ramp
         volumes = state.point, state.slope, state.problem.sensitivity, self._gain
         mean = coarse.ratio(
             lambda slab: device.sums_along_z(_weighted, *slab.of(*volumes), *numbers, slab.share)
         )
-        carrying = state.least, state.next_momentum(), state.kept
+        carrying = state.least, self._momentum, state.kept
 
         def update(slab: Slab) -> Array:
             point, *others, gain, estimate = slab.of(*volumes, state.estimate)
             arrays = point, *others, gain, *numbers, slab.share, *coarse.ends(mean, slab), estimate
             return device.map(_update, *arrays, *carrying, out=[point, estimate, gain])[0]
 
-        return state.stepped(sum(coarse.each_slab(update)))
+        rise[...] = sum(coarse.each_slab(update))
 
 
 def _attenuation(state: EmState) -> float:

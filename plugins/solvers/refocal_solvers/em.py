@@ -86,7 +86,7 @@ class EmState:
         self.momentum = USUAL_MOMENTUM
         self.kept = device.array([[[[LEAST_KEPT]]]])
         # Keeps voxels alive, and away from subnormal numbers, which are slow.
-        self.least = 1e-12 * device.xp.max(self.point, axis=(1, 2, 3), keepdims=True)
+        self.least = 1e-12 * device.peaks(self.point)
 
     def step(self, accelerate: bool) -> Step:
         """One iteration."""

@@ -21,7 +21,7 @@ class PenaltyGradient:
         self.curvature_bound = prior.stiffness(Space(problem.grid, device))
         levels = [prior.unit_counts] * problem.frames
         if not prior.unit_counts:
-            levels = device.host(device.xp.max(problem.uniform_estimate(), axis=(1, 2, 3))).tolist()
+            levels = device.host(device.peaks(problem.uniform_estimate())).ravel().tolist()
         self._per_level = [1 / (level or 1) for level in levels]
 
         def stencil(tracer: Device, *given: Array) -> Array:

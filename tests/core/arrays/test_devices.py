@@ -25,6 +25,28 @@ def test_map_writes_in_place_and_sums_each_frame(device, shape):
         np.testing.assert_allclose(device.host(found), total, rtol=1e-5)
 
 
+def scaled_twice(xp, values, by_frame, by_plane):
+    return values * by_frame, xp.maximum(values, 0.5) * by_plane, by_frame
+
+
+@pytest.mark.parametrize("planes", [slice(None), slice(1, 3)])
+def test_compiled_kernels_broadcast_and_take_views(device, planes):
+    random, compiling = np.random.default_rng(0), device.compiling((1 << 30,))
+    shapes = (2, 4, 9, 70), (2, 1, 1, 1), (1, 4, 1, 1)
+    whole, by_frame, by_plane = (random.random(shape, np.float32) for shape in shapes)
+    expected = np.broadcast_arrays(
+        *scaled_twice(np, whole[:, planes], by_frame, by_plane[:, planes])
+    )
+    values = device.array(whole.copy())[:, planes, ...]
+    arrays = values, device.array(by_frame), device.array(by_plane)[:, planes, ...]
+    for found, terms in zip(compiling.sums_along_z(scaled_twice, *arrays), expected, strict=True):
+        np.testing.assert_allclose(device.host(found), terms.sum(1, keepdims=True), rtol=1e-5)
+    sums = compiling.map(scaled_twice, *arrays, out=[values])
+    np.testing.assert_allclose(device.host(values), expected[0], rtol=1e-6)
+    for found, terms in zip(sums, expected[1:], strict=True):
+        np.testing.assert_allclose(device.host(found).ravel(), terms.sum((1, 2, 3)), rtol=1e-5)
+
+
 @pytest.mark.parametrize("shape", [(9, 12), (1, 7), (540, 512)])  # The last is FFTW's on a CPU.
 def test_a_transform_and_a_product_mix_the_planes(device, shape):
     random = np.random.default_rng(0)
