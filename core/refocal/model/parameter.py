@@ -36,8 +36,6 @@ class Parameter:
     """For a solver's key: trials start where this many iterations with the first guess end."""
     least_gains: tuple[float, float] = (0.0, 0.0)
     """The share of the loss that a step down, and a step up, has to gain."""
-    knee: float = 0.0
-    """The search ends at a step that gains less than this share of the best step's gain."""
     rounded: Callable[[float], float] = _three_digits
     """Turns the best value into the one that is used and recorded."""
     is_shared: bool = False

@@ -18,6 +18,8 @@ SPANS = 8
 TOLERANCE = 0.01, 0.025
 MISFIT_TOLERANCE = 0.2
 """What a wholly systematic misfit adds to the latter. Fitting such a one spoils the specimen."""
+LOOSEST = 0.1
+"""Under a very wrong model the misfit is large before the haze has cleared, so it has a limit."""
 MISFIT_STRIDE = 6
 """One pixel in this many shows the misfit."""
 SLOWING = 0.3
@@ -150,7 +152,8 @@ class ConvergedWithinMisfit(Converged):
         if self._pixels is None:
             self._pixels = ValidationSplit(progress.problem, 0, MISFIT_STRIDE)
         shared = self._pixels.systematic_share(progress.prediction)
-        return np.asarray(self._tolerance + np.array([0, MISFIT_TOLERANCE * shared]))
+        tightest, usual = TOLERANCE
+        return np.array([tightest, min(usual + MISFIT_TOLERANCE * shared, LOOSEST)])
 
 
 def _squares(xp: Any, now: Array, before: Array, scale: Array) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 8
 TIE = 4e-3
 """A heavier weight that loses by less than this share is still preferred, if errors are
 independent. A short trial hides the harm of a light one."""
-CAUTION = 1.8
+CAUTION = 1.6
 """The best weight is raised by this factor, since the blur hides some noise from a prediction."""
 
 
