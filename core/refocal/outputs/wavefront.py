@@ -115,7 +115,8 @@ def advice(channel: ChannelSetup) -> list[str]:
     if is_notable("mountant", abs(index - float(psf.sample_index)), NOTABLE_INDEX):
         sentences.append(
             f"The blur grows with depth as in a mountant of index {index:.2f}, not the stated "
-            f"{psf.sample_index:g}. If that is so, correct sample_index, which sets the z step."
+            f"{psf.sample_index:g}. If that is so, correct sample_index, which sets the z step. "
+            "In a dim or a confocal stack, spherical aberration can look the same."
         )
     if found.pupil_scale < 1:
         sentences.append(

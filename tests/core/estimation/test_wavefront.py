@@ -132,6 +132,15 @@ def test_only_an_index_on_auto_moves_the_z_step():
     assert fitted.voxel_um[0] > 1.1 * VOXEL[0]
 
 
+def test_an_index_that_turns_out_matched_shows_no_direction():
+    voxel, oil = (0.3, 0.11, 0.11), AUTO | {"na": 1.4, "immersion_index": 1.515}
+    image = recorded(Lens(mountant=1.515).stack(cell((0.2, 4), 5.3), SHAPE, voxel, -1), 2000)
+    setup = estimated(image[::-1], oil | {"sample_index": "auto"}, {"voxel_um": voxel})
+    assert setup.channels[0].psf.sample_index == pytest.approx(1.515, abs=0.01)
+    assert setup.acquisition.z_direction == "into-sample"
+    assert "does not show its z direction" in " ".join(setup.notes)
+
+
 def test_a_thin_stack_is_not_fitted_and_says_what_index_it_takes():
     setup = estimated(aberrated()[8:12], AUTO | {"sample_index": "auto"})
     (channel,) = setup.channels

@@ -12,8 +12,14 @@ from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import FROM_DATA, ChannelSetup, Setup
 
 DIGITS = 3
-SURE_INDEX = 0.05
+SURE_INDEX = 0.02
 """A fitted index with a larger standard error gets a note."""
+MATCHED = 0.01
+"""A fitted index this near the immersion's leaves nothing to show the z direction."""
+UNDIRECTED = (
+    "The fitted index matches the immersion's, so the stack does not show its z direction. It is "
+    "taken to run into the sample. If it does not, give input.z_direction."
+)
 TIE = (
     "The stack hardly shows its z direction: with some spherical aberration, the other one fits "
     "as well. Give input.z_direction if you know it."
@@ -83,10 +89,12 @@ def _fitted(
     if not (setup.preprocessor.is_identity and can_show(setup.operator, psf, whole)):
         return setup, stated, None
     # These load much of SciPy.
+    from refocal.estimation.wavefront.mirror import mirrored
     from refocal.estimation.wavefront.search import Search
     from refocal.estimation.wavefront.terms import (
         DIRECTION,
         FOCUS,
+        MOUNTANT,
         TERMS,
         standard_errors,
         with_vector,
@@ -104,6 +112,10 @@ def _fitted(
     patches = sample.patches(finer=subdivision(psf, whole))
     search = Search(Trials(patches, psf, whole), terms, unknown)
     values = search.run(may_move, may_turn)
+    # The placement went by a guessed index, which these values no longer have.
+    is_undirected = may_turn and unknown and abs(values[MOUNTANT] - psf.immersion_index) < MATCHED
+    if is_undirected and values[DIRECTION] < 0:
+        values = mirrored(search.trials, values, may_move)
     count = len(patches.measurement.data)
     fit = WavefrontFit(standard_errors(search.steps.errors), count, search.gain)
     is_moved = values != search.start
@@ -116,6 +128,9 @@ def _fitted(
     if is_moved[DIRECTION]:
         origins["input.z_direction"] = FROM_DATA
         notes = tuple(note for note in notes if "direction" not in note)
+    if is_undirected:
+        origins["input.z_direction"] = DEFAULT
+        notes = (*(note for note in notes if "direction" not in note), UNDIRECTED)
     if search.is_tied and not any("direction" in note for note in notes):
         notes += (TIE,)
     setup = replace(setup, acquisition=placed, origins=origins, findings=notes)
