@@ -2,16 +2,17 @@
 
 Times are of whole processes, with each tool's FFT plans cached. A peer gets the PSF that suits it
 best: ours, from the middle of the specimen. As it knows no depths, its result is scored at the best
-shift along z, of up to a plane.
+shift and stretch along z.
 """
 
+import os
 import shutil
 import sys
 
 import numpy as np
 import tifffile
 from harness import DATA, OIL, main, run, timed
-from scipy import ndimage
+from scipy import ndimage, optimize
 
 import refocal
 
@@ -76,17 +77,36 @@ def restore(tool, folder, keys, iterations):
     return cost, tifffile.imread(result)
 
 
-def race(folder, keys, depth, error):
+def aligned_error(volume, truth, voxel_um):
+    """The smoothed error at the best shift and stretch along z."""
+    sigma = np.maximum(np.abs(np.divide((0.2, 0.08, 0.08), voxel_um)), 0.8)
+    found, true = (
+        ndimage.gaussian_filter(each, sigma, output=float).reshape(len(each), -1)
+        for each in (volume, truth)
+    )
+    products, squares, planes = true @ found.T, found @ found.T, np.arange(len(true))
+    power = np.vdot(true, true)
+
+    def distance(how):
+        at = np.clip(planes + how[0] + how[1] * np.linspace(-1, 1, len(planes)), 0, planes[-1])
+        mix = np.maximum(1 - np.abs(at[:, None] - planes), 0)
+        return np.sqrt(1 - np.sum(mix * products) ** 2 / power / np.sum(mix @ squares * mix))
+
+    return distance(optimize.brute(distance, [(-3, 3)] * 2, Ns=25))
+
+
+def race(folder, keys, depth, truth, voxel_um):
     """Each peer's least error, and the time that refocal takes to get below the best of them."""
     write_peer_psf(folder, keys, depth)
+
+    def error(volume):
+        return refocal.smoothed_error(volume, truth, voxel_um)
+
     figures = {"raw error": error(tifffile.imread(folder / "image.tif"))}
 
     def measure(tool, iterations):
         cost, volume = restore(tool, folder, keys, iterations)
-        shifts = [0] if tool == "refocal" else np.linspace(-1, 1, 9)
-        least = min(
-            error(ndimage.shift(volume, (z, 0, 0), order=1, mode="nearest")) for z in shifts
-        )
+        least = error(volume) if tool == "refocal" else aligned_error(volume, truth, voxel_um)
         return {"iterations": iterations, "error": least, "seconds": cost.seconds}
 
     for tool in peers():
@@ -111,6 +131,55 @@ def race(folder, keys, depth, error):
     return figures
 
 
+def whole_runs(folder, keys, depth, score):
+    """refocal with everything on auto, beside deconwolf's usual 100 iterations."""
+    write_peer_psf(folder, keys, depth)
+    given = {key: keys["input"][key] for key in ("path", "voxel_um")}
+    automatic = {"input": given, "microscope": keys["microscope"]}
+    run(folder, automatic | {"solver": {"name": "map", "iterations": 4}})  # Plans and compiles.
+    cost, record = run(folder, automatic)
+    ours = {"seconds": cost.seconds, "peak GB": cost.peak_gb, "iterations": record["iterations"]}
+    ours |= score(tifffile.imread(folder / "volume.ome.tif")) | {"stages, s": record["seconds"]}
+    if "deconwolf" not in peers():
+        return {"refocal": ours}
+    restore("deconwolf", folder, keys, 1)
+    (short, _), (long, volume) = (restore("deconwolf", folder, keys, n) for n in (4, 100))
+    each = (long.seconds - short.seconds) / 96
+    return {
+        "refocal": ours,
+        "deconwolf": {"seconds": long.seconds, "peak GB": long.peak_gb} | score(volume),
+        "in deconwolf's iterations": {
+            "the run": cost.seconds / each,
+            "an iteration": record["seconds"]["solve"] / record["iterations"] / each,
+        },
+    }
+
+
+def defaults(folder):
+    """A bright simulated cell of 64 x 512 x 512. The aim is 30 of deconwolf's iterations."""
+    specimen = {"name": "cell", "filaments": 80, "shells": 100, "spots": 850}
+    shape, depths = [64, 512, 512], {"depths_um": [0.2, 10]}
+    keys, made = simulated(folder, specimen | depths, shape, 4000, OIL, [0.24, 0.1, 0.1], -1)
+    truth, voxel_um = made.truth(), made.grid.voxel_um
+
+    def score(volume):
+        plain = refocal.smoothed_error(volume, truth, voxel_um)
+        return {"error": plain, "aligned": aligned_error(volume, truth, voxel_um)}
+
+    return whole_runs(folder, keys, 5, score)
+
+
+def embryo(folder):
+    """One channel of a real C. elegans embryo. The aim is a third of deconwolf's time."""
+    if not (planes := os.environ.get("REFOCAL_EMBRYO")):
+        return "not run: REFOCAL_EMBRYO does not name the folder of its CY3 planes"
+    optics = OIL | {"sample_index": 1.515, "emission_nm": 654}
+    image = refocal.open_positions(planes)[0].read(0, 0)
+    return whole_runs(
+        folder, stack_recipe(folder, image, optics, (0.2, 0.0645, 0.0645)), 5, lambda _: {}
+    )
+
+
 def iteration(folder):
     """64 x 512 x 512: one iteration, from the difference between runs of 4 and of 34."""
     keys = stack_recipe(folder, np.random.default_rng(0).poisson(200, (64, 512, 512)))
@@ -132,24 +201,30 @@ def cell(folder):
     emitters = np.load(DATA / "simulated/cell-emitters.npy")
     canvas = refocal.Canvas.regular(record["origin_um"], record["voxel_um"], (64, 192, 192))
     truth = canvas.add_points(emitters[:, :3], emitters[:, 3]).volume
-    scale = record["voxel_um"], (0.2, 0.08, 0.08)
-    return race(folder, keys, 5, lambda volume: refocal.smoothed_error(volume, truth, *scale))
+    return race(folder, keys, 5, truth, record["voxel_um"])
 
 
-def scene(folder, optics, voxel, first_focus, depths, peak):
+def simulated(folder, specimen, shape, peak, *recording):
+    """A recipe for a simulated stack, which is written, and the simulation."""
     simulation = {
-        "specimen": {"name": "cell", "depths_um": depths},
-        "shape": [56, 160, 160],
+        "specimen": specimen,
+        "shape": shape,
         "peak_counts": peak,
         "background_counts": 10,
     }
-    keys = stack_recipe(folder, np.zeros((1, 1, 1)), optics, voxel, first_focus)
+    keys = stack_recipe(folder, np.zeros((1, 1, 1)), *recording)
     given = {key: value for key, value in keys["input"].items() if key != "path"}
     made = refocal.simulate(refocal.load_recipe(keys | {"input": given | {"simulate": simulation}}))
     stack_recipe(folder, made.image)
+    return keys, made
+
+
+def scene(folder, optics, voxel, first_focus, depths, peak):
+    specimen = {"name": "cell", "depths_um": depths}
+    keys, made = simulated(folder, specimen, [56, 160, 160], peak, optics, voxel, first_focus)
     truth, grid = made.truth(), made.grid
     depth = np.average(grid.depths_um[grid.crop[0]], weights=truth.sum(axis=(1, 2)))
-    return race(folder, keys, depth, lambda v: refocal.smoothed_error(v, truth, grid.voxel_um))
+    return race(folder, keys, depth, truth, grid.voxel_um)
 
 
 def optics(folder):
@@ -183,4 +258,4 @@ def pair(folder):
 
 
 if __name__ == "__main__":
-    main(__doc__, iteration, cell, optics, pair)
+    main(__doc__, defaults, embryo, iteration, cell, optics, pair)
