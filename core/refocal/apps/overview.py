@@ -17,7 +17,7 @@ from refocal.pipeline.resolve import DEFAULT
 from refocal.pipeline.setup import ChannelSetup
 
 TableRow = Sequence[str]
-AUTO_ITERATIONS = 100
+AUTO_ITERATIONS = 50
 """The count that `auto` is assumed to reach, for guessing the time."""
 TRANSFORMS_PER_ITERATION = 8
 """An iteration takes about as long as this many 2-D FFTs of the grid, and one of the operator."""
@@ -150,7 +150,7 @@ def _seconds_per_voxel(plan: Plan) -> float:
     for _ in range(2):
         started = time.perf_counter()
         device.each(
-            lambda span: device.half_spectra(planes[span, ...], (512, 512)).shape,
+            lambda span: device.half_spectra(planes[span, ...], (512, 512), 257).shape,
             device.spans(32, 512 * 512),
         )
         device.wait()

@@ -78,28 +78,35 @@ class Cpu(ViewingDevice):
         raw = np.empty(size + CACHE_LINE, np.uint8)
         return raw[-raw.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 
-    def half_spectra(self, planes: Array, shape: tuple[int, int]) -> Array:
+    def half_spectra(self, planes: Array, shape: tuple[int, int], band: int) -> Array:
         if not _is_for_fftw(planes, shape):
-            return super().half_spectra(planes, shape)
+            spectra = self.fft.rfft(self._padded(planes, shape))
+            spectra[..., :band] = self.fft.fft(spectra[..., :band], axis=1, overwrite_x=True)
+            return spectra
         from refocal.arrays.fftw import plans
 
-        forward, _ = plans(shape)
+        own = plans(shape, band)
         if planes.shape[1:] != shape:
-            forward.input_array.fill(0)
-        forward.input_array[*middle(shape, planes)] = planes[0]
-        forward.execute()
-        return forward.output_array[None]
+            own.plane.fill(0)
+        own.plane[*middle(shape, planes)] = planes[0]
+        for step in own.forward:
+            step.execute()
+        return own.spectrum[None]
 
-    def planes(self, spectra: Array, shape: tuple[int, int]) -> Array:
+    def planes_into(self, spectra: Array, shape: tuple[int, int], band: int, out: Array) -> None:
+        rows, columns = middle(shape, out)
         if not _is_for_fftw(spectra, shape):
-            columns_done = self.fft.ifft(spectra, axis=1, norm="forward", overwrite_x=True)
-            return self.fft.irfft(columns_done, shape[1], norm="forward")
+            lit = spectra[..., :band]
+            lit[...] = self.fft.ifft(lit, axis=1, norm="forward", overwrite_x=True)
+            out[...] = self.fft.irfft(spectra[:, rows], shape[1], norm="forward")[..., columns]
+            return
         from refocal.arrays.fftw import plans
 
-        _, inverse = plans(shape)
-        inverse.input_array[...] = spectra[0]
-        inverse.execute()
-        return inverse.output_array[None]
+        own = plans(shape, band)
+        own.spectrum[...] = spectra[0]
+        for step in own.inverse:
+            step.execute()
+        out[0] = own.plane[rows, columns]
 
     def take(self, array: Array, indices: Array) -> Array:
         return array.take(indices, axis=-1, mode="wrap")

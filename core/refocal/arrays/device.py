@@ -108,24 +108,21 @@ class Device:
         """A fused `subtract(out, values, *numbers)` for a stencil, if the device can make one."""
         return None
 
-    def half_spectra(self, planes: Array, shape: tuple[int, int]) -> Array:
+    def half_spectra(self, planes: Array, shape: tuple[int, int], band: int) -> Array:
         """`rfft2` of planes (n, y, x) laid among zeros in the middle of `shape`.
 
-        The result's buffer may be reused by this thread's next transform.
+        Only its first `band` columns need be right. Its buffer may be reused by this thread's next
+        transform.
         """
-        if planes.shape[1:] != shape:
-            padded = self.zeros((planes.shape[0], *shape))
-            padded[:, *middle(shape, planes)] = planes
-            planes = padded
-        return self.fft.rfftn(planes, axes=(1, 2))
+        return self.fft.rfftn(self._padded(planes, shape), axes=(1, 2))
 
-    def planes(self, spectra: Array, shape: tuple[int, int]) -> Array:
-        """`irfft2`, not normalised. It may destroy `spectra`, and reuses its output buffer."""
-        return self.fft.irfftn(spectra, s=shape, axes=(1, 2), norm="forward")
+    def planes_into(self, spectra: Array, shape: tuple[int, int], band: int, out: Array) -> None:
+        """Fills `out` with the middle of `irfft2`, not normalised.
 
-    def planes_into(self, spectra: Array, shape: tuple[int, int], out: Array) -> None:
-        """Fills `out` with the middle of `planes`."""
-        out[...] = self.planes(spectra, shape)[:, *middle(shape, out)]
+        `spectra` are 0 beyond their first `band` columns, and may be destroyed.
+        """
+        planes = self.fft.irfftn(spectra, s=shape, axes=(1, 2), norm="forward")
+        out[...] = planes[:, *middle(shape, out)]
 
     def pack(self, spectra: Array, order: Array, gains: Array, out: Array) -> None:
         """Fills `out` with complex values (n, frequency) in this order, as pairs times `gains`."""
@@ -164,6 +161,13 @@ class Device:
         """(groups, m, n) times (n, groups, width), giving (m, groups, width)."""
         swap = (1, 0, 2)
         return self.xp.permute_dims(matrices @ self.xp.permute_dims(columns, swap), swap)
+
+    def _padded(self, planes: Array, shape: tuple[int, int]) -> Array:
+        if planes.shape[1:] == shape:
+            return planes
+        padded = self.zeros((planes.shape[0], *shape))
+        padded[:, *middle(shape, planes)] = planes
+        return padded
 
     def _sum_by_frame(self, terms: Array, shape: tuple[int, ...]) -> Array:
         return self.xp.sum(self.xp.broadcast_to(terms, shape), axis=(1, 2, 3), keepdims=True)

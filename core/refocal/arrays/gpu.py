@@ -63,9 +63,9 @@ class Gpu(ViewingDevice):
             self._graphs[owner] = Graphs()
         self._graphs[owner].run(method, array, *flags)
 
-    def half_spectra(self, planes: Array, shape: tuple[int, int]) -> Array:
+    def half_spectra(self, planes: Array, shape: tuple[int, int], band: int) -> Array:
         if min(shape) == 1:
-            return super().half_spectra(planes, shape)
+            return super().half_spectra(planes, shape, band)
         if planes.shape[1:] != shape or not _suits_cufft(planes):
             kernels.centre(planes, padded := self.empty((len(planes), *shape)))
             planes = padded
@@ -73,18 +73,16 @@ class Gpu(ViewingDevice):
         _plan(planes, shape, "R2C").fft(planes, spectra, -1)
         return spectra
 
-    def planes(self, spectra: Array, shape: tuple[int, int]) -> Array:
-        self.planes_into(spectra, shape, planes := self.empty((len(spectra), *shape)))
-        return planes
-
-    def planes_into(self, spectra: Array, shape: tuple[int, int], out: Array) -> None:
+    def planes_into(self, spectra: Array, shape: tuple[int, int], band: int, out: Array) -> None:
         if min(shape) == 1:
-            kernels.centre(super().planes(spectra, shape), out)
+            planes = self.fft.irfftn(spectra, s=shape, axes=(1, 2), norm="forward")
+            kernels.centre(planes, out)
         elif out.shape[1:] == shape and _suits_cufft(out):
             spectra = cupy.ascontiguousarray(spectra, np.complex64)
             _plan(spectra, shape, "C2R").fft(spectra, out, 1)
         else:
-            kernels.centre(self.planes(spectra, shape), out)
+            self.planes_into(spectra, shape, band, planes := self.empty((len(spectra), *shape)))
+            kernels.centre(planes, out)
 
     def take(self, array: Array, indices: Array) -> Array:
         return kernels.take(array, indices)

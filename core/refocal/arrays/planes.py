@@ -28,6 +28,7 @@ class PlaneTransform:
         used = np.flatnonzero(gains)
         slot_of = np.full(np.prod(self._half_shape), np.flatnonzero(gains == 0)[0])
         slot_of[order[used]] = used
+        self._band = int(np.max(order[used] % self._half_shape[1], initial=0)) + 1
         self._order = device.array(order, "int64")
         self._slot_of = device.array(slot_of, "int64")
         self._gains = device.array(np.repeat(gains, 2) / np.prod(shape))
@@ -37,7 +38,7 @@ class PlaneTransform:
         device, xp = self.device, self.device.xp
 
         def transform(batch: tuple[int, slice]) -> None:
-            spectra = device.half_spectra(planes[*batch, ...], self.shape)
+            spectra = device.half_spectra(planes[*batch, ...], self.shape, self._band)
             spectra = xp.reshape(spectra, (spectra.shape[0], -1))
             device.pack(spectra, self._order, self._gains, out[*batch, ...])
 
@@ -50,7 +51,7 @@ class PlaneTransform:
         def transform(batch: tuple[int, slice]) -> None:
             spectra = device.take(device.as_complex(packed[*batch, ...]), self._slot_of)
             spectra = xp.reshape(spectra, (-1, *self._half_shape))
-            device.planes_into(spectra, self.shape, out[*batch, ...])
+            device.planes_into(spectra, self.shape, self._band, out[*batch, ...])
 
         device.each(transform, self._batches(out))
 

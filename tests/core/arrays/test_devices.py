@@ -94,6 +94,19 @@ def test_a_replayed_method_sees_each_array_and_flag_anew(device, calls_blas):
     assert not device.host(bystander).any()
 
 
+@pytest.mark.parametrize("shape", [(9, 12), (540, 512)])
+def test_a_transform_of_a_narrow_band_drops_the_rest(device, shape):
+    planes = np.random.default_rng(0).random((1, 2, *shape))
+    spectra = np.fft.rfft2(planes)
+    is_passed = np.indices(spectra.shape[2:])[1] < shape[1] // 5
+    order = np.r_[np.flatnonzero(is_passed), 0]
+    transform = refocal.PlaneTransform(device, shape, order, np.r_[np.ones(len(order) - 1), 0])
+    packed, out = device.empty((1, 2, 2 * transform.slots)), device.empty(planes.shape)
+    transform.forward(device.array(planes), packed)
+    transform.inverse(packed, out)
+    np.testing.assert_allclose(device.host(out), np.fft.irfft2(spectra * is_passed), atol=1e-5)
+
+
 def test_large_planes_are_transformed_without_fftw(monkeypatch):
     monkeypatch.setattr("refocal.arrays.cpu.HAS_FFTW", False)
     monkeypatch.setitem(sys.modules, "refocal.arrays.fftw", None)
