@@ -38,16 +38,14 @@ def test_a_local_mean_is_symmetric_and_keeps_a_constant(device, shape):
     assert 0 < np.vdot(weights * one, mean(one)) < 0.5 * np.vdot(weights * one, one)
 
 
-def error_after(count, problem, error):
-    *_, step = islice(MaximumAPosteriori(weight=3e-4).settle(problem).steps(problem), count)
+def error_after(count, problem, error, **keys):
+    *_, step = islice(MaximumAPosteriori(weight=3e-4, **keys).settle(problem).steps(problem), count)
     return error(problem.written(step.estimate))
 
 
-def test_the_long_step_saves_over_half_of_the_iterations(monkeypatch):
+def test_the_long_step_saves_over_half_of_the_iterations():
     case = cell(5000)
-    deflated = error_after(35, *case)
-    monkeypatch.setattr(deflation, "_attenuation", lambda state: 1)
-    assert deflated < error_after(70, *case)
+    assert error_after(35, *case) < error_after(70, *case, deflate=False)
 
 
 def test_a_gain_that_is_far_too_large_backs_off(monkeypatch):

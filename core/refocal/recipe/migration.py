@@ -15,6 +15,7 @@ def migrate(recipe: Keys) -> None:
     """Changes the keys in place, before they are validated."""
     if recipe.get("record"):
         _stated_optics(recipe)
+        _undeflated(recipe)
     if recipe.get("version") != 1:
         return
     recipe["version"] = FORMAT_VERSION
@@ -67,11 +68,22 @@ def _camera_noise(recipe: Keys) -> Iterator[str]:
 
 def _head_start(recipe: Keys) -> Iterator[str]:
     """In format 1, `map` always ran 15 iterations before it applied the prior."""
+    for solver in _map_solvers(recipe):
+        _put(solver, "head_start", 15)
+        yield "map has a head start of 15 iterations"
+
+
+def _undeflated(recipe: Keys) -> None:
+    """A record of either format whose `map` does not name `deflate` counted EM's steps."""
+    for solver in _map_solvers(recipe):
+        if "deflate" not in solver:
+            _put(solver, "deflate", False)
+
+
+def _map_solvers(recipe: Keys) -> list[Keys]:
     sections = [*_with_items(recipe, "channels"), *_with_items(recipe, "compare")]
-    for solver in (section.get("solver") for section in sections):
-        if isinstance(solver, Keys) and solver.get("name") == "map":
-            _put(solver, "head_start", 15)
-            yield "map has a head start of 15 iterations"
+    solvers = (section.get("solver") for section in sections)
+    return [each for each in solvers if isinstance(each, Keys) and each.get("name") == "map"]
 
 
 def _light_loss(recipe: Keys) -> Iterator[str]:

@@ -12,10 +12,10 @@ from pydantic import Field
 
 from refocal import Auto, Parameter, Prior, Problem, Solver, Space, Step
 from refocal_solvers.deflation import DeflatedStep
-from refocal_solvers.em import HEAD_START, EmState
+from refocal_solvers.em import HEAD_START, PLAIN_ITERATIONS, EmState
 from refocal_solvers.penalty import PenaltyGradient
 
-USUAL_HEAD_START = 4
+SHORT_HEAD_START = 4
 FIRST_WEIGHT = 0.046
 """Where the search starts, relative to the sensitivity's root over the prior's curvature bound."""
 WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 8
@@ -49,12 +49,18 @@ class MaximumAPosteriori(Solver):
         ge=0,
         le=HEAD_START,
         description="How many early iterations take long steps without the prior. By default "
-        f"{USUAL_HEAD_START}, or fewer, so that the prior acts in half of all iterations.",
+        f"{SHORT_HEAD_START} ({HEAD_START} without deflation), or fewer, so that the prior acts in "
+        "half of all iterations.",
+    )
+    deflate: bool = Field(
+        True,
+        description="Adds a far longer step that moves light between nearby voxels. False leaves "
+        "EM's step, which takes several times as many iterations to the same result.",
     )
 
     @property
     def usual_iterations(self) -> int:
-        return 45
+        return 45 if self.deflate else 120
 
     def settle(self, problem: Problem) -> Self:
         return self.but(prior=self.prior.settle(problem))
@@ -73,7 +79,7 @@ class MaximumAPosteriori(Solver):
             refinements=1,
             # Sharing more than the head start would favour the first guess.
             shared_iterations=5,
-            iterations=(27, 27),
+            iterations=(27, 27) if self.deflate else (55, 55),
             least_gains=(TIE, -TIE),
             rounded=lambda best: float(f"{CAUTION * best:.2g}"),
         )
@@ -82,9 +88,10 @@ class MaximumAPosteriori(Solver):
     def steps(self, problem: Problem) -> Iterator[Step]:
         state, weight = EmState(problem), float(self.weight)
         penalty = PenaltyGradient(problem, self.prior)
-        if problem.initial is None:
-            yield from state.head_start(self._head_start)
-        step = DeflatedStep(state, damping=weight * penalty.curvature_bound)
+        is_warm = problem.initial is None and (yield from state.head_start(self._head_start))
+        if is_warm and not self.deflate:
+            yield from state.resume_momentum()
+        step = DeflatedStep(state, weight * penalty.curvature_bound, self.deflate)
         while True:
             state.find_slope()
             penalty.subtract(weight, state.point, state.slope)
@@ -92,6 +99,7 @@ class MaximumAPosteriori(Solver):
 
     @property
     def _head_start(self) -> int:
+        usual, plain = (SHORT_HEAD_START, 0) if self.deflate else (HEAD_START, PLAIN_ITERATIONS)
         if self.head_start is not None or self.iterations == "auto":
-            return USUAL_HEAD_START if self.head_start is None else self.head_start
-        return max(min(USUAL_HEAD_START, self.iterations // 2 - 1), 0)
+            return usual if self.head_start is None else self.head_start
+        return max(min(usual, self.iterations // 2 - 1 - plain), 0)
