@@ -15,7 +15,7 @@ def migrate(recipe: Keys) -> None:
     """Changes the keys in place, before they are validated."""
     if recipe.get("record"):
         _stated_optics(recipe)
-        _undeflated(recipe)
+        _earlier_methods(recipe)
     if recipe.get("version") != 1:
         return
     recipe["version"] = FORMAT_VERSION
@@ -73,11 +73,17 @@ def _head_start(recipe: Keys) -> Iterator[str]:
         yield "map has a head start of 15 iterations"
 
 
-def _undeflated(recipe: Keys) -> None:
-    """A record of either format whose `map` does not name `deflate` counted EM's steps."""
-    for solver in _map_solvers(recipe):
-        if "deflate" not in solver:
-            _put(solver, "deflate", False)
+def _earlier_methods(recipe: Keys) -> None:
+    """A record of either format that names none of these keys predates them."""
+    rings = "even_rings", True
+    earlier = {"strata": rings, "convolution": rings, "light-field": ("sample_psf", False)}
+    sections = *_with_items(recipe, "compare"), _under(recipe, "input", "simulate")
+    operators = [(_under(each, "operator"), _under(each, "operator", "name")) for each in sections]
+    by_operator = [(keys, *earlier[name]) for keys, name in operators if str(name) in earlier]
+    for changes in by_operator, [(solver, "deflate", False) for solver in _map_solvers(recipe)]:
+        if not any(key in section for section, key, _ in changes):
+            for change in changes:
+                _put(*change)
 
 
 def _map_solvers(recipe: Keys) -> list[Keys]:

@@ -81,6 +81,13 @@ def test_a_record_that_names_no_aberrations_has_none(keys):
     assert "aberrations" not in refocal.load_recipe(keys).channel(0).microscope.keys
 
 
+def test_a_record_that_names_no_method_has_the_earlier_ones():
+    keys = {"version": 2, "solver": {"name": "map"}, "operator": {"name": "strata"}}
+    recipe, record = refocal.load_recipe(keys), refocal.load_recipe(keys | {"record": {"jobs": 1}})
+    assert [each.build_solver().deflate for each in (recipe, record)] == [True, False]
+    assert [each.operator.keys.get("even_rings") for each in (recipe, record)] == [None, True]
+
+
 def test_a_key_that_is_set_wins_over_the_migration():
     record = STORED / "results/deltavision-crop.run.yaml"
     assert refocal.load_recipe(record).input.deltavision_rows == "stored"

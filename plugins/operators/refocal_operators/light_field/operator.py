@@ -76,6 +76,11 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
         description="Fit two more planes beyond each end, which are not written. They take the "
         "light that would pile up in the end planes. A single plane has none.",
     )
+    sample_psf: bool = Field(
+        True,
+        description="Builds the PSF from a sample of its rows, which is quicker. False computes "
+        "them all, as records of earlier versions mean. The two differ by about 0.3%.",
+    )
     tolerance: float = Field(
         0.005,
         ge=0,
@@ -244,7 +249,7 @@ class LightField(LensletKeys, Operator[LightFieldPsf]):
 
     def _plane(self, psf: LightFieldPsf, z_um: float) -> Plane:
         psf = self.true_psf(psf)
-        weights, terms = plane_kernel(psf, z_um, self.voxel_depth_um)
+        weights, terms = plane_kernel(psf, z_um, self.voxel_depth_um, self.sample_psf)
         return Plane(weights, terms, psf.samples, self.pixels, self.supersample)
 
     def _smoother(self, psf: LightFieldPsf, z_um: float) -> list[float]:

@@ -42,6 +42,11 @@ class StackOperator(Operator[StackPsf]):
         description="Whether haze may come from beyond the recorded planes, and is removed. False "
         "is for a flat specimen, as in TIRF: one plane is then deconvolved in 2-D.",
     )
+    even_rings: bool = Field(
+        False,
+        description="For a round PSF, gives all rings of frequencies one width. Records of earlier "
+        "versions mean that. It is less exact in haze.",
+    )
 
     @abstractmethod
     def profiles(
@@ -85,7 +90,7 @@ class StackOperator(Operator[StackPsf]):
             return np.asarray(blur.harmonics(slice(None), np.arange(grid.shape[0]), radii_um)[0])
 
         where = blur.band_limit, blur.haze_um, grid, acquisition.shape, device
-        return RadialImaging(profiles, *where)
+        return RadialImaging(profiles, *where, self.even_rings)
 
     def _blur(self, psf: RadialPsf, acquisition: Acquisition, grid: Grid) -> Blur:
         haze, focus = cut_radius_um(psf, acquisition), acquisition.focus_um

@@ -73,8 +73,9 @@ class RadialImaging(RingImaging):
         grid: Grid,
         image_shape: Shape,
         device: Device,
+        has_even_rings: bool,
     ) -> None:
-        rings = Rings.of(grid, band_limit, haze_um)
+        rings = Rings.of(grid, band_limit, haze_um, has_even_rings)
         super().__init__(rings, profiles, band_limit, grid, image_shape, device)
         self.matrices = transfer(profiles, band_limit, haze_um, rings.frequency)
         self._product = FrequencyProduct(device, rings.blocks(self.matrices))

@@ -16,6 +16,8 @@ THINNEST, WIDEST = 1 / 48, 1 / 4
 """Those limits, in units of 1 / (haze radius), the scale on which K changes. Low frequencies hold
 nearly all of a hazy image, so that an error there would make the result depend on the field's size.
 At high ones, far haze has little detail left."""
+EVEN = 1 / 12
+"""The width where all rings have the same."""
 RUN_RINGS = 24
 """The most rings in a run."""
 
@@ -33,7 +35,7 @@ class Rings:
     """False for the slots that are padding."""
 
     @classmethod
-    def of(cls, grid: Grid, band_limit: float, haze_um: float) -> Rings:
+    def of(cls, grid: Grid, band_limit: float, haze_um: float, is_even: bool = False) -> Rings:
         (height, length), (dy, dx) = grid.plane_shape, grid.pixel_um
         ky, kx = np.fft.fftfreq(height, dy)[:, None], np.fft.rfftfreq(length, dx)
         distance = np.hypot(ky, kx).ravel()
@@ -41,7 +43,8 @@ class Rings:
         passed = passed[np.argsort(distance[passed])]
         radii = distance[passed]
 
-        starts, counts, slots = np.array(_cut(radii, ring_widths(radii, haze_um))).T
+        widths = np.full_like(radii, EVEN / haze_um) if is_even else ring_widths(radii, haze_um)
+        starts, counts, slots = np.array(_cut(radii, widths)).T
         frequency = np.add.reduceat(radii, starts) / counts
         by_size = np.argsort(slots, kind="stable")
         first_slot = np.empty_like(slots)
