@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from refocal.arrays.cpu import PIECE_VALUES
+from refocal.arrays.cpu import COMPILED_VALUES, PIECE_VALUES
 from refocal.arrays.memory import PROCESS_BYTES
 from refocal.model.geometry import Acquisition, Grid, Shape
 from refocal.model.operator import Operator
@@ -11,6 +11,8 @@ from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
 from refocal.solving.plateau import KEPT_VOLUMES
 
+COMPILER_BYTES = 130e6
+"""What numba takes, once a job is large enough to load it."""
 THREAD_BYTES = 2.5e6
 """A further thread's stack, heap and buffers in BLAS."""
 THREAD_PLANES, THREAD_PIECES = 4, 3
@@ -45,7 +47,8 @@ def job_bytes(
         volumes += frames * (KEPT_VOLUMES - 1)  # One takes the place of the result's copy.
     images = frames * (solver.images + 1) + 1
     values = volumes * math.prod(grid.shape) + images * math.prod(acquisition.shape)
-    return PROCESS_BYTES + 4 * values + operator.memory_bytes(psf, acquisition, grid, frames)
+    process = PROCESS_BYTES + COMPILER_BYTES * (frames * math.prod(grid.shape) >= COMPILED_VALUES)
+    return process + 4 * values + operator.memory_bytes(psf, acquisition, grid, frames)
 
 
 def thread_bytes(grid: Grid, frames: int, threads: int) -> float:
