@@ -32,8 +32,6 @@ class Parameter:
     """0 picks a candidate, 1 interpolates between them, and each further one tries closer ones."""
     iterations: tuple[int, int] = (28, 70)
     """The length of a trial restoration: with a solver's warm-up, and without one."""
-    shared_iterations: int = 0
-    """For a solver's key: trials start where this many iterations with the first guess end."""
     least_gains: tuple[float, float] = (0.0, 0.0)
     """The share of the loss that a step down, and a step up, has to gain."""
     rounded: Callable[[float], float] = _three_digits
@@ -41,7 +39,7 @@ class Parameter:
     is_shared: bool = False
     """True for an operator's key that belongs to the instrument, so that a batch shares it."""
     trial_keys: tuple[tuple[str, object], ...] = ()
-    """An operator's or a PSF's other keys that differ in the trials, such as a finer grid."""
+    """The component's other keys that differ in the trials, such as a finer grid."""
 
     @classmethod
     def between(cls, low: float, high: float) -> Self:

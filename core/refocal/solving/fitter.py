@@ -95,12 +95,18 @@ def trial_estimate(problem: Problem, solver: Solver, iterations: int) -> Array:
 
 
 def _with_fitted(solver: Solver, parameter: Parameter, sample: Problem) -> Solver:
-    """The solver with one parameter fitted."""
-    if parameter.shared_iterations and (split := _bands(sample)):
-        first = solver.but(iterations="auto")
-        start = trial_estimate(split.training, first, parameter.shared_iterations)
-        sample = replace(sample, initial=start)
-    value, _ = fit(parameter, lambda value: (sample, solver.but(**{parameter.key: value})), _bands)
+    """The solver with one parameter fitted. The trials share a warm-up, which it cannot affect."""
+    tried, warm, count = solver.but(**dict(parameter.trial_keys)), None, 0
+    if split := _bands(sample):
+        for step in tried.but(iterations="auto").steps(split.training):
+            if not step.provisional or count + 1 >= parameter.iterations[0] / 2:
+                break
+            warm, count = sample.device.xp.asarray(step.estimate, copy=True), count + 1
+    if count:
+        left = parameter.iterations[0] - count
+        sample = replace(sample, initial=warm)
+        parameter = replace(parameter, iterations=(left, left))
+    value, _ = fit(parameter, lambda value: (sample, tried.but(**{parameter.key: value})), _bands)
     return solver.but(**{parameter.key: value})
 
 

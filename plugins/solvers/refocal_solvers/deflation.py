@@ -14,7 +14,7 @@ import numpy as np
 
 from refocal import Array, Step
 from refocal_solvers.coarse import CELL_PIXELS, CoarseGrid, Slab
-from refocal_solvers.em import USUAL_MOMENTUM, EmState, advanced
+from refocal_solvers.em import EmState, advanced
 
 RAMP = 10
 """The gain is reached at this iteration. An early overshoot would leave a lasting scar."""
@@ -33,18 +33,17 @@ KEPT = 0.8
 
 
 class DeflatedStep:
-    def __init__(self, state: EmState, damping: float, deflate: bool) -> None:
-        """`damping` bounds the penalty's curvature. Without `deflate`, the gain is 0."""
+    def __init__(self, state: EmState, damping: float) -> None:
+        """`damping` bounds the penalty's curvature, and shortens both steps."""
         self._state, self._count, device = state, 1, state.device
-        state.momentum = MOMENTUM if deflate else USUAL_MOMENTUM
-        if deflate:
-            state.run_length, state.kept[...] = state.run_length + FIRST_RUN, KEPT
+        state.momentum, state.kept[...] = MOMENTUM, KEPT
+        state.run_length += FIRST_RUN
         self._coarse = CoarseGrid(state.problem.grid, device)
         self._damping = device.array([[[[damping]]]])
         self._ramp = device.zeros((1, 1, 1, 1))
         self._momentum, self._rise = (device.zeros(state.run_length.shape) for _ in range(2))
         self._gain = device.empty(state.point.shape)
-        self._gain[...] = max(_attenuation(state) - 1, 0) if deflate else 0
+        self._gain[...] = max(_attenuation(state) - 1, 0)
 
     def climb(self) -> Step:
         """One step along the state's slope."""

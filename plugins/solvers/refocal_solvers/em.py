@@ -91,10 +91,13 @@ class EmState:
     def step(self, accelerate: bool) -> Step:
         """One iteration."""
         self.find_slope()
-        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity, self.least
-        (rise,) = self.device.map(
-            _update, *arrays, self.next_momentum(), self.kept, out=[self.point, self.estimate]
-        )
+        return self.climb(accelerate)
+
+    def climb(self, accelerate: bool, damping: float = 0) -> Step:
+        """EM's step along the slope, shorter by `damping`."""
+        arrays = self.point, self.estimate, self.slope, self.problem.sensitivity
+        numbers = self.device.array([[[[damping]]]]), self.least, self.next_momentum(), self.kept
+        (rise,) = self.device.map(_update, *arrays, *numbers, out=[self.point, self.estimate])
         return self.stepped(rise) if accelerate else Step(self.estimate, self.prediction)
 
     def find_slope(self) -> None:
@@ -145,8 +148,8 @@ class EmState:
             yield Step(self.slope, self.prediction, True, cut_short if can_end else None)
         return True
 
-    def resume_momentum(self) -> Iterator[Step]:
-        for _ in range(PLAIN_ITERATIONS):
+    def resume_momentum(self, plain_iterations: int = PLAIN_ITERATIONS) -> Iterator[Step]:
+        for _ in range(plain_iterations):
             yield replace(self.step(accelerate=False), provisional=True)
         self.run_length, self.momentum = self.run_length + HEAD_START_WORTH, STRONG_MOMENTUM
         self.kept[...] = LATER_KEPT
@@ -176,9 +179,15 @@ def _residual_and_light(
 
 
 def _update(
-    xp: Any, point: Array, previous: Array, slope: Array, sensitivity: Array, *carrying: Array
+    xp: Any,
+    point: Array,
+    previous: Array,
+    slope: Array,
+    sensitivity: Array,
+    damping: Array,
+    *carrying: Array,
 ) -> tuple[Array, Array, Array]:
-    return advanced(xp, point, previous, slope, slope / sensitivity, *carrying)
+    return advanced(xp, point, previous, slope, slope / (sensitivity + damping), *carrying)
 
 
 def advanced(

@@ -6,13 +6,14 @@ gradient, so the estimate converges exactly to where the penalised likelihood is
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Self
 
 from pydantic import Field
 
 from refocal import Auto, Parameter, Prior, Problem, Solver, Space, Step
 from refocal_solvers.deflation import DeflatedStep
-from refocal_solvers.em import HEAD_START, PLAIN_ITERATIONS, EmState
+from refocal_solvers.em import HEAD_START, PLAIN_ITERATIONS, USUAL_MOMENTUM, EmState
 from refocal_solvers.penalty import PenaltyGradient
 
 SHORT_HEAD_START = 4
@@ -23,7 +24,7 @@ WEIGHT_RATIO, WEIGHT_STEPS = 3.0, 8
 TIE = 4e-3
 """A heavier weight that loses by less than this share is still preferred, if errors are
 independent. A short trial hides the harm of a light one."""
-CAUTION = 1.6
+CAUTION = 1.3
 """The best weight is raised by this factor, since the blur hides some noise from a prediction."""
 
 
@@ -77,9 +78,9 @@ class MaximumAPosteriori(Solver):
             key="weight",
             is_logarithmic=True,
             refinements=1,
-            # Sharing more than the head start would favour the first guess.
-            shared_iterations=5,
-            iterations=(27, 27) if self.deflate else (55, 55),
+            iterations=(60, 60),  # With fewer, a heavy weight wins by clearing the noise sooner.
+            # The long head start fits the noise at once, and so shows the harm of a light weight.
+            trial_keys=(("deflate", False),),
             least_gains=(TIE, -TIE),
             rounded=lambda best: float(f"{CAUTION * best:.2g}"),
         )
@@ -88,14 +89,19 @@ class MaximumAPosteriori(Solver):
     def steps(self, problem: Problem) -> Iterator[Step]:
         state, weight = EmState(problem), float(self.weight)
         penalty = PenaltyGradient(problem, self.prior)
+        damping = weight * penalty.curvature_bound
         is_warm = problem.initial is None and (yield from state.head_start(self._head_start))
-        if is_warm and not self.deflate:
-            yield from state.resume_momentum()
-        step = DeflatedStep(state, weight * penalty.curvature_bound, self.deflate)
+        if self.deflate:
+            climb = DeflatedStep(state, damping).climb
+        else:
+            if is_warm or problem.initial is not None:
+                yield from state.resume_momentum(PLAIN_ITERATIONS * is_warm)
+            state.momentum = USUAL_MOMENTUM  # A prior pulls back, so more would overshoot.
+            climb = partial(state.climb, accelerate=True, damping=damping)
         while True:
             state.find_slope()
             penalty.subtract(weight, state.point, state.slope)
-            yield step.climb()
+            yield climb()
 
     @property
     def _head_start(self) -> int:
