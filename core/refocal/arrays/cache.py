@@ -53,9 +53,11 @@ def source_file(name: str, text: str) -> Path | None:
     """A file that holds some generated code, or None if the cache cannot be written."""
     path = cache_folder() / "loops" / f"{name}.py"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileExistsError), path.open("x") as file:
-            file.write(text)
+        if not path.exists() or path.read_bytes() != text.encode():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(f"new-{uuid.uuid4().hex}.draft")
+            draft.write_bytes(text.encode())
+            draft.replace(path)
     except OSError:
         return None
     return path if os.access(path.parent, os.W_OK) else None

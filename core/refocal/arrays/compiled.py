@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import pickle
 import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -72,7 +73,16 @@ def _loop(source: str) -> Loop:
     names: dict[str, Any] = {"where": _where, "real": np.float32, "__name__": __name__}
     names |= {"sqrtf": math.sqrt, "logf": math.log, "fabsf": abs}
     exec(compile(source, str(path), "exec"), names)
-    return _jit(names["run"], cache=path is not None)
+    loop = _jit(names["run"], cache=path is not None)
+
+    def run(*arguments: Any) -> Any:
+        try:
+            return loop(*arguments)
+        except EOFError, pickle.UnpicklingError:  # Its cached code is damaged. Nothing has run.
+            loop.recompile()  # type: ignore[attr-defined]
+            return loop(*arguments)
+
+    return run
 
 
 def _jit(function: Loop, cache: bool = False) -> Loop:

@@ -15,7 +15,7 @@ from refocal.solving.validation import ValidationSplit
 
 SPANS = 8
 """`auto` measures the change this many times in a solver's usual count."""
-TOLERANCE = 0.01, 0.025
+TOLERANCE = 0.01, 0.023
 MISFIT_TOLERANCE = 0.2
 """What a wholly systematic misfit adds to the latter. Fitting such a one spoils the specimen."""
 LOOSEST = 0.1

@@ -28,15 +28,20 @@ MOMENTUM = 2, 0.7
 """The momentum's friction and restart, as in EM."""
 FIRST_RUN = 8
 """It starts as if it had built up over this many iterations."""
-KEPT = 0.8
-"""The share of a voxel that it has to leave."""
+KEPT, STIFF_KEPT = 0.8, 0.88
+"""The share of a voxel that it has to leave. Under a stiff prior it is the latter: the specimen is
+then smooth or dim, and a voxel that fell this fast would overshoot into a hole."""
+STIFF = 0.02
+"""The penalty's curvature, over the sensitivity, at which that share is halfway."""
 
 
 class DeflatedStep:
     def __init__(self, state: EmState, damping: float) -> None:
         """`damping` bounds the penalty's curvature, and shortens both steps."""
         self._state, self._count, device = state, 1, state.device
-        state.momentum, state.kept[...] = MOMENTUM, KEPT
+        stiffness = damping / (STIFF * device.peaks(state.problem.sensitivity))
+        state.kept = STIFF_KEPT + (KEPT - STIFF_KEPT) / (1 + stiffness * stiffness)
+        state.momentum = MOMENTUM
         state.run_length += FIRST_RUN
         self._coarse = CoarseGrid(state.problem.grid, device)
         self._damping = device.array([[[[damping]]]])

@@ -83,6 +83,16 @@ def test_a_compiled_kernel_gives_what_numpy_gives():
     np.testing.assert_allclose(total.ravel(), summed.sum(axis=(1, 2, 3)), rtol=1e-5)
 
 
+@pytest.mark.parametrize("pattern", ["*.py", "*.nbi", "*.nbc"])
+def test_a_damaged_cache_only_costs_time(tmp_path, monkeypatch, pattern):
+    monkeypatch.setenv("REFOCAL_CACHE", str(tmp_path))
+    source = "def run(value):\n    return 2 * value"
+    assert compiled._loop.__wrapped__(source)(3) == 6
+    (path,) = tmp_path.rglob(pattern)
+    path.write_bytes(path.read_bytes()[:20])
+    assert compiled._loop.__wrapped__(source)(3) == 6
+
+
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("REFOCAL_CACHE", str(tmp_path / "file"))

@@ -42,6 +42,7 @@ extern "C" __global__ void map(float* sums, size count, size ny, size nx{paramet
             if (threadIdx.x < half) shared[threadIdx.x] += shared[threadIdx.x + half];
         }}
         if (threadIdx.x == 0) sums[(k * gridDim.y + frame) * gridDim.x + blockIdx.x] = shared[0];
+        __syncthreads();
     }}
 }}"""
 
