@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refocal
-from problems import cell
+from problems import CONFOCAL, cell
 from refocal_solvers import MaximumAPosteriori, deflation
 from refocal_solvers.coarse import CoarseGrid
 
@@ -51,7 +51,7 @@ def test_the_long_step_saves_over_half_of_the_iterations():
 def test_a_gain_that_is_far_too_large_backs_off(monkeypatch):
     case = cell(5000)
     usual = error_after(80, *case)
-    monkeypatch.setattr(deflation, "_attenuation", lambda state: deflation.MOST_GAIN)
+    monkeypatch.setattr(deflation, "_attenuation", lambda problem: deflation.MOST_GAIN)
     assert error_after(80, *case) < 1.3 * usual
 
 
@@ -62,3 +62,10 @@ def test_compiled_iterations_give_the_same(monkeypatch):
     monkeypatch.setattr("refocal.arrays.cpu.COMPILED_VALUES", 1)
     compiled = refocal.solve(problem, solver).volumes
     assert 0 < np.linalg.norm(compiled - plain) < 1e-3 * np.linalg.norm(plain)
+
+
+def test_auto_deflates_only_a_hazy_stack_under_a_light_prior():
+    hazy, confocal = cell(400)[0], cell(400, CONFOCAL)[0]
+    cases = (hazy, 0.002), (hazy, 0.2), (confocal, 0.002)
+    found = [MaximumAPosteriori(weight=weight).settle(each).deflate for each, weight in cases]
+    assert found == [True, False, False]

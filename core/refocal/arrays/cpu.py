@@ -33,6 +33,8 @@ COMPILED_VALUES = 1 << 19
 """Iterating on smaller arrays does not repay the compiler's import."""
 STENCIL_ROWS = 32
 """The most rows in a compiled stencil's strip, so that its last few planes stay in the cache."""
+NARROW = 2
+"""Up to this many columns are multiplied singly, as BLAS would first copy the whole matrix."""
 HAS_FFTW = find_spec("pyfftw") is not None
 CACHE_LINE = 64
 Piece = tuple[slice, slice, slice]
@@ -54,10 +56,10 @@ class Cpu(ViewingDevice):
 
     piece_values = PIECE_VALUES
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, may_compile: bool = True) -> None:
         super().__init__("cpu", np)
         self.fft = scipy.fft
-        self.threads = threads
+        self.threads, self._may_compile = threads, may_compile
         self._inside = threading.local()
         self._pool = ThreadPoolExecutor(max(threads - 1, 1))
         # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each
@@ -65,10 +67,11 @@ class Cpu(ViewingDevice):
         np.empty(30 << 20, np.uint8)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return cpu, (self.threads,)
+        return cpu, (self.threads, self._may_compile)
 
     def compiling(self, shape: tuple[int, ...]) -> Device:
-        return _CompilingCpu(self) if math.prod(shape) >= COMPILED_VALUES else self
+        pays = self._may_compile and math.prod(shape) >= COMPILED_VALUES
+        return _CompilingCpu(self) if pays else self
 
     def host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
@@ -81,7 +84,8 @@ class Cpu(ViewingDevice):
     def half_spectra(self, planes: Array, shape: tuple[int, int], band: int) -> Array:
         if not _is_for_fftw(planes, shape):
             spectra = self.fft.rfft(self._padded(planes, shape))
-            spectra[..., :band] = self.fft.fft(spectra[..., :band], axis=1, overwrite_x=True)
+            if shape[0] > 1:
+                spectra[..., :band] = self.fft.fft(spectra[..., :band], axis=1, overwrite_x=True)
             return spectra
         from refocal.arrays.fftw import plans
 
@@ -96,8 +100,9 @@ class Cpu(ViewingDevice):
     def planes_into(self, spectra: Array, shape: tuple[int, int], band: int, out: Array) -> None:
         rows, columns = middle(shape, out)
         if not _is_for_fftw(spectra, shape):
-            lit = spectra[..., :band]
-            lit[...] = self.fft.ifft(lit, axis=1, norm="forward", overwrite_x=True)
+            if shape[0] > 1:
+                lit = spectra[..., :band]
+                lit[...] = self.fft.ifft(lit, axis=1, norm="forward", overwrite_x=True)
             out[...] = self.fft.irfft(spectra[:, rows], shape[1], norm="forward")[..., columns]
             return
         from refocal.arrays.fftw import plans
@@ -122,7 +127,11 @@ class Cpu(ViewingDevice):
 
     def grouped_product(self, matrices: Array, columns: Array) -> Array:
         mixed = self.empty((matrices.shape[1], *columns.shape[1:]))
-        np.matmul(matrices, columns.swapaxes(0, 1), out=mixed.swapaxes(0, 1))
+        if columns.shape[2] > NARROW:
+            np.matmul(matrices, columns.swapaxes(0, 1), out=mixed.swapaxes(0, 1))
+        else:
+            vectors = np.ascontiguousarray(columns.transpose(1, 2, 0))
+            mixed.transpose(1, 2, 0)[...] = np.matvec(matrices[:, None], vectors)
         return mixed
 
     def each[Item, Result](
@@ -233,12 +242,12 @@ def _pieces(shape: tuple[int, ...]) -> list[Piece]:
     return list(product(spans(frames, 1), spans(planes, plane_step), spans(rows, row_step)))
 
 
-def cpu(threads: int | None = None) -> Cpu:
+def cpu(threads: int | None = None, may_compile: bool = True) -> Cpu:
     """The CPU, by default with as many threads as this process or this job may use."""
-    return _cpu(threads or thread_count(), os.getpid())
+    return _cpu(threads or thread_count(), may_compile, os.getpid())
 
 
 @cache
-def _cpu(threads: int, process: int) -> Cpu:
+def _cpu(threads: int, may_compile: bool, process: int) -> Cpu:
     # Keyed by process, because a forked child inherits the pool but not its threads.
-    return Cpu(threads)
+    return Cpu(threads, may_compile)

@@ -20,15 +20,17 @@ DeviceName = Literal["auto", "cpu", "gpu"]
 _testing = threading.Lock()
 
 
-def select_device(name: DeviceName = "auto", threads: int | None = None) -> Device:
+def select_device(
+    name: DeviceName = "auto", threads: int | None = None, may_compile: bool = True
+) -> Device:
     """The named device. `auto` is a GPU if there is one that agrees with the CPU."""
     if name == "cpu":
-        return cpu(threads)
+        return cpu(threads, may_compile)
     found = _proven_gpu()
     if isinstance(found, Device):
         return found
     if name == "auto":
-        return cpu(threads)
+        return cpu(threads, may_compile)
     raise RefocalError(f"device: the GPU cannot be used, as {found} Or set device: cpu.")
 
 

@@ -75,7 +75,7 @@ def typical_first(contrasts: Sequence[float]) -> list[int]:
 
 def shown_direction(setup: Setup, resources: Resources) -> ZDirection | None:
     """The z direction, if a resolved setup's data show it."""
-    device = select_device(setup.recipe.device, resources.threads)
+    device = select_device(setup.recipe.device, resources.threads, resources.may_compile)
     with using_threads(resources.threads):
         setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
         setup = with_geometry(setup, samples_of(setup, device))

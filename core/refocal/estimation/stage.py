@@ -63,7 +63,7 @@ def estimate_model(setup: Setup, resources: Resources) -> Setup:
     with using_threads(threads), naming_failure("Finding the background", "cpu"):
         setup = replace(setup, channels=tuple(with_camera(setup, each) for each in setup.channels))
         setup = refine(setup)
-    device = select_device(setup.recipe.device, threads)
+    device = select_device(setup.recipe.device, threads, resources.may_compile)
     with (
         using_threads(threads),
         naming_failure("Finding the geometry and the optics", device.name),

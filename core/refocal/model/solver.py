@@ -57,8 +57,16 @@ class Solver(Component):
         """About how many iterations it needs. `auto` measures its progress against this."""
         return 150
 
+    @property
+    def takes_long_steps(self) -> bool:
+        """Whether it converges several times as fast as EM, so that `auto` has to judge it often."""
+        return False
+
     def settle(self, problem: Problem) -> Self:
-        """A copy with the automatic keys filled in that follow from a sample of the data."""
+        """A copy with the automatic keys filled in that follow from a sample of the data.
+
+        It is called again once any `parameters` are fitted.
+        """
         return self
 
     def parameters(self, problem: Problem) -> list[Parameter]:

@@ -100,7 +100,9 @@ def imaging_for(plan: Plan, job: Job) -> Imaging:
     if imaging is None:
         if sum(size for *_, size in _built) > SMALL_OPERATORS * min(plan.memory_gb, 4) * GB:
             release_operators()
-        device = select_device(setup.recipe.device, plan.resources.threads)
+        device = select_device(
+            setup.recipe.device, plan.resources.threads, plan.resources.may_compile
+        )
         with naming_failure(f"The operator {operator.name}", plan.device):
             imaging = operator.imaging(psf, acquisition, plan.grid, device)
         _built.append((key, imaging, operator.memory_bytes(psf, acquisition, plan.grid, 1)))

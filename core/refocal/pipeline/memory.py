@@ -47,8 +47,11 @@ def job_bytes(
         volumes += frames * (KEPT_VOLUMES - 1)  # One takes the place of the result's copy.
     images = frames * (solver.images + 1) + 1
     values = volumes * math.prod(grid.shape) + images * math.prod(acquisition.shape)
-    process = PROCESS_BYTES + COMPILER_BYTES * (frames * math.prod(grid.shape) >= COMPILED_VALUES)
-    return process + 4 * values + operator.memory_bytes(psf, acquisition, grid, frames)
+    return PROCESS_BYTES + 4 * values + operator.memory_bytes(psf, acquisition, grid, frames)
+
+
+def compiler_bytes(grid: Grid, frames: int) -> float:
+    return COMPILER_BYTES * (frames * math.prod(grid.shape) >= COMPILED_VALUES)
 
 
 def thread_bytes(grid: Grid, frames: int, threads: int) -> float:

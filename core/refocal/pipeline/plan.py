@@ -13,7 +13,7 @@ from refocal.arrays.threads import thread_count, using_threads
 from refocal.errors import RefocalError
 from refocal.model.geometry import Acquisition, Grid
 from refocal.optics.warp import warp_bytes
-from refocal.pipeline.memory import job_bytes, survey_bytes, thread_bytes
+from refocal.pipeline.memory import compiler_bytes, job_bytes, survey_bytes, thread_bytes
 from refocal.pipeline.setup import ChannelSetup, Setup
 from refocal.pipeline.tiles import Tile, Tiles
 
@@ -27,6 +27,8 @@ PREPARING_COPIES, PREPARED_COPIES = 6, 4
 """The copies that a preprocessor makes of each recorded frame, and those that it keeps."""
 WRITING_PLANES = 6
 """The whole planes that are held while the result is joined, written and drawn."""
+COMPILING_GB = 1.0
+"""A process with no more memory than this does without the compiler, which takes an eighth."""
 TILED_WORK = 2
 """Tiles overlap more than they must, while all together have so many times the whole's voxels."""
 
@@ -55,6 +57,10 @@ class Resources:
     """Tiles along y and x, and frames in a job (0 if unknown): used if they can be, and fit."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
     """An identifier of the run. Only its own jobs share a built operator, as files may change."""
+
+    @property
+    def may_compile(self) -> bool:
+        return self.memory_gb is None or self.memory_gb > COMPILING_GB * self.processes
 
 
 @dataclass(frozen=True)
@@ -133,6 +139,8 @@ class Plan:
     def _job_bytes(self, channel: ChannelSetup) -> float:
         operator, tile = self.setup.operator, (self.acquisition, self.grid)
         solving = job_bytes(operator, channel.solver, channel.psf, *tile, self.frames)
+        if self.resources.may_compile and self.device == "cpu":
+            solving += compiler_bytes(self.grid, self.frames)
         if channel.alignment:
             solving += warp_bytes(self.grid, self.frames)
         if self.setup.preprocessor.is_identity:

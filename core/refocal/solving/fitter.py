@@ -85,7 +85,7 @@ def fit_solver(sample: Problem, solver: Solver) -> Solver:
     solver = solver.but(**{each.key: each.first_guess for each in parameters})
     for parameter in parameters:
         solver = _with_fitted(solver, parameter, sample)
-    return solver
+    return solver.settle(sample) if parameters else solver
 
 
 def trial_estimate(problem: Problem, solver: Solver, iterations: int) -> Array:

@@ -16,6 +16,7 @@ from refocal.model.problem import Problem
 from refocal.model.solver import Solver, Step
 from refocal.solving.plateau import ValidationPlateau
 from refocal.solving.stopping import (
+    Converged,
     ConvergedWithinMisfit,
     MaxIterations,
     Progress,
@@ -96,7 +97,8 @@ def _criterion(solver: Solver, split: ValidationSplit | None) -> StoppingCriteri
     if solver.iterations != "auto":
         return MaxIterations(solver.iterations)
     if solver.converges or not split:
-        return ConvergedWithinMisfit(solver.usual_iterations) | MaxIterations(MOST_ITERATIONS)
+        kind = ConvergedWithinMisfit if solver.takes_long_steps else Converged
+        return kind(expected=solver.usual_iterations) | MaxIterations(MOST_ITERATIONS)
     return ValidationPlateau(split, solver.usual_iterations) | MaxIterations(MOST_ITERATIONS)
 
 

@@ -13,8 +13,8 @@ from refocal.model.problem import Problem
 from refocal.model.solver import Step
 from refocal.solving.validation import ValidationSplit
 
-SPANS = 8
-"""`auto` measures the change this many times in a solver's usual count."""
+SHORT_SPAN = 5
+"""The iterations over which the change of long steps is measured."""
 TOLERANCE = 0.01, 0.023
 MISFIT_TOLERANCE = 0.2
 """What a wholly systematic misfit adds to the latter. Fitting such a one spoils the specimen."""
@@ -142,10 +142,10 @@ class Converged(StoppingCriterion):
 
 
 class ConvergedWithinMisfit(Converged):
-    """`auto` for a solver that converges. It solves no more exactly than the model is true."""
+    """`auto` for a solver with long steps. It solves no more exactly than the model is true."""
 
-    def __init__(self, usual_iterations: int) -> None:
-        super().__init__(TOLERANCE, usual_iterations, span=max(usual_iterations // SPANS, 1))
+    def __init__(self, expected: int) -> None:
+        super().__init__(TOLERANCE, expected, SHORT_SPAN)
         self._pixels: ValidationSplit | None = None
 
     def _bounds(self, progress: Progress) -> Floats:

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from refocal import Array, Step
+from refocal import Array, Problem, Step
 from refocal_solvers.coarse import CELL_PIXELS, CoarseGrid, Slab
 from refocal_solvers.em import EmState, advanced
 
 RAMP = 10
 """The gain is reached at this iteration. An early overshoot would leave a lasting scar."""
+LEAST_GAIN = 2.0
 MOST_GAIN = 200.0
 """For pixels so fine that the optics pass nothing at the scale of a cell."""
 LONGEST = 0.25
@@ -36,7 +37,7 @@ STIFF = 0.02
 
 
 class DeflatedStep:
-    def __init__(self, state: EmState, damping: float) -> None:
+    def __init__(self, state: EmState, damping: float, gain: float) -> None:
         """`damping` bounds the penalty's curvature, and shortens both steps."""
         self._state, self._count, device = state, 1, state.device
         stiffness = damping / (STIFF * device.peaks(state.problem.sensitivity))
@@ -48,7 +49,7 @@ class DeflatedStep:
         self._ramp = device.zeros((1, 1, 1, 1))
         self._momentum, self._rise = (device.zeros(state.run_length.shape) for _ in range(2))
         self._gain = device.empty(state.point.shape)
-        self._gain[...] = max(_attenuation(state) - 1, 0)
+        self._gain[...] = gain
 
     def climb(self) -> Step:
         """One step along the state's slope."""
@@ -74,17 +75,25 @@ class DeflatedStep:
         rise[...] = sum(coarse.each_slab(update))
 
 
-def _attenuation(state: EmState) -> float:
+def first_gain(problem: Problem) -> float:
+    return max(_attenuation(problem) - 1, 0)
+
+
+def is_worthwhile(problem: Problem, damping: float) -> bool:
+    """Whether the long step repays its cost. Without haze, or under a stiff prior, it is short."""
+    sensitivity = float(problem.device.xp.max(problem.sensitivity))
+    return bool(_damped(first_gain(problem), 1 / sensitivity, damping) >= LEAST_GAIN)
+
+
+def _attenuation(problem: Problem) -> float:
     """How much more weakly than an even glow the map passes a wave of two cells."""
-    problem, device = state.problem, state.device
-    columns = problem.grid.shape[2]
+    device, columns = problem.device, problem.grid.shape[2]
     phases = 2 * np.pi * round(columns / (2 * CELL_PIXELS)) * np.arange(columns) / columns
     even = np.reshape(problem.grid.thickness_um, (1, -1, 1, 1))
-    wave, image = state.slope[:1, ...], state.prediction[:1, ...]
+    wave = device.empty((1, *problem.grid.shape))
     wave[...] = device.array(even * np.cos(phases))
-    problem.imaging.forward(wave, image)
-    power, pixels = problem.device.sums(_power, image, problem.weights)
-    (light,) = problem.device.sums(_product, problem.sensitivity, device.array(even))
+    power, pixels = device.sums(_power, problem.imaging.project(wave), problem.weights)
+    (light,) = device.sums(_product, problem.sensitivity, device.array(even))
     power, pixels, light = (float(device.xp.max(each)) for each in (power, pixels, light))
     return min(light / math.sqrt(2 * power * pixels), MOST_GAIN) if power > 0 else 1.0
 

@@ -12,7 +12,7 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from refocal import Auto, Parameter, Prior, Problem, Solver, Space, Step
-from refocal_solvers.deflation import DeflatedStep
+from refocal_solvers.deflation import DeflatedStep, first_gain, is_worthwhile
 from refocal_solvers.em import HEAD_START, PLAIN_ITERATIONS, USUAL_MOMENTUM, EmState
 from refocal_solvers.penalty import PenaltyGradient
 
@@ -53,18 +53,26 @@ class MaximumAPosteriori(Solver):
         f"{SHORT_HEAD_START} ({HEAD_START} without deflation), or fewer, so that the prior acts in "
         "half of all iterations.",
     )
-    deflate: bool = Field(
-        True,
+    deflate: bool | Auto = Field(
+        "auto",
         description="Adds a far longer step that moves light between nearby voxels. False leaves "
-        "EM's step, which takes several times as many iterations to the same result.",
+        "EM's step, which can take several times as many iterations. auto adds it where it pays.",
     )
 
     @property
     def usual_iterations(self) -> int:
         return 45 if self.deflate else 120
 
+    @property
+    def takes_long_steps(self) -> bool:
+        return bool(self.deflate)
+
     def settle(self, problem: Problem) -> Self:
-        return self.but(prior=self.prior.settle(problem))
+        settled = self.but(prior=self.prior.settle(problem))
+        if self.deflate != "auto" or self.weight == "auto":
+            return settled
+        damping = self.weight * settled.prior.stiffness(Space(problem.grid, problem.device))
+        return settled.but(deflate=is_worthwhile(problem, damping))
 
     def parameters(self, problem: Problem) -> list[Parameter]:
         if self.weight != "auto":
@@ -87,12 +95,13 @@ class MaximumAPosteriori(Solver):
         return [weight]
 
     def steps(self, problem: Problem) -> Iterator[Step]:
+        gain = first_gain(problem) if self.deflate else 0
         state, weight = EmState(problem), float(self.weight)
         penalty = PenaltyGradient(problem, self.prior)
         damping = weight * penalty.curvature_bound
         is_warm = problem.initial is None and (yield from state.head_start(self._head_start))
         if self.deflate:
-            climb = DeflatedStep(state, damping).climb
+            climb = DeflatedStep(state, damping, gain).climb
         else:
             if is_warm or problem.initial is not None:
                 yield from state.resume_momentum(PLAIN_ITERATIONS * is_warm)

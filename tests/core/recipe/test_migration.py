@@ -84,7 +84,7 @@ def test_a_record_that_names_no_aberrations_has_none(keys):
 def test_a_record_that_names_no_method_has_the_earlier_ones():
     keys = {"version": 2, "solver": {"name": "map"}, "operator": {"name": "strata"}}
     recipe, record = refocal.load_recipe(keys), refocal.load_recipe(keys | {"record": {"jobs": 1}})
-    assert [each.build_solver().deflate for each in (recipe, record)] == [True, False]
+    assert [each.build_solver().deflate for each in (recipe, record)] == ["auto", False]
     assert [each.operator.keys.get("even_rings") for each in (recipe, record)] == [None, True]
 
 
