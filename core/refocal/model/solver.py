@@ -59,7 +59,7 @@ class Solver(Component):
 
     @property
     def takes_long_steps(self) -> bool:
-        """Whether it converges several times as fast as EM, so that `auto` has to judge it often."""
+        """Whether it converges several times as fast as EM, so that `auto` judges it often."""
         return False
 
     def settle(self, problem: Problem) -> Self:
