@@ -34,6 +34,8 @@ class Parameter:
     """The length of a trial restoration: with a solver's warm-up, and without one."""
     least_gains: tuple[float, float] = (0.0, 0.0)
     """The share of the loss that a step down, and a step up, has to gain."""
+    knee: float = 0.0
+    """The search ends at a step that gains less than this share of the best step's gain."""
     rounded: Callable[[float], float] = _three_digits
     """Turns the best value into the one that is used and recorded."""
     is_shared: bool = False

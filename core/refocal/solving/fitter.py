@@ -127,10 +127,12 @@ def _validation(
 
 def _downhill(parameter: Parameter, start: int, rise: Callable[[int], float]) -> int:
     """The index at which steps stop paying. The way that has to gain less is tried first."""
-    at = start
+    at, steepest = start, 0.0
     for least_gain, way in sorted(zip(parameter.least_gains, (-1, 1), strict=True)):
         while 0 <= at + way < len(parameter.values):
-            if -way * rise(min(at, at + way)) <= least_gain:
+            gain = -way * rise(min(at, at + way))
+            steepest = max(steepest, gain)
+            if gain <= least_gain or (parameter.knee and gain < parameter.knee * steepest):
                 break
             at += way
         if at != start:

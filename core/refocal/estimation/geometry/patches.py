@@ -116,16 +116,14 @@ class Patches:
         whole: Acquisition,
         picker: PatchPicker,
         device: Device,
-        most: int = MOST_PATCHES,
-        coarser: int = 1,
         finer: int = 1,
     ) -> Patches:
-        """`coarser` bins the pixels further. `finer` puts unrecorded planes between the others."""
+        """`finer` puts unrecorded planes between the others."""
         (stride, binning), (planes, *sides) = coarsening(psf, whole), picker.frame.shape
-        stride, binning = min(stride, math.ceil(planes / MOST_PLANES)), binning * coarser
+        stride = min(stride, math.ceil(planes / MOST_PLANES))
         kept = min(planes // stride, MOST_PLANES // finer)
         room = float(np.prod(np.maximum(np.divide(sides, binning * SIDE), 1)))
-        count = int(min(room, most, ALL_PLANES / (finer * kept)))
+        count = int(min(room, MOST_PATCHES, ALL_PLANES / (finer * kept)))
         columns = picker.columns((binning * SIDE,) * 2, count, binning)
         detail = _detail(columns)
         # Their middle counts most, since a PSF shows on both sides of focus.

@@ -12,6 +12,7 @@ from refocal.model.measurement import Measurement
 CELLS = 4
 """The number of positions that a patch can take within its own width."""
 SURVEYED_PLANES = 12
+PIXELS_PER_DETAIL = 3
 
 
 class PatchPicker:
@@ -28,6 +29,11 @@ class PatchPicker:
         self._energy = np.sum(
             [_structure(_light(plane)[0], self._detail_px) for plane in planes], 0
         )
+
+    def column(self, size: tuple[int, int]) -> tuple[Measurement, int]:
+        """All planes of the best window, binned if it is oversampled, and the binning factor."""
+        factor = max(self._detail_px // PIXELS_PER_DETAIL, 1)
+        return self.columns(size, 1, factor), factor
 
     def columns(self, size: tuple[int, int], count: int, factor: int) -> Measurement:
         """All planes of up to `count` windows, binned, as frames."""

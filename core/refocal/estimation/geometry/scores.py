@@ -28,6 +28,8 @@ class Ranking:
 
     first_focus_um: float
     z_sign: int
+    lit_um: tuple[float, float]
+    """The foci at which its peaks begin, from the coverslip's side, and have their middle."""
     moment: float
     """The best score for each voxel: about the skew of the filtered stack. Spots raise it."""
     shares: Floats
@@ -67,9 +69,13 @@ def rank(
 
     side, first = divmod(int(scores.argmax()), len(firsts_um))
     weights, chosen = np.maximum(terms[side][first], 0) + 1e-30, nearest[side][first]
+    order = np.argsort(focus[side, first])
+    passed = weights[order].cumsum() / weights.sum()
+    top, middle = np.interp([0.05, 0.5], passed, focus[side, first, order])
     return Ranking(
         first_focus_um=float(firsts_um[first]),
         z_sign=signs[side],
+        lit_um=(float(top), float(middle)),
         moment=float(scores[side, first]) / peaks.voxels,
         shares=scores / scores[side, first],
         correlations=correlations(matched, peaks.power)[chosen, nearest]

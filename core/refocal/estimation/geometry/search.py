@@ -15,6 +15,8 @@ TIED, UNLIKE = 0.98, 0.85
 """A candidate with this share of the best score is a rival, if it is less alike than this."""
 WORTH_A_TRIAL = 0.8
 """The share of the best score at which the other direction gets a trial restoration too."""
+TRIAL_CYCLES, HAZY_TRIAL_CYCLES = 12, 26
+"""The width of a trial's column. The direction shows in haze, which needs the wider one."""
 LEAST_SPOT_MOMENT = 3000
 """The moment below which smooth structures pass for deep ones, so that trials have to follow."""
 
@@ -68,12 +70,17 @@ def find_geometry(sample: StackSample, acquisition: Acquisition) -> Placed:
         return _assumed(found, open_keys, TIE)
     if is_even or is_smooth:
         may_turn = bool(np.delete(ranking.shares, own, 0).max(initial=0) > WORTH_A_TRIAL)
-        # A smooth specimen shows its depth in its haze, which needs a wider view.
-        column = sample.patches(most=1, coarser=2 if is_smooth else 1)
-        best, is_tied = refined(column, psf, found, may_turn)
+        cycles = TRIAL_CYCLES if is_even else HAZY_TRIAL_CYCLES
+        column, binning = sample.picker.column(search_range.size(cycles))
+        (step, dy, dx), (_, planes, rows, columns) = found.spacing_um, column.data.shape
+        voxel_um = step, binning * dy, binning * dx
+        seen = replace(found, shape=(planes, rows, columns), voxel_um=voxel_um)
+        best, is_tied = refined(
+            operator, psf, seen, ranking.lit_um, column, may_turn, sample.device
+        )
         if is_tied and "z_direction" in open_keys:
             return _assumed(found, open_keys, TIE)
-        return best, (), ""
+        return replace(best, shape=found.shape, voxel_um=found.voxel_um), (), ""
     if np.delete(tied, own, 0).any():
         return found, (), "Either z direction fits, and gives much the same result."
     return found, (), ""
