@@ -131,6 +131,7 @@ def test_a_tiled_entry_is_measured_as_a_whole_one_is():
     simulation = {"shape": [6, 32, 600], "oversample": 1, "specimen": {"name": "beads"}}
     recipe = small_recipe(simulation, compare=[{"label": "whole"}, {"label": "tiled"}])
     recipe["figures"] = [{"name": "visibility", "depths_um": [0.2, 0.8]}]
+    recipe["compare"][1]["memory_gb"] = 1  # So that its plan does without the compiler too.
     plan = planning.plan_comparison(load_recipe(recipe))[1]["tiled"].plan
     recipe["compare"][1]["memory_gb"] = 0.999 * HEADROOM * plan.peak_bytes / 1e9
     report = refocal.compare(recipe)

@@ -134,7 +134,7 @@ def test_an_older_versions_result_yields_to_its_recipe_and_not_to_its_record(tmp
 def test_a_record_keeps_its_tiles_where_they_fit(tmp_path, refused):
     save(tmp_path / "cell.tif", spots((8, 400, 400)))
     keys = {"solver": {"name": "dv-em", "iterations": 1}, "input": {"voxel_um": [0.1, 0.2, 0.2]}}
-    (whole,) = refocal.run(recipe(tmp_path, **keys))
+    (whole,) = refocal.run(recipe(tmp_path, memory_gb=1, **keys))  # Without the compiler.
     tight = f"memory_gb={whole.record['predicted_memory_gb']}"
     refused("the tiling was [1, 1]", "run", whole.record_path, "--set", tight)
     (tiled,) = refocal.run(recipe(tmp_path, **keys), [tight])

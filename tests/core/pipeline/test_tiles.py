@@ -113,7 +113,7 @@ def test_a_tiled_stack_is_within_two_percent_of_the_whole(tmp_path):
         "output": tmp_path / "cell.ome.tif",
     }
     keys["input"] |= {"voxel_um": [0.3, 0.1, 0.1], "background": 10}
-    (first,) = refocal.run(keys)
+    (first,) = refocal.run(keys | {"memory_gb": 1})  # Both do without the compiler.
     whole, _ = refocal.read_volume(first.path)
     (second,) = refocal.run(keys | {"memory_gb": 1.08 * first.record["predicted_memory_gb"]})
     tiled, _ = refocal.read_volume(second.path)
