@@ -78,6 +78,9 @@ def _earlier_methods(recipe: Keys) -> None:
     rings = "even_rings", True
     earlier = {"strata": rings, "convolution": rings, "light-field": ("sample_psf", False)}
     sections = *_with_items(recipe, "compare"), _under(recipe, "input", "simulate")
+    for section in sections:
+        if isinstance(name := _under(section, "operator"), str):
+            _put(section, "operator", {"name": name})
     operators = [(_under(each, "operator"), _under(each, "operator", "name")) for each in sections]
     by_operator = [(keys, *earlier[name]) for keys, name in operators if str(name) in earlier]
     for changes in by_operator, [(solver, "deflate", False) for solver in _map_solvers(recipe)]:

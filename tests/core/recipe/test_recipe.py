@@ -275,8 +275,7 @@ def test_a_mapping_may_hold_instances():
 
 @pytest.mark.parametrize("complete", [False, True])
 def test_a_dump_loads_to_the_same_thing_after_the_project_has_moved(complete):
-    record = "operator: {name: strata}\nrecord: {hash: '1e5', z: [-0.8]}"
-    recipe = load(STACK + "channels: [{background: ./auto}]\n" + record)
+    recipe = load(STACK + "channels: [{background: ./auto}]\nrecord: {hash: '1e5', z: [-0.8]}")
     if complete:
         recipe = recipe.but(microscope=built(recipe)[1], solver=recipe.build_solver())
     text = dump_recipe(pickle.loads(pickle.dumps(recipe)), FILE.parent)
