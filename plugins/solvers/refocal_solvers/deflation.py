@@ -18,7 +18,8 @@ from refocal_solvers.em import EmState, advanced
 
 RAMP = 10
 """The gain is reached at this iteration. An early overshoot would leave a lasting scar."""
-LEAST_GAIN = 2.0
+LEAST_GAIN = 6.0
+"""A lower one saves too few iterations to repay its cost, and its momentum still overshoots."""
 MOST_GAIN = 200.0
 """For pixels so fine that the optics pass nothing at the scale of a cell."""
 LONGEST = 0.25
