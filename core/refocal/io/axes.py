@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from refocal.errors import RefocalError
-from refocal.io.metadata import DECONVOLVED, ChannelMetadata, Metadata
+from refocal.io.metadata import DECONVOLVED, ChannelMetadata, Metadata, number
 from refocal.io.recording import Pixels, Recording, Region
 from refocal.io.stored import Fetch, StoredImage, check_size, shape_of
 
@@ -38,7 +38,8 @@ def recordings(path: Path, image: StoredImage, axes: str | None) -> Iterator[Rec
     names = image.position_names
     if len(names) != image.size("P"):
         names = [f"{image.name} {n + 1}".strip() for n in range(image.size("P"))]
-    for name, index in zip(names, np.ndindex(*counts), strict=True):
+    stages = image.stages_um if len(image.stages_um) == len(names) else [[None] * 3] * len(names)
+    for name, stage, index in zip(names, stages, np.ndindex(*counts), strict=True):
         yield Recording(
             path,
             (t, c, z, y, x),
@@ -50,6 +51,7 @@ def recordings(path: Path, image: StoredImage, axes: str | None) -> Iterator[Rec
             metadata=values,
             notes=tuple(dict.fromkeys(notes)),
             question="" if axes else image.question,
+            stage_um=(number(stage[0]), number(stage[1]), number(stage[2])),
         )
 
 

@@ -35,6 +35,8 @@ class Recording:
     notes: tuple[str, ...] = ()
     question: str = ""
     """The question for the user if the file may be either a focal stack or a movie."""
+    stage_um: StatedVoxel = (None, None, None)
+    """The stage's z, y and x at the first plane, as far as the file gives them."""
 
     @classmethod
     def of(cls, array: ArrayLike, name: str = "array") -> Recording:

@@ -42,6 +42,8 @@ class StoredImage:
     channels: Sequence[ChannelMetadata] = ()
     notes: Sequence[str] = ()
     position_names: Sequence[str] = ()
+    stages_um: Sequence[Sequence[object]] = ()
+    """The stage's z, y and x at the first plane of each position. What is no number is unknown."""
     stage_z_um: float | None = None
     """The stage position of the first plane, which orders the planes of a folder."""
     question: str = ""
@@ -55,6 +57,7 @@ class StoredImage:
         *,
         voxel_um: Sequence[float | None] = (None, None, None),
         time_step_s: float | None = None,
+        stage_um: Sequence[float | None] = (None, None, None),
         microscope: Mapping[str, Any] | None = None,
         channels: Sequence[Mapping[str, Any]] = (),
         name: str = "",
@@ -88,6 +91,7 @@ class StoredImage:
                 metadata.channel(each.get("name"), optics({**each, "name": None}))
                 for each in channels
             ],
+            stages_um=[stage_um],
         )
 
     @property

@@ -54,6 +54,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
             _scene(czifile, file, scenes[scene], channels, notes),
             name="" if scene < 0 else names.get(str(scene)) or f"scene {scene + 1}",
             metadata=_sampling(root, description) | _objective(root, description),
+            stages_um=[_stage(file, root, scene, scenes[scene])],
         )
         for scene in sorted(scenes)
     ]
@@ -106,6 +107,22 @@ def _scene(
     return lone_planes(
         StoredImage(axes, shape, dtype, fetch, channels=channels, notes=notes), written
     )
+
+
+def _stage(file: Any, root: Element, scene: int, planes: _Tiles) -> list[object]:
+    """The stage's z, y and x. For a mosaic, where it would be for a tile in the top left corner."""
+    first, every = planes[min(planes)][0], [tile for tiles in planes.values() for tile in tiles]
+    segment = first.read_segment_data(file)
+    tags = xml.parse((segment.SID == "ZISRAWSUBBLOCK" and segment.metadata()) or "<METADATA/>")
+    stage: list[object] = [tags.findtext("Tags/FocusPosition")]
+    for axis in "YX":
+        starts = [tile.start[tile.dims.index(axis)] for tile in (first, *every)]
+        size = root.findtext(f"Metadata/Scaling/Items/Distance[@Id='{axis}']/Value")
+        inset = (starts[0] - min(starts)) * (metadata.micrometres(size, "m") or 0)
+        at = metadata.number(tags.findtext(f"Tags/Stage{axis}Position"))
+        stage.append(None if at is None else at - inset)
+    listed = xml.attributes(root, f".//Scenes/Scene[@Index='{max(scene, 0)}']/Positions/Position")
+    return [listed.get(axis) for axis in "ZYX"] if stage[2] is None else stage
 
 
 def _numbers(parent: Element, path: str) -> list[float | None]:

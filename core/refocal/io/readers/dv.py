@@ -26,7 +26,7 @@ _SEQUENCES = (
     *("ZCTP", "TCZP", "TZCP", "TZPC", "ZPTC", "ZPCT", "ZCPT"),
 )
 # Among the floats that the extended header has for each plane.
-_SECONDS, _STAGE_XY, _EXCITATION = 1, slice(2, 4), 10
+_SECONDS, _STAGE_XY, _STAGE_ZYX, _EXCITATION = 1, slice(2, 4), [4, 3, 2], 10
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,18 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
     excitations = _along("C", sizes, sections)[:, _EXCITATION]
     channels = list(map(_channel, header.emissions_nm, excitations, strict=False))
     notes = [metadata.DECONVOLVED] if b"DECON" in header.content else []  # Titles log each step.
-    axes = "".join(sizes)
-    return [StoredImage(axes, shape, dtype, fetch, metadata=known, channels=channels, notes=notes)]
+    stages = _along("P", sizes, sections)[:, _STAGE_ZYX]
+    image = StoredImage(
+        "".join(sizes),
+        shape,
+        dtype,
+        fetch,
+        metadata=known,
+        channels=channels,
+        notes=notes,
+        stages_um=stages.tolist() if stages.any() else (),
+    )
+    return [image]
 
 
 def _sections(path: Path, header: _Header, planes: int) -> Pixels:

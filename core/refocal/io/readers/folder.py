@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -107,6 +108,7 @@ def _position(folder: Path, layout: Arrangement, name: str) -> StoredImage:
         channels=first.channels,
         notes=[*first.notes, *notes],
         question=first.question and f"{first.question} Put the folder's axes, {outer}, first.",
+        stages_um=_stages(grid, outer) if "P" in outer else first.stages_um,
     )
     if "C" in outer:
         names = [own or wave_name(file) for own, file in zip(layout.names["C"], leads, strict=True)]
@@ -122,6 +124,12 @@ def _position(folder: Path, layout: Arrangement, name: str) -> StoredImage:
     if layout.gap and first.stage_z_um is None:
         raise RefocalError(f"{folder}: the planes' numbers skip {layout.gap}. Add those between.")
     return _with_focus(image, grid, first.stage_z_um is not None)
+
+
+def _stages(grid: Any, axes: str) -> list[Sequence[object]]:
+    """The stage at the first file of each position."""
+    firsts = grid[tuple(slice(None) if axis == "P" else 0 for axis in axes)].ravel()
+    return [stage for file in filter(None, firsts) for stage in _member(file).stages_um]
 
 
 def _depth(image: StoredImage) -> int:

@@ -63,7 +63,19 @@ def _image(image: Any) -> StoredImage:
         | _objective(element),
         channels=_scanned_channels(element) or _camera_channels(element),
         notes=[metadata.DECONVOLVED] if _PROCESSED.search(image.path) else [],
+        stages_um=_stages(element),
     )
+
+
+def _stages(image: Element) -> list[list[float | None]]:
+    """The stage's z, y and x for each tile. Outside a tile scan, z may be either of two drives."""
+    tiles = [
+        [tile.get(f"Pos{axis}") for axis in "ZYX"]
+        for tile in image.iterfind("Attachment[@Name='TileScanInfo']/Tile")
+    ]
+    settings = xml.attributes(image, "Attachment/*[@StagePosX]")
+    stages = tiles or [[None, settings.get("StagePosY"), settings.get("StagePosX")]]
+    return [[metadata.micrometres(at, "m") for at in stage] for stage in stages]
 
 
 def _objective(image: Element) -> Metadata:

@@ -28,6 +28,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
         loops = {loop.type: loop.parameters for loop in file.experiment}
         channels = getattr(file.metadata, "channels", None) or []
         known = _sampling(channels, loops)
+        stages = _stages(file) if channels else []
         text = file.text_info.get("description", "")
     devices = re.split(r"(?m)^\s*Name:", text)[1:]
     if len(devices) != len(channels):
@@ -55,8 +56,20 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
         metadata=known,
         channels=list(map(_channel, channels, devices, strict=True)),
         position_names=[point.name for point in points if point.name],
+        stages_um=stages,
     )
     return [image]
+
+
+def _stages(file: Any) -> list[tuple[float, float, float]]:
+    """The stage's z, y and x in the first frame of each position."""
+    loops = [axis for axis in file.sizes if axis not in "CYXS"]
+    later = loops[loops.index("P") + 1 :] if "P" in loops else []
+    stride = math.prod(file.sizes[axis] for axis in later)
+    frames = (file.frame_metadata(n * stride) for n in range(file.sizes.get("P", 1)))
+    # Files of the oldest version have a plain mapping for each frame.
+    firsts = (channel for frame in frames for channel in getattr(frame, "channels", [])[:1])
+    return [(at.z, at.y, at.x) for at in (first.position.stagePositionUm for first in firsts)]
 
 
 def _sampling(channels: list[Any], loops: dict[str, Any]) -> Metadata:

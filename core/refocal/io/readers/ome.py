@@ -175,6 +175,7 @@ def _image(
         metadata=_sampling(pixels) | _objective(root, image),
         channels=[_channel(element) for element in pixels.iterfind("Channel")],
         notes=[metadata.DECONVOLVED] if root.get("Creator", "").startswith("Huygens") else [],
+        stages_um=[_stage(image)],
     )
     written = np.zeros(shape[:3], bool)
     for run in runs:
@@ -204,6 +205,17 @@ def _runs(pixels: Element, sizes: dict[str, int], locate: _Locate) -> list[_Run]
 def _length(values: Mapping[str, str], key: str, unit: str = "µm") -> float | None:
     stated = values.get(f"{key}Unit", unit)
     return metadata.micrometres(values.get(key), unit if stated == _STAGE_UNIT else stated)
+
+
+def _stage(image: Element) -> list[float | None]:
+    """The stage's z, y and x at the first plane, or else at the image's label."""
+    planes = [plane.attrib for plane in image.iterfind("Pixels/Plane")]
+    first = min(planes, key=lambda at: [int(at.get(f"The{a}", 0)) for a in "TZC"], default={})
+    label = xml.attributes(image, "StageLabel")
+    return [
+        _length(first, f"Position{axis}") if f"Position{axis}" in first else _length(label, axis)
+        for axis in "ZYX"
+    ]
 
 
 def _sampling(pixels: Element) -> Metadata:

@@ -1,6 +1,7 @@
 """What each dialect of TIFF says about its recording."""
 
 import json
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from refocal.io import metadata
 from refocal.io.metadata import ChannelMetadata, Metadata, MetadataValue
 from refocal.io.readers import xml
+from refocal.io.readers.tiff_pages import reopened
 from refocal.io.stored import StoredImage
 
 _RESOLUTION_UNITS = {3: "cm", 4: "mm", 5: "um"}  # Inches are what software writes for unknown.
@@ -44,6 +46,11 @@ def _imagej(image: StoredImage, page: Any, values: dict[str, Any], origin: str) 
         metadata.micrometres(width, unit),
     )
     interval = metadata.seconds(values.get("finterval"), values.get("tunit", "s"))
+    # ImageJ's origin is the pixel at which the coordinates are 0.
+    stage = [
+        metadata.scaled(values.get(f"{axis}origin"), size and -size)
+        for axis, size in zip("zyx", voxel, strict=True)
+    ]
     labels = values.get("Labels", [])
     labels = [labels] if isinstance(labels, str) else labels
     names = labels[: image.size("C")]
@@ -53,6 +60,7 @@ def _imagej(image: StoredImage, page: Any, values: dict[str, Any], origin: str) 
         image,
         metadata=metadata.sampling(origin, voxel) | metadata.stated(origin, time_step_s=interval),
         channels=[metadata.channel(name.partition("\n")[0]) for name in names] if repeat else (),
+        stages_um=[stage],
     )
 
 
@@ -74,7 +82,25 @@ def _micro_manager(image: StoredImage, tiff: Any) -> StoredImage:
         channels=[metadata.channel(name) for name in summary.get("ChNames") or []],
         files=[*image.files, *Path(tiff.filehandle.dirname).glob("NDTiff.index")],
         position_names=[str(point.get("Label", point.get("label", ""))) for point in points],
+        stages_um=[_micro_manager_stage(page) for page in _first_pages(image, tiff.series[0])],
     )
+
+
+def _first_pages(image: StoredImage, series: Any) -> list[Any]:
+    """The first page of each position, or None for one that was never reached."""
+    leading = image.shape[: -series.keyframe.ndim]
+    stride = math.prod(leading[image.axes.index("P") + 1 :]) if "P" in image.axes else 0
+    return [series[n * stride] for n in range(image.size("P"))]
+
+
+def _micro_manager_stage(page: Any) -> list[object]:
+    if page is None:
+        return [None] * 3
+    with reopened(page.parent):
+        # NDTiff's index gives only the pixels, so its pages are found by their number.
+        page = page.parent.pages.get(page.index, aspage=True) if page.is_virtual else page.aspage()
+        values = page.tags.valueof("MicroManagerMetadata") or {}
+    return [values.get(f"{axis}PositionUm") for axis in "ZYX"]
 
 
 def with_summary(image: StoredImage, folder: Path) -> StoredImage:
@@ -95,7 +121,9 @@ def with_summary(image: StoredImage, folder: Path) -> StoredImage:
     known |= metadata.stated(
         file.name, time_step_s=metadata.seconds(summary.get("Interval_ms"), "ms")
     )
-    return replace(image, metadata=image.metadata | known)
+    found = [re.search(rf'"{axis}PositionUm": *"?([-+.\deE]+)', text) for axis in "ZYX"]
+    stages = [[match and match[1] for match in found]] if any(found) else image.stages_um
+    return replace(image, metadata=image.metadata | known, stages_um=stages)
 
 
 def _lsm(image: StoredImage, values: dict[str, Any]) -> StoredImage:
@@ -109,12 +137,14 @@ def _lsm(image: StoredImage, values: dict[str, Any]) -> StoredImage:
         if detector.get("Acquire")
     ]
     voxel = [metadata.micrometres(values.get(f"VoxelSize{axis}"), "m") for axis in "ZYX"]
+    listed = max((values.get(key, ()) for key in ("Positions", "TilePositions")), key=len)
     return replace(
         image,
         metadata=metadata.sampling(origin, voxel)
         | metadata.objective(origin, scan.get("Objective", ""))
         | metadata.stated(origin, time_step_s=values.get("TimeIntervall")),
         channels=[_lsm_channel(origin, track, detector) for track, detector in detectors],
+        stages_um=[[metadata.micrometres(at, "m") for at in xyz[::-1]] for xyz in listed],
     )
 
 
@@ -157,6 +187,7 @@ def _metaseries(image: StoredImage, tiff: Any) -> StoredImage:
         name=values.get("stage-label", ""),
         metadata=known,
         channels=[metadata.channel(values.get("_IllumSetting_") or values.get("image-name"))],
+        stages_um=[(z_um[0], values.get("stage-position-y"), values.get("stage-position-x"))],
         stage_z_um=z_um[0],
     )
 
@@ -165,4 +196,9 @@ def _stk(image: StoredImage, values: dict[str, Any]) -> StoredImage:
     unit = values.get("CalibrationUnits") if values.get("SpatialCalibration") else None
     pixel = [metadata.micrometres(values.get(f"{axis}Calibration"), unit) for axis in "YX"]
     step = next(iter(values.get("ZDistance", [])), None)
-    return replace(image, metadata=metadata.sampling("the MetaMorph metadata", (step, *pixel)))
+    x, y = next(iter(values.get("StagePosition", [])), (None, None))
+    return replace(
+        image,
+        metadata=metadata.sampling("the MetaMorph metadata", (step, *pixel)),
+        stages_um=[(next(iter(values.get("AbsoluteZ", [])), None), y, x)],
+    )

@@ -42,6 +42,7 @@ _NAMES = {
     "positions": "hStackManager.zs",
     "frame_rate": "hRoiManager.scanFrameRate scanFrameRate frameRate",
     "first_frame": "frameNumberAcquisition",
+    "stage": "hMotors.samplePosition hMotors.motorPosition motorPosition",
     "has_regions": "hRoiManager.mroiEnable",
 }
 
@@ -143,7 +144,9 @@ def image(tiff: Any) -> StoredImage:
     check_size(axes + first.axes, shape)
     fetch = by_plane(plane, shape, first.dtype, first.ndim)
     found = described(StoredImage(axes + first.axes, shape, first.dtype, fetch, notes=notes), tiff)
-    return _with_steps(found, header, scan)
+    older = [at for axis in "XYZ" for at in header.numbers(f"state.motor.abs{axis}Position")]
+    stage = (header.numbers("stage") or older)[2::-1]
+    return _with_steps(replace(found, stages_um=[stage] if len(stage) == 3 else ()), header, scan)
 
 
 def _with_steps(image: StoredImage, header: _ScanImageHeader, scan: _Scan) -> StoredImage:

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from refocal.errors import RefocalError
 from refocal.io import metadata
 from refocal.io.extras import library
@@ -55,18 +57,18 @@ def _image(path: Path, group: Any) -> StoredImage:
         raise ValueError(f"it declares an impossible chunk size, {array.chunks}")
     axes = [a if isinstance(a, dict) else {"name": a} for a in pyramid.get("axes", "tczyx")]
     letters = "".join(map(_letter, axes))
-    scales = [
-        step["scale"]
-        for level in (finest, pyramid)
-        for step in level.get("coordinateTransformations", [])
-        if "scale" in step
-    ]
-    steps = {
-        letter: (math.prod(scale[i] for scale in scales), axis.get("unit"))
-        for i, (letter, axis) in enumerate(zip(letters, axes, strict=True))
-    }
-    voxel = [metadata.micrometres(*steps[axis]) if axis in steps else None for axis in "ZYX"]
-    interval = metadata.seconds(*steps["T"]) if "T" in steps else None
+    chain = [one for at in (finest, pyramid) for one in at.get("coordinateTransformations", [])]
+    scale, shift = np.ones(len(axes)), np.zeros(len(axes))
+    for step in chain:
+        factor = step.get("scale", 1)
+        scale, shift = scale * factor, shift * factor + step.get("translation", 0)
+    units = {letter: axis.get("unit") for letter, axis in zip(letters, axes, strict=True)}
+    steps, origin = (dict(zip(letters, values, strict=True)) for values in (scale, shift))
+    voxel, stage = (
+        [metadata.micrometres(values.get(axis), units.get(axis)) for axis in "ZYX"]
+        for values in (steps, origin)
+    )
+    interval = metadata.seconds(steps.get("T"), units.get("T"))
     image = StoredImage(
         letters,
         array.shape,
@@ -78,6 +80,7 @@ def _image(path: Path, group: Any) -> StoredImage:
         channels=[
             metadata.channel(c.get("label")) for c in ome.get("omero", {}).get("channels", [])
         ],
+        stages_um=[stage] if any("translation" in step for step in chain) else (),
     )
     return image if "refocal" in group.attrs else frames_or_planes(image, ORIGIN)
 
