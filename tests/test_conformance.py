@@ -20,6 +20,8 @@ RADIAL = [
     {"name": "two-photon", **OIL, "excitation_nm": 920},
     {"name": "widefield", **OIL, "aberrations": ABERRATED},
     {"name": "confocal", **OIL, "excitation_nm": 488, "pinhole_au": 1, "aberrations": ABERRATED},
+    {"name": "light-sheet", **WATER, "sheet_fwhm_um": 1.2, "sheet_offset_um": 0.3},
+    {"name": "light-sheet", **OIL, "sheet_fwhm_um": 4, "aberrations": ABERRATED},
 ]
 LIGHT_FIELD = {"name": "light-field", **WATER, "na": 0.5, "magnification": 20}
 LIGHT_FIELD |= {"lenslet_pitch_um": 125, "lenslet_focal_length_um": 2500}
@@ -99,6 +101,21 @@ class TestMeasuredStrata(OnEveryDevice, testing.OperatorConformance):
     @pytest.fixture
     def psf(self, measured):
         return measured
+
+    @pytest.fixture
+    def operator(self):
+        return make(refocal.Operator, "strata")
+
+
+class TestSkewedStrata(OnEveryDevice, testing.OperatorConformance):
+    @pytest.fixture(params=["x", "y"], ids=["computed-along-x", "measured-along-y"])
+    def acquisition(self, request):
+        skew = refocal.Skew(angle_deg=31.5, along=request.param)
+        return refocal.Acquisition((5, 12, 9), (0.3, 0.1, 0.1)).skewed(skew)
+
+    @pytest.fixture
+    def psf(self, acquisition, measured):
+        return measured if acquisition.skew.along == "y" else make(refocal.PsfModel, **RADIAL[-2])
 
     @pytest.fixture
     def operator(self):

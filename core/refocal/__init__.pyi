@@ -38,6 +38,7 @@ from .model.geometry import Acquisition as Acquisition
 from .model.geometry import Floats as Floats
 from .model.geometry import Grid as Grid
 from .model.geometry import Shape as Shape
+from .model.geometry import Skew as Skew
 from .model.geometry import Tiling as Tiling
 from .model.imaging import Imaging as Imaging
 from .model.light_field import LightFieldPsf as LightFieldPsf
@@ -45,6 +46,7 @@ from .model.measurement import Measurement as Measurement
 from .model.measurement import Preprocessor as Preprocessor
 from .model.operator import Operator as Operator
 from .model.parameter import Parameter as Parameter
+from .model.postprocessor import Postprocessor as Postprocessor
 from .model.prior import Prior as Prior
 from .model.problem import LARGEST_RATIO as LARGEST_RATIO
 from .model.problem import Problem as Problem

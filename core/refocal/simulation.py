@@ -12,9 +12,10 @@ from refocal.arrays.memory import GB, PROCESS_BYTES, budget_bytes
 from refocal.arrays.select import select_device
 from refocal.errors import RefocalError, naming_failure
 from refocal.model.canvas import Canvas
-from refocal.model.geometry import Acquisition, Floats, Grid
-from refocal.model.operator import Operator
+from refocal.model.geometry import Acquisition, Floats, Grid, Skew
+from refocal.model.operator import Operator, refuse_unmodelled_skew
 from refocal.model.parameter import require_values, with_first_guesses
+from refocal.model.postprocessor import Postprocessor
 from refocal.model.psf import PsfModel
 from refocal.model.specimen import View
 from refocal.recipe.merging import replacing
@@ -34,18 +35,24 @@ class Simulated:
     """Camera counts, with axes (z, y, x)."""
     acquisition: Acquisition
     """The true geometry, as a file's metadata would give it."""
-    grid: Grid
-    """The grid on which the recipe's own microscope and operator restore the image."""
+    postprocessor: Postprocessor
+    """That of the recipe's own microscope and operator."""
     settings: Simulation
     """The keys, with the microscope and operator in full, so that any recipe gives this image."""
     view: View
     counts_per_dye: float
 
-    def truth(self, grid: Grid | None = None) -> NDArray[np.float32]:
+    @property
+    def grid(self) -> Grid:
+        """The grid of the result that the recipe gives."""
+        return self.postprocessor.grid
+
+    def truth(self, grid: Grid | Postprocessor | None = None) -> NDArray[np.float32]:
         """The specimen on the written part of a grid, in the units of a restored volume."""
-        grid = grid or self.grid
-        dye = _draw(self.settings, self.view, grid)
-        return np.asarray(self.counts_per_dye * dye[grid.crop], np.float32)
+        result = Postprocessor(grid) if isinstance(grid, Grid) else grid or self.postprocessor
+        box = result.solved.bounding_box
+        seen = Postprocessor(result.solved).invert(_draw(self.settings, self.view, box)[box.crop])
+        return np.asarray(self.counts_per_dye * result.apply(seen), np.float32)
 
 
 def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
@@ -62,9 +69,13 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
     psf, restoring = psf.settle(acquisition), with_first_guesses(optics.build()).settle(acquisition)
     simulating = recipe.but(operator=replacing(settings.operator, recipe.operator))
     operator = require_values(simulating.build_operator(psf))
-    grid = _grid(with_first_guesses(recipe.build_operator(restoring)), restoring, acquisition)
+    refuse_unmodelled_skew(operator, acquisition)
+    own = with_first_guesses(recipe.build_operator(restoring))
+    prepared = own.preprocessor(restoring, acquisition).prepared
+    result = own.postprocessor(restoring, prepared, own.grid(restoring, prepared))
     # The view is the simulating operator's, so that choosing another to restore moves no dye.
-    view = View.of(_grid(operator, psf, acquisition), 0 if "Z" in psf.frame_axes else -math.inf)
+    shallowest_um = 0 if "Z" in psf.frame_axes and not acquisition.skew else -math.inf
+    view = View.of(_grid(operator, psf, acquisition).bounding_box, shallowest_um)
     device = device or select_device(recipe.device)
     fine = _finer(acquisition, _oversampling(settings, psf))
     _refuse_too_large(operator, psf, fine, budget_bytes(recipe.memory_gb, device))
@@ -80,11 +91,15 @@ def simulate(recipe: Recipe, device: Device | None = None) -> Simulated:
     image = _record(scale * light, settings)
     oversample = max(_oversampling(settings, psf))
     complete = settings.but(microscope=psf, operator=operator, oversample=oversample)
-    return Simulated(image, acquisition, grid, complete, view, scale)
+    return Simulated(image, acquisition, result, complete, view, scale)
 
 
 def _acquisition(given: Input, settings: Simulation, psf: PsfModel) -> Acquisition:
     acquisition = Acquisition(settings.shape, given.voxel_um or (None, None, None))
+    if isinstance(given.skew, Skew):
+        known = {key: getattr(given, key) for key in ("first_focus_um", "z_direction")}
+        known = {key: value for key, value in known.items() if value != "auto"}
+        return replace(acquisition, **known).skewed(given.skew)
     if "Z" not in psf.frame_axes:
         return acquisition
     direction = "into-sample" if given.z_direction == "auto" else given.z_direction
@@ -101,9 +116,18 @@ def _grid(operator: Operator[Any], psf: PsfModel, acquisition: Acquisition) -> G
 
 
 def _draw(settings: Simulation, view: View, grid: Grid) -> Floats:
-    canvas = Canvas.of(grid)
+    canvas = Canvas.of(grid.bounding_box)
     settings.specimen.draw(canvas, view, np.random.default_rng([settings.seed, 0]))
-    return canvas.volume
+    if not grid.is_sheared:
+        return canvas.volume
+    dye, (height, width), starts = (
+        np.empty(grid.shape, np.float32),
+        grid.plane_shape,
+        grid.starts_px,
+    )
+    for z, (y, x) in enumerate(starts - starts.min(axis=0)):
+        dye[z] = np.roll(canvas.volume[z, y : y + height, x : x + width], starts[z], axis=(0, 1))
+    return dye
 
 
 def _finer(acquisition: Acquisition, factors: list[int]) -> Acquisition:
@@ -120,7 +144,7 @@ def _refuse_too_large(
 ) -> None:
     prepared = operator.preprocessor(psf, acquisition).prepared
     grid = operator.grid(psf, prepared)
-    arrays = 4 * (math.prod(grid.shape) + 2 * math.prod(prepared.shape))
+    arrays = 4 * (math.prod(grid.bounding_box.shape) + 2 * math.prod(prepared.shape))
     if (needed := PROCESS_BYTES + arrays + operator.memory_bytes(psf, prepared, grid, 1)) > budget:
         raise RefocalError(
             f"input.simulate.shape: forming this image needs {needed / GB:.3g} GB, and "

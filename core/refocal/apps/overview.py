@@ -47,11 +47,14 @@ def _input(plan: Plan) -> Iterator[TableRow]:
     if "Z" not in setup.channels[0].psf.frame_axes:
         return
     yield "voxel_um", lengths(acquisition.voxel_um), f"from {setup.origins['input.voxel_um']}"
+    if acquisition.skew:
+        yield "skew", shown(acquisition.skew).strip("()"), f"from {setup.origins['input.skew']}"
     if acquisition.travel_um:
         yield "focus steps", "uneven", f"from {recording.metadata['input.travel_um'].origin}"
     for key in ("first_focus_um", "z_direction"):
         origin = setup.origins.get(f"input.{key}")
-        why = f"from {origin}" if origin else "it does not change the result"
+        idle = "as for any skewed scan" if acquisition.skew else "it does not change the result"
+        why = f"from {origin}" if origin else idle
         yield key, shown(getattr(acquisition, key)), why
     yield "correct_light_loss", shown(acquisition.correct_light_loss), ""
 
@@ -91,7 +94,7 @@ def _derived(plan: Plan, channel: ChannelSetup) -> Iterator[TableRow]:
         verdict = f"undersampled in {coarse}" if coarse else "adequately sampled"
         listed = ", ".join(f"{axes} {ratio:.2f}" for axes, ratio in ratios.items())
         yield "Nyquist ratio", f"{listed} (spacing over the Nyquist spacing): {verdict}"
-    yield from setup.operator.describe(psf, setup.prepared, setup.grid).items()
+    yield from setup.operator.describe(psf, setup.prepared, setup.solved_grid).items()
     yield from _bad_pixels(plan, channel)
     yield "solver", shown(channel.solver).strip("()").removeprefix("name ")
 
@@ -109,7 +112,7 @@ def _bad_pixels(plan: Plan, channel: ChannelSetup) -> Iterator[TableRow]:
 def _work(plan: Plan) -> Iterator[TableRow]:
     grid, tiles = plan.setup.grid, plan.tiles
     yield "operator", shown(plan.setup.operator).strip("()").removeprefix("name ")
-    yield "grid", f"{_sizes(grid.shape)} voxels, free margins included"
+    yield "grid", f"{_sizes(plan.setup.solved_grid.shape)} voxels, free margins included"
     yield "result", f"{_sizes(plan.shape)} (t, c, z, y, x), {4 * math.prod(plan.shape) / GB:.3g} GB"
     yield (
         "voxel",

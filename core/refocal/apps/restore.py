@@ -155,25 +155,27 @@ def linear_operator(shape: Sequence[int], *, microscope: Microscope, **keys: Any
             "it has to be given."
         )
     device = select_device(recipe.device)
-    return setup.operator.imaging(psf, setup.prepared, setup.grid, device).operator
+    return setup.operator.imaging(psf, setup.prepared, setup.solved_grid, device).operator
 
 
 def _with_start(setup: Setup, start: ArrayLike | None) -> Setup:
     if start is None:
         return setup
     values, _ = in_axis_order(start)
-    frames, grid = (len(setup.times), len(setup.written)), setup.grid
-    for shape in grid.crop_shape, grid.shape:
+    frames, grid, solved = (len(setup.times), len(setup.written)), setup.grid, setup.solved_grid
+    for shape in grid.crop_shape, solved.shape:
         if values.squeeze().shape == tuple(size for size in frames + shape if size > 1):
             break
     else:
         raise RefocalError(
             f"start: has the shape {values.shape}, but the result has {frames + grid.crop_shape} "
-            f"(t, c, z, y, x). Give that, or the whole grid of {grid.shape}."
+            f"(t, c, z, y, x). Give that, or the whole grid of {solved.shape}."
         )
     if not np.isfinite(values).all():
         raise RefocalError("start: has values that are NaN or infinite. Fill them in.")
     volumes = values.reshape(frames + shape)
+    if shape == grid.crop_shape:
+        volumes = setup.postprocessor.invert(volumes)
     channels = (replace(c, start=volumes[:, setup.written.index(c.index)]) for c in setup.channels)
     return replace(setup, channels=tuple(channels))
 

@@ -12,6 +12,9 @@ class PlaneTransform:
     Slot s holds the real and the imaginary part of frequency `order[s]`, a flat index into the
     half spectrum that `rfft2` gives, times `gains[s]` over the area. A slot with gain 0 is
     padding, and there has to be one. Planes smaller than `shape` are centred in it, among zeros.
+
+    `factors` (planes, y, x) multiply each plane's half spectrum, as to shift it. They broadcast
+    along y and x, and `forward` takes their conjugate, so that the two ways stay adjoint.
     """
 
     def __init__(
@@ -33,24 +36,28 @@ class PlaneTransform:
         self._slot_of = device.array(slot_of, "int64")
         self._gains = device.array(np.repeat(gains, 2) / np.prod(shape))
 
-    def forward(self, planes: Array, out: Array) -> None:
+    def forward(self, planes: Array, out: Array, factors: Array | None = None) -> None:
         """Fills the first planes of `out`."""
         device, xp = self.device, self.device.xp
 
         def transform(batch: tuple[int, slice]) -> None:
             spectra = device.half_spectra(planes[*batch, ...], self.shape, self._band)
+            if factors is not None:
+                spectra *= xp.conj(factors[batch[1], ...])
             spectra = xp.reshape(spectra, (spectra.shape[0], -1))
             device.pack(spectra, self._order, self._gains, out[*batch, ...])
 
         device.each(transform, self._batches(planes))
 
-    def inverse(self, packed: Array, out: Array) -> None:
+    def inverse(self, packed: Array, out: Array, factors: Array | None = None) -> None:
         """Reads the first planes of `packed`. The gains are not undone."""
         device, xp = self.device, self.device.xp
 
         def transform(batch: tuple[int, slice]) -> None:
             spectra = device.take(device.as_complex(packed[*batch, ...]), self._slot_of)
             spectra = xp.reshape(spectra, (-1, *self._half_shape))
+            if factors is not None:
+                spectra *= factors[batch[1], ...]
             device.planes_into(spectra, self.shape, self._band, out[*batch, ...])
 
         device.each(transform, self._batches(out))

@@ -43,6 +43,7 @@ def instrument(setup: Setup) -> list[object]:
     return [
         [(each.index, each.psf, each.camera) for each in setup.channels],
         [size and f"{size:.3g}" for size in acquisition.voxel_um],  # A stage's steps vary a little.
+        acquisition.skew,
         acquisition.shape[0] > 1 if setup.preprocessor.is_identity else acquisition.shape,
         str(setup.recording.dtype),
     ]

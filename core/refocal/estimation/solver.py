@@ -69,7 +69,7 @@ def _counting_shape(plan: Plan) -> tuple[int, int] | None:
     axes = plan.tiles.y, plan.tiles.x
     rows, columns = (min(TRIAL_OVERLAPS * max(a.overlap, 1), a.size) * a.pixels for a in axes)
     work = replace(plan, tiles=Tiles.whole((rows, columns))).voxels_per_frame
-    is_cheap = work <= TRIAL_SHARE * math.prod(plan.setup.grid.shape)
+    is_cheap = work <= TRIAL_SHARE * math.prod(plan.setup.solved_grid.shape)
     return (rows, columns) if is_cheap or len(plan.tiles) > 1 else None
 
 

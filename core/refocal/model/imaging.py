@@ -48,6 +48,15 @@ class Imaging(ABC):
         """The specimen that an estimate stands for, less any detail that the map cannot resolve."""
         return estimate
 
+    def written(self, volumes: Array) -> Array:
+        """The written part of volumes on the grid. It may be a view."""
+        if not self.grid.is_sheared:
+            return volumes[:, *self.grid.crop]
+        written = self.device.empty((volumes.shape[0], *self.grid.crop_shape))
+        for own, place in self.grid.written_regions():
+            written[:, *place] = volumes[:, *own]
+        return written
+
     def project(self, specimen: Array) -> Array:
         """`forward`, into a new array."""
         return self.forward(specimen, self.device.empty((specimen.shape[0], *self.image_shape)))

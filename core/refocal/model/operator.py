@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 
 from refocal.arrays.device import Device
 from refocal.components.component import Component
+from refocal.errors import RefocalError
 from refocal.model.geometry import Acquisition, Grid, Tiling
 from refocal.model.imaging import Imaging, LinearOperator, PylopsImaging
 from refocal.model.measurement import Measurement, Preprocessor
 from refocal.model.parameter import Parameter, declared_parameters
+from refocal.model.postprocessor import Postprocessor
 from refocal.model.psf import PsfModel, PsfView
 
 
@@ -23,6 +25,8 @@ class Operator[Psf: PsfModel](Component):
     plugin_hook = "operator", "refocal_operators"
     accepts: ClassVar[tuple[type[PsfModel], ...]] = (PsfModel,)
     """The kinds of PSF that this operator can use."""
+    takes_skew: ClassVar[bool] = False
+    """Whether its map follows `Acquisition.skew`. If not, a skewed input is refused."""
 
     def __init_subclass__(cls, **keys: Any) -> None:
         super().__init_subclass__(**keys)
@@ -33,6 +37,10 @@ class Operator[Psf: PsfModel](Component):
     def preprocessor(self, psf: Psf, acquisition: Acquisition) -> Preprocessor:
         """What turns the camera's frames into the images that the map predicts."""
         return Preprocessor(acquisition)
+
+    def postprocessor(self, psf: Psf, acquisition: Acquisition, grid: Grid) -> Postprocessor:
+        """What turns the whole field's solved voxels into the result."""
+        return Postprocessor(grid)
 
     def parameters(self, psf: Psf, measurement: Measurement) -> list[Parameter]:
         """The keys that are to be fitted, given the reference frame. Asked if one is `auto`."""
@@ -81,3 +89,11 @@ class Operator[Psf: PsfModel](Component):
     def psf_views(self, psf: Psf, acquisition: Acquisition | None, device: Device) -> list[PsfView]:
         """What `refocal psf` writes for a PSF that is no focal stack. There may be no recording."""
         return []
+
+
+def refuse_unmodelled_skew(operator: Operator[Any], acquisition: Acquisition) -> None:
+    if acquisition.skew and not operator.takes_skew:
+        raise RefocalError(
+            f"input.skew: the operator {operator.name} has no model of a skewed scan. "
+            "Choose strata, or set input.skew to none."
+        )

@@ -124,7 +124,7 @@ class Problem:
 
     def written(self, estimate: Array) -> Array:
         """The part of an estimate that users get. It may be a view."""
-        written = self.imaging.specimen(estimate)[:, *self.grid.crop]
+        written = self.imaging.written(self.imaging.specimen(estimate))
         return written if self.imaged is None else written * self.imaged
 
     def deviance(self, prediction: Array) -> Array:

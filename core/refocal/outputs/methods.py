@@ -55,6 +55,11 @@ def _geometry(setup: Setup) -> str:
     sampling = f"The stack was sampled at {lengths(acquisition.voxel_um)} um (z, y, x)"
     if acquisition.shape[0] == 1:
         sampling = f"One plane was sampled at {lengths(acquisition.voxel_um[1:])} um (y, x)"
+    if skew := acquisition.skew:
+        sampling += (
+            f", by a scan along {skew.along} at {skew.angle_deg:g} degrees to the focal plane, "
+            "which was part of the model"
+        )
     if "input.first_focus_um" in setup.origins:
         sampling += f", from a focus {acquisition.first_focus_um:.3g} um past the coverslip"
     if "input.z_direction" in setup.origins and acquisition.shape[0] > 1:

@@ -109,7 +109,8 @@ class _After:
 def _rows(plan: Plan, totals: Totals, after: dict[int, _After]) -> Iterator[list[Panel]]:
     setup, grid = plan.setup, plan.setup.grid
     # Drawn over the same extent, the two line up: planes at true depth, a frame on its volume.
-    spread = (np.divide(grid.crop_shape, setup.prepared.shape) * grid.voxel_um).tolist()
+    solved = setup.solved_grid
+    spread = (np.divide(solved.crop_shape, setup.prepared.shape) * solved.voxel_um).tolist()
     for number, channel in enumerate(setup.channels[: len(after)]):
         assert channel.first_frame
         name = setup.recording.channels[channel.index].name or f"channel {channel.index}"

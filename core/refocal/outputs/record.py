@@ -44,6 +44,7 @@ def complete_recipe(setup: Setup, solvers: Sequence[Solver]) -> Recipe:
     return setup.recipe.but(
         input=setup.recipe.input.but(
             voxel_um=acquisition.voxel_um,
+            skew=acquisition.skew or "none",
             first_focus_um=acquisition.first_focus_um,
             z_direction=acquisition.z_direction,
             correct_light_loss=acquisition.correct_light_loss,

@@ -30,7 +30,8 @@ def true_specimen(plan: Plan) -> Floats | None:
     setup = plan.setup
     if setup.recipe.truth:
         return read_truth(setup.recipe.truth, [setup])
-    return setup.source.simulated.truth(setup.grid) if setup.source.simulated else None
+    simulated = setup.source.simulated
+    return simulated.truth(setup.postprocessor) if simulated else None
 
 
 def errors(plan: Plan, parts: Parts, truth: Floats) -> dict[str, float]:
@@ -46,12 +47,12 @@ def errors(plan: Plan, parts: Parts, truth: Floats) -> dict[str, float]:
     volumes = {"restored": np.array(list(islice(planes, len(truth))))}
     measurement, _ = setup.measure(channel)
     light = measurement.weights * (measurement.data - measurement.background)
-    if light.shape[1:] == truth.shape:
-        volumes["raw"] = light[0]
+    if light.shape[1:] == setup.solved_grid.crop_shape:
+        volumes["raw"] = setup.postprocessor.apply(light[0])
     elif len(plan.tiles) == 1:
         imaging = imaging_for(plan, plan.jobs(0)[0])
-        gathered = imaging.device.host(imaging.back_project(imaging.device.array(light)))
-        volumes["refocused"] = gathered[0][grid.crop]
+        gathered = imaging.written(imaging.back_project(imaging.device.array(light)))
+        volumes["refocused"] = setup.postprocessor.apply(imaging.device.host(gathered)[0])
     return {
         name: round(smoothed_error(volume, truth, grid.voxel_um), 4)
         for name, volume in volumes.items()

@@ -34,8 +34,7 @@ def with_alignment(setup: Setup) -> Setup:
             f"input.alignment: is for {len(maps)} channel(s), but {recording.path} has "
             f"{len(recording.channels)}. List one map for each of its channels, in their order."
         )
-    is_stack = isinstance(setup.channels[0].psf, StackPsf) and setup.preprocessor.is_identity
-    if not is_stack or setup.grid.crop_shape != setup.prepared.shape:
+    if not (isinstance(setup.channels[0].psf, StackPsf) and setup.keeps_voxels):
         raise RefocalError(
             "input.alignment: needs a result with the input's own voxels, as a focal stack or a "
             "single plane has. Leave it out."

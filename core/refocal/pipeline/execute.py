@@ -115,7 +115,7 @@ def _warn_before(plan: Plan) -> None:
     name = plan.setup.source.path.name
     for note in plan.setup.warnings:
         _log.warning("%s: %s", name, note)
-    if (waste := plan.voxels_per_frame / math.prod(plan.setup.grid.shape)) > WASTEFUL_TILES:
+    if (waste := plan.voxels_per_frame / math.prod(plan.setup.solved_grid.shape)) > WASTEFUL_TILES:
         _log.warning("%s: tiles this small take %.1f times the work. Raise memory_gb.", name, waste)
 
 

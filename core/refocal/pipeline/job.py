@@ -115,11 +115,16 @@ def release_operators() -> None:
 
 def _initial(plan: Plan, job: Job, problem: Problem, start: Floats) -> Array:
     """The job's part of a starting estimate. Margins that it lacks start as usual."""
-    first, whole = job.times.start - plan.setup.times.start, plan.setup.grid
+    first, whole = job.times.start - plan.setup.times.start, plan.setup.solved_grid
     start = start[first : first + len(job.times)]
     uniform = problem.device.host(problem.uniform_estimate())
     if len(plan.tiles) > 1 or start.shape[1:] != whole.shape:
-        written = start if start.shape[1:] == whole.crop_shape else start[:, *whole.crop]
+        written = start
+        if start.shape[1:] != whole.crop_shape:
+            written = np.empty((len(start), *whole.crop_shape), np.float32)
+            for own, place in whole.written_regions():
+                written[:, *place] = start[:, *own]
         start = uniform.copy()
-        start[:, *plan.grid.crop] = written[..., *job.tile.voxels]
+        for own, place in plan.grid.written_regions():
+            start[:, *own] = written[..., *job.tile.voxels][:, *place]
     return problem.device.array(np.maximum(start, LEAST_START * uniform))

@@ -1,10 +1,13 @@
 """What finished jobs leave behind, until it is joined into the result."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -53,20 +56,25 @@ class Parts(ABC):
         setup = plan.setup
         restored = {channel.index: number for number, channel in enumerate(setup.channels)}
         shares = {tile: plan.tiles.share(tile) for tile in plan.tiles}
+
+        def solved(times: range, frame: int, index: int, z: int) -> NDArray[Any]:
+            if index not in restored:
+                own = slice(setup.planes.start + z, setup.planes.start + z + 1)
+                (plane,) = setup.recording.read(times[frame], index, (own, *setup.window))
+            elif len(shares) == 1:
+                plane = self.plane(plan, Job(restored[index], times, *shares), frame, z)
+            else:
+                plane = np.zeros(setup.solved_grid.crop_shape[1:], np.float32)
+                for tile, share in shares.items():
+                    job = Job(restored[index], times, tile)
+                    plane[tile.voxels] += share * self.plane(plan, job, frame, z)
+            return np.asarray(plane)
+
+        room = math.prod(plan.grid.shape)  # The solver's volumes are gone by now.
         for times in plan.batches:
-            for frame, c, z in np.ndindex(len(times), *plan.shape[1:3]):
-                time, index = times[frame], setup.written[c]
-                if index not in restored:
-                    own = slice(setup.planes.start + z, setup.planes.start + z + 1)
-                    (plane,) = setup.recording.read(time, index, (own, *setup.window))
-                elif len(shares) == 1:
-                    plane = self.plane(plan, Job(restored[index], times, *shares), frame, z)
-                else:
-                    plane = np.zeros(plan.shape[3:], np.float32)
-                    for tile, share in shares.items():
-                        job = Job(restored[index], times, tile)
-                        plane[tile.voxels] += share * self.plane(plan, job, frame, z)
-                yield time, index, plane
+            for frame, index in product(range(len(times)), setup.written):
+                for plane in setup.postprocessor.planes(partial(solved, times, frame, index), room):
+                    yield times[frame], index, plane
 
     def array(self, plan: Plan) -> Volumes:
         """The whole result, with axes TCZYX."""

@@ -190,7 +190,7 @@ def _in_given_layout(whole: Plan) -> Plan | None:
 
 def _widened(plan: Plan) -> Plan:
     """The plan with the widest overlap that pays. Memory has no say, so that a record repeats."""
-    tiling, most = plan.setup.tiling, TILED_WORK * math.prod(plan.setup.grid.shape)
+    tiling, most = plan.setup.tiling, TILED_WORK * math.prod(plan.setup.solved_grid.shape)
     if len(plan.tiles) == 1 or not tiling or plan.voxels_per_frame > most:
         return plan
     overlaps = np.linspace(tiling.reach, tiling.overlap, 15, endpoint=False)

@@ -12,7 +12,8 @@ from refocal.errors import RefocalError
 from refocal.io import MetadataValue, Recording
 from refocal.io.image_source import ArrayImage
 from refocal.io.metadata import is_ordered
-from refocal.model.geometry import Acquisition
+from refocal.model.geometry import Acquisition, Skew
+from refocal.model.operator import refuse_unmodelled_skew
 from refocal.model.parameter import declared_parameters, with_first_guesses
 from refocal.model.psf import PsfModel, StackPsf
 from refocal.pipeline.alignment import with_alignment
@@ -41,6 +42,7 @@ def resolve(recipe: Recipe, source: Source) -> Setup:
     acquisition, origins = _acquisition(recipe.input, recording)
     channels = [_with_sampling(channel, acquisition) for channel in channels]
     operator = recipe.build_operator(channels[0].psf)
+    refuse_unmodelled_skew(operator, acquisition)
     for other in channels[1:]:
         recipe.but(operator=operator).build_operator(other.psf)
     assumed = {key for each in channels for key, origin in each.origins.items() if origin == INPUT}
@@ -52,9 +54,7 @@ def resolve(recipe: Recipe, source: Source) -> Setup:
     setup = Setup(
         recipe, source, tuple(channels), copied, operator, acquisition, crop, origins, notes
     )
-    if copied and not (
-        setup.preprocessor.is_identity and setup.grid.crop_shape == setup.prepared.shape
-    ):
+    if copied and not setup.keeps_voxels:
         raise RefocalError(
             f"channels.{copied[0]}.action: this channel cannot be copied, as the result has "
             "another shape than the input. Set it to skip."
@@ -214,6 +214,11 @@ def _acquisition(given: Input, recording: Recording) -> tuple[Acquisition, dict[
             value = entry.value if entry and own == "auto" else own
             acquisition = replace(acquisition, **{key: value})
             origins[f"input.{key}"] = _origin(own != "auto", value, entry)
+    entry = metadata.get("skew")
+    skew = entry.value if entry and given.skew == "auto" else given.skew
+    if isinstance(skew, Skew):
+        origins["input.skew"] = _origin(given.skew != "auto", skew, entry)
+        acquisition = acquisition.skewed(skew)
     return acquisition, origins
 
 

@@ -21,6 +21,7 @@ from refocal.model.geometry import Acquisition, Floats, Grid, Shape, Tiling, Win
 from refocal.model.measurement import Measurement, Preprocessor
 from refocal.model.operator import Operator
 from refocal.model.parameter import Parameter
+from refocal.model.postprocessor import Postprocessor
 from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
 from refocal.optics.aberrations import SPECIMEN_TERMS, WavefrontFit
@@ -156,18 +157,34 @@ class Setup:
         return replace(tiling, overlap=(rows, columns))
 
     @cached_property
-    def grid(self) -> Grid:
-        """The grid of the whole result, placed by the crop."""
+    def solved_grid(self) -> Grid:
+        """The grid on which the whole field is solved, placed by the crop."""
         grid = self.operator.grid(self.leading_psf, self.prepared)
         shares = np.divide(self.prepared.corner_px, self.prepared.shape[1:])
-        top, left = grid.corner_um + shares * grid.crop_shape[1:] * grid.pixel_um
+        corner = grid.corner_um + self.acquisition.shifts_um[self.planes.start]
+        top, left = corner + shares * grid.crop_shape[1:] * grid.pixel_um
         return replace(grid, corner_um=(float(top), float(left)))
+
+    @cached_property
+    def postprocessor(self) -> Postprocessor:
+        return self.operator.postprocessor(self.leading_psf, self.prepared, self.solved_grid)
+
+    @property
+    def grid(self) -> Grid:
+        """The grid of the whole result."""
+        return self.postprocessor.grid
+
+    @property
+    def keeps_voxels(self) -> bool:
+        """Whether the result has a voxel for each pixel of the input, and no others."""
+        is_plain = self.preprocessor.is_identity and self.grid is self.solved_grid
+        return is_plain and self.grid.crop_shape == self.prepared.shape
 
     @property
     def voxel_um(self) -> tuple[float, float, float]:
         """The voxel size that the result states."""
         (z, y, x), frames = self.grid.voxel_um, self.preprocessor.recorded
-        is_stack = "Z" in self.channels[0].psf.frame_axes
+        is_stack = "Z" in self.channels[0].psf.frame_axes and not frames.skew
         if self.recipe.output_z_step == "input" and is_stack and (step := frames.voxel_um[0]):
             z = math.copysign(step, z)
         return z, y, x

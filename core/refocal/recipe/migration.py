@@ -60,6 +60,15 @@ def _deltavision_rows(recipe: Keys) -> Iterator[str]:
         yield "DeltaVision rows keep their stored order, which is upside down against Fiji"
 
 
+def _no_skew(recipe: Keys) -> Iterator[str]:
+    """Format 1 did not read the skew of a Zeiss file."""
+    microscopes = (entry.get("microscope") for entry in _with_items(recipe, "channels"))
+    for section in recipe.get("input"), *microscopes:
+        if isinstance(section, Keys) and _names_file(section, (".czi",), "path"):
+            _put(section, "skew", "none")
+            yield "a CZI file's planes are taken to lie along the optical axis"
+
+
 def _camera_noise(recipe: Keys) -> Iterator[str]:
     if isinstance(camera := recipe.get("camera"), Keys):
         _put(camera, "zero_variance", None)
@@ -140,6 +149,7 @@ _STEPS = (
     _light_loss,
     _light_field_optics,
     _deltavision_rows,
+    _no_skew,
     _camera_noise,
     _default_solver,
     _head_start,
@@ -162,9 +172,13 @@ def _under(section: Any, *keys: str) -> Any:
 
 
 def _names_deltavision(section: Any, *keys: str) -> bool:
+    return _names_file(section, (".dv", ".r3d"), *keys)
+
+
+def _names_file(section: Any, endings: tuple[str, ...], *keys: str) -> bool:
     values = [section.get(key) for key in keys] if isinstance(section, Keys) else []
     paths = [path for value in values for path in (value if isinstance(value, list) else [value])]
-    return any(str(path).lower().endswith((".dv", ".r3d")) for path in paths)
+    return any(str(path).lower().endswith(endings) for path in paths)
 
 
 def _put(section: Keys, key: str, value: Any) -> None:

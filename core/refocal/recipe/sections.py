@@ -1,11 +1,9 @@
 """The keys of a recipe."""
 
-import re
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -17,8 +15,7 @@ from refocal.camera.settings import Camera
 from refocal.components import registry
 from refocal.components.component import Auto, RecipePath, Settings
 from refocal.components.draft import Draft
-from refocal.io.image_source import ImageSource, wrap_array
-from refocal.model.geometry import ZDirection
+from refocal.model.geometry import Skew, ZDirection
 from refocal.model.operator import Operator
 from refocal.model.prior import Prior
 from refocal.model.psf import PsfModel
@@ -26,6 +23,7 @@ from refocal.model.solver import Solver
 from refocal.model.specimen import Specimen
 from refocal.optics.alignment import ChannelMaps
 from refocal.recipe.figure import Figure
+from refocal.recipe.input_values import BackgroundKey, FocusStep, Pixel
 from refocal.recipe.job_keys import Cluster, Crop, Index
 from refocal.recipe.merging import given_keys, merged, replacing
 from refocal.recipe.simulation import Simulation
@@ -40,49 +38,6 @@ KINDS: dict[str, type[Any]] = {
 """The base class of each kind of component, by the word that recipes use for it."""
 MAX_ENTRIES = 100
 MAX_LABEL = 500
-MIN_VOXEL_UM = 0.001
-MAX_STEP_UM = 99
-MAX_PIXEL_UM = 19
-
-
-def _plausible(what: str, largest_um: float) -> AfterValidator:
-    def check(size_um: float) -> float:
-        if size_um <= 0:
-            raise ValueError(f"a {what} has to be above 0. input.z_direction gives the direction.")
-        if not MIN_VOXEL_UM <= size_um <= largest_um:
-            unit = "nanometres" if size_um > largest_um else "metres or millimetres"
-            raise ValueError(
-                f"a {what} of {size_um:g} um is implausible; is it in {unit}? "
-                f"Give micrometres in the specimen, from {MIN_VOXEL_UM} to {largest_um}."
-            )
-        return size_um
-
-    return AfterValidator(check)
-
-
-def _level_or_path(value: Any) -> Any:
-    if isinstance(value, str) and re.fullmatch(r"[\d ]+,[\d ]+", value):
-        raise ValueError("write decimals with a point, and thousands without a comma.")
-    return wrap_array(value)
-
-
-def _in_order(levels: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float], ...]:
-    if not levels or any(one >= other for (one, _), (other, _) in pairwise(levels)):
-        raise ValueError("list [time point, counts] pairs, with the time points rising.")
-    return levels
-
-
-FocusStep = Annotated[float, _plausible("focus step", MAX_STEP_UM)]
-Pixel = Annotated[float, _plausible("pixel", MAX_PIXEL_UM)]
-Counts = Annotated[float, Field(ge=0)]
-BackgroundKey = Annotated[
-    Auto
-    | Counts
-    | ImageSource
-    | Annotated[tuple[tuple[Index, Counts], ...], AfterValidator(_in_order)],
-    Field(union_mode="left_to_right"),
-    BeforeValidator(_level_or_path),
-]
 
 
 def _draft(description: str) -> Any:
@@ -109,6 +64,11 @@ class Input(Settings):
     simulate: Simulation | None = Field(None, description="A simulation, in place of a file.")
     voxel_um: tuple[FocusStep | None, Pixel | None, Pixel | None] | None = Field(
         None, description="[focus step, y, x] in the specimen. By default, from the file."
+    )
+    skew: Skew | Literal["auto", "none"] = Field(
+        "auto",
+        description="For a scan at an angle to the focal plane. voxel_um then starts with the "
+        "stage's step. auto is the file's, or none.",
     )
     even_steps: bool = Field(
         False, description="Take the planes as evenly spaced, whatever positions the file gives."

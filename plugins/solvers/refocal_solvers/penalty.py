@@ -2,6 +2,7 @@
 
 import math
 from itertools import product
+from typing import Any
 
 from refocal import Array, Device, Prior, Problem, Space
 
@@ -27,6 +28,8 @@ class PenaltyGradient:
         def stencil(tracer: Device, *given: Array) -> Array:
             return self._gradient(Space(problem.grid, tracer), *given)
 
+        self._wrapping = [axis for axis, shear in enumerate(problem.grid.shear_px, 2) if shear]
+        self._space = Space(problem.grid, device)
         self._fused = device.subtractor(stencil, numbers=2) if prior.fuses else None
 
         values, (deep, wide) = BLOCK_SHARE * device.piece_values, BLOCK_SIDES
@@ -39,7 +42,20 @@ class PenaltyGradient:
 
     def subtract(self, weight: float, estimate: Array, slope: Array) -> None:
         """Takes the weighted gradient at `estimate` from `slope`."""
+        # The planes of a sheared grid wrap around within the specimen. Their two ends are joined.
+        xp, reach = self._device.xp, self._prior.reach
+        seams = [(axis, _ends(xp, slope, axis, reach)) for axis in self._wrapping if reach]
+        self._subtract(weight, estimate, slope)
+        for axis, seam in seams:
+            before, around = [slice(None)] * axis, _ends(xp, estimate, axis, 2 * reach)
+            for number, per_level in enumerate(self._per_level):
+                frame = slice(number, number + 1)
+                gradient = self._gradient(self._space, around[frame, ...], per_level, weight)
+                seam[frame, ...] -= gradient[*before, reach:-reach, ...]
+            slope[*before, -reach:, ...] = seam[*before, :reach, ...]
+            slope[*before, :reach, ...] = seam[*before, reach:, ...]
 
+    def _subtract(self, weight: float, estimate: Array, slope: Array) -> None:
         if self._fused:
             for number, per_level in enumerate(self._per_level):
                 self._fused(slope[number], estimate[number], per_level, weight)
@@ -62,6 +78,12 @@ class PenaltyGradient:
         gradient = self._prior.gradient(density, space)
         gradient *= weight
         return gradient
+
+
+def _ends(xp: Any, values: Array, axis: int, count: int) -> Array:
+    """The last few voxels along an axis, followed by the first few."""
+    before = [slice(None)] * axis
+    return xp.concat([values[*before, -count:, ...], values[*before, :count, ...]], axis=axis)
 
 
 def _cut(size: int, longest: float, support: int) -> list[tuple[slice, slice, slice]]:

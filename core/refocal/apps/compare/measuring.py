@@ -40,7 +40,8 @@ class Recorder(Reporter):
     def solving(self, plan: Plan, resumed: int) -> None:
         self._plan, self._truth = plan, self._entry.truth
         if self._truth is not None and len(plan.tiles) > 1:
-            self._truth = resampled(self._truth, self._entry.grid, plan.setup.grid)
+            own = resampled(self._truth, self._entry.grid, plan.setup.grid)
+            self._truth = plan.setup.postprocessor.invert(own)
             self._floor = ESTIMATE_FLOOR * float(self._truth.max())
 
     def advance(self, share: float) -> None:
@@ -77,7 +78,8 @@ class Recorder(Reporter):
         row = {"deviance": problem.device.host(deviance).item()}
         if entry.truth is None and not self._figures:
             return row
-        volume = resampled(progress.volumes[0], self._plan.setup.grid, entry.grid)
+        setup = self._plan.setup
+        volume = resampled(setup.postprocessor.apply(progress.volumes[0]), setup.grid, entry.grid)
         return row | measures(volume, entry, self._figures)
 
     def _of_tile(self, tile: Tile, progress: Progress) -> Row:

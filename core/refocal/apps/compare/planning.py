@@ -189,7 +189,7 @@ def _truth(setup: Setup, peers: list[Setup], planned: dict[str, EntryPlan]) -> F
     if setup.recipe.truth:
         truth = read_truth(setup.recipe.truth, peers)
     elif setup.source.simulated:
-        truth = setup.source.simulated.truth(peers[0].grid)
+        truth = setup.source.simulated.truth(peers[0].postprocessor)
     return truth if truth is not None and truth.any() else None
 
 

@@ -186,7 +186,8 @@ def _units_notes(outcomes: Sequence[EntryResult]) -> Iterator[str]:
 
 def _image_voxel_um(setup: Setup) -> tuple[float, float, float]:
     """The fitted image spans the same field as the result, on pixels of its own."""
-    grid, (_, rows, columns) = setup.grid, setup.prepared.shape
-    step = setup.prepared.z_sign * (setup.prepared.voxel_um[0] or abs(grid.voxel_um[0]))
+    grid, (_, rows, columns) = setup.solved_grid, setup.prepared.shape
+    stated = None if setup.prepared.skew else setup.prepared.voxel_um[0]
+    step = setup.prepared.z_sign * (stated or abs(grid.voxel_um[0]))
     _, height, width = grid.crop_shape
     return step, grid.pixel_um[0] * height / rows, grid.pixel_um[1] * width / columns

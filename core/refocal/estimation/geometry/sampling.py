@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refocal.model.geometry import Acquisition
+from refocal.model.geometry import Acquisition, Shape
 from refocal.model.operator import Operator
 from refocal.model.psf import RadialPsf, StackPsf
 
@@ -17,6 +17,8 @@ UNDERSAMPLED = 4
 """The widest step and pixel that show it, in Nyquist spacings."""
 WIDEST_STEP = 1.4
 """The widest spacing of a trial's planes, in Nyquist spacings."""
+UPRIGHT_PLANES, UPRIGHT_PIXELS = 40, 48
+"""The resolved planes and the binned pixels that a box within a skewed scan aims at."""
 
 
 def coarsening(psf: StackPsf, acquisition: Acquisition) -> tuple[int, int]:
@@ -27,11 +29,26 @@ def coarsening(psf: StackPsf, acquisition: Acquisition) -> tuple[int, int]:
     return stride, binning
 
 
+def upright_shape(psf: StackPsf, acquisition: Acquisition) -> Shape:
+    """The upright box within a scan that shows a PSF best. Each plane costs it some width."""
+    if not acquisition.skew:
+        return acquisition.shape
+    (stride, binning), sides = coarsening(psf, acquisition), np.array(acquisition.shape[1:])
+    moved = np.abs(acquisition.shifts_um[: UPRIGHT_PLANES * stride]) / acquisition.spacing_um[1:]
+    left = sides - np.ceil(moved).astype(int)
+    wanted = np.minimum(UPRIGHT_PIXELS * binning, np.maximum(sides / 2, FEWEST_PIXELS * binning))
+    planes = min(max(int((left >= wanted).all(axis=1).sum()), FEWEST_PLANES), len(left))
+    return planes, int(left[planes - 1, 0]), int(left[planes - 1, 1])
+
+
 def can_show(operator: Operator[Any], psf: RadialPsf, acquisition: Acquisition) -> bool:
     """Whether the stack is large and fine enough to show its PSF, and the operator takes any."""
     if not issubclass(RadialPsf, operator.accepts) or acquisition.shape[0] < FEWEST_PLANES:
         return False
-    (planes, *field), (stride, binning) = acquisition.shape, coarsening(psf, acquisition)
+    (planes, *field), (stride, binning) = (
+        upright_shape(psf, acquisition),
+        coarsening(psf, acquisition),
+    )
     step, *pixel = acquisition.spacing_um
     return bool(
         planes // stride >= FEWEST_PLANES

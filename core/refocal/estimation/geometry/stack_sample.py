@@ -1,13 +1,14 @@
 """What the geometry and the optics are found on. It is read once, and only if it is needed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from refocal.arrays.device import Device
 from refocal.camera.noise import Raw
 from refocal.camera.sensor import Sensor
+from refocal.estimation.geometry.sampling import upright_shape
 from refocal.estimation.samples import brightest_window, brightness
 from refocal.model.geometry import Acquisition, Shape, Window
 from refocal.model.operator import Operator
@@ -58,7 +59,27 @@ class StackSample:
         from refocal.estimation.geometry.patches import Patches
 
         assert isinstance(self.psf, RadialPsf | SampledPsf)
+        if self.whole.skew:
+            return self._upright_patches(self.psf, keys)
         return Patches.pick(self.operator, self.psf, self.whole, self.picker, self.device, **keys)
+
+    def _upright_patches(self, psf: RadialPsf | SampledPsf, keys: dict[str, int]) -> Patches:
+        from refocal.estimation.geometry.patches import Patches
+        from refocal.estimation.geometry.search_range import SearchRange
+        from refocal.estimation.geometry.upright import UprightPicker
+
+        (frame, sensor, origin), whole = self.read(), self.whole
+        shape = upright_shape(psf, whole.cut(slice(None), (slice(SIDE), slice(SIDE))))
+        detail_px, shifts = (
+            SearchRange(psf, whole).detail_px,
+            whole.shifts_um / whole.spacing_um[1:],
+        )
+        picker = UprightPicker(frame, sensor, origin, detail_px, shifts, shape)
+        box = whole.cut(picker.planes).along_axis(psf.best_focus_um)
+        patches = Patches.pick(self.operator, psf, box, picker, self.device, **keys)
+        skipped = whole.z_sign * float(box.focus_um[0] - whole.focus_um[0])
+        lit = tuple(skipped + each for each in patches.lit_um)
+        return replace(patches, skipped_um=skipped + patches.skipped_um, lit_um=lit)
 
 
 type Samples = dict[int, StackSample]

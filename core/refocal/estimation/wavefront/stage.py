@@ -103,6 +103,8 @@ def _fitted(
 
     unknown = ["mountant"] * _lacks_index(channel)
     asked = {*channel.open_terms * (psf.aberrations == "auto"), *unknown}
+    if whole.skew and not unknown:  # Most scans run along the coverslip, and so get no deeper.
+        asked.discard("mountant")
     may_move = sample.whole.first_focus_um is None and not is_placed
     may_turn = sample.whole.z_direction is None and not is_placed
     # Under matched indices, a great depth in another mountant would mimic spherical aberration.

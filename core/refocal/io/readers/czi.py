@@ -12,11 +12,12 @@ import numpy as np
 from refocal.errors import RefocalError
 from refocal.io import metadata
 from refocal.io.extras import library
-from refocal.io.metadata import ChannelMetadata, Metadata
+from refocal.io.metadata import ChannelMetadata, Metadata, MetadataValue
 from refocal.io.planes import lone_planes
 from refocal.io.readers import xml
 from refocal.io.recording import Pixels
 from refocal.io.stored import StoredImage, by_plane, check_size
+from refocal.model.geometry import Skew
 
 ORIGIN = "the CZI metadata"
 _EXTRA_AXES = "RIHVB"  # rotation, illumination, phase, view, block
@@ -136,9 +137,16 @@ def _sampling(root: Element, image: Element) -> Metadata:
     times = _numbers(image, "Dimensions/T/Positions/List/Offsets")
     if len(times) > 1:
         interval = ((times[-1] or 0) - (times[0] or 0)) / (len(times) - 1)
-    return metadata.sampling(
-        ORIGIN, voxel, _numbers(image, "Dimensions/Z/Positions/List/Offsets")
-    ) | metadata.stated(ORIGIN, time_step_s=interval)
+    offsets = _numbers(image, "Dimensions/Z/Positions/List/Offsets")
+    sampling = metadata.sampling(ORIGIN, voxel, offsets)
+    return sampling | metadata.stated(ORIGIN, time_step_s=interval) | _skew(image)
+
+
+def _skew(image: Element) -> Metadata:
+    """The skew of a raw lattice stack. ZEN counts its 60 degrees from the optical axis."""
+    if image.findtext("Dimensions/Z/ZAxisShear") != "Skew60":
+        return {}
+    return {"input.skew": MetadataValue(Skew(angle_deg=30, along="y"), ORIGIN)}
 
 
 def _objective(root: Element, image: Element) -> Metadata:

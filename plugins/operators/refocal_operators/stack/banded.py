@@ -41,7 +41,7 @@ class BandedImaging(RingImaging):
                 self._product.add(run, block, [other.start - slab.start for other in others])
 
     def forward(self, specimen: Array, out: Array) -> Array:
-        return self._mix(self._product.apply, specimen, out)
+        return self._mix(self._product.apply, specimen, out, to_image=True)
 
     def adjoint(self, image: Array, out: Array) -> Array:
         return self._mix(partial(self._product.apply, transpose=True), image, out)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -14,7 +14,9 @@ from refocal import (
     Grid,
     Imaging,
     Operator,
+    Postprocessor,
     RadialPsf,
+    RefocalError,
     SampledPsf,
     StackPsf,
     Tiling,
@@ -24,9 +26,11 @@ from refocal_operators.stack.footprint import held_values
 from refocal_operators.stack.layout import FocusLine, cut_radius_um, margin_um, stack_grid
 from refocal_operators.stack.levels import Indices, is_tall
 from refocal_operators.stack.light_loss import plane_gains
-from refocal_operators.stack.radial import RadialImaging
+from refocal_operators.stack.radial import RadialImaging, RingImaging
 from refocal_operators.stack.sampled import SampledImaging, sampled_bytes
 from refocal_operators.stack.scratch import remembered
+from refocal_operators.stack.skew.coverslip import CoverslipFrame
+from refocal_operators.stack.skew.geometry import sheared_grid, shift_factors, slant_px
 from refocal_operators.stack.slabs import Blur
 
 OVERLAP_MARGINS = 1.5
@@ -36,6 +40,7 @@ REACH_MARGINS = 4
 
 class StackOperator(Operator[StackPsf]):
     accepts: ClassVar[Any] = (RadialPsf, SampledPsf)
+    takes_skew = True
 
     free_planes: bool = Field(
         True,
@@ -46,6 +51,11 @@ class StackOperator(Operator[StackPsf]):
         False,
         description="For a round PSF, gives all rings of frequencies one width. Records of earlier "
         "versions mean that. It is less exact in haze.",
+    )
+    result_frame: Literal["objective", "coverslip"] = Field(
+        "objective",
+        description="For a skewed scan: whether the result's z is the objective's axis, or is "
+        "turned to stand upright on the coverslip.",
     )
 
     @abstractmethod
@@ -75,9 +85,35 @@ class StackOperator(Operator[StackPsf]):
 
     def grid(self, psf: StackPsf, acquisition: Acquisition) -> Grid:
         is_section = acquisition.shape[0] == 1 and not psf.has_haze
-        return stack_grid(psf, acquisition, self.free_planes and not is_section)
+        lay_out = sheared_grid if acquisition.skew else stack_grid
+        return lay_out(psf, acquisition, self.free_planes and not is_section)
+
+    def postprocessor(self, psf: StackPsf, acquisition: Acquisition, grid: Grid) -> Postprocessor:
+        if self.result_frame == "objective":
+            return Postprocessor(grid)
+        if not grid.is_sheared:
+            raise RefocalError(
+                "operator.result_frame: is coverslip, but only a skewed scan of several planes "
+                "shows how that lies. Give input.skew, or leave this key out."
+            )
+        return CoverslipFrame(grid)
 
     def build(self, psf: StackPsf, acquisition: Acquisition, grid: Grid, device: Device) -> Imaging:
+        imaging = self._imaging(psf, self._along_axis(psf, acquisition), grid, device)
+        if acquisition.skew:
+            imaging.shifts = device.array(shift_factors(psf, acquisition, grid), "complex64")
+        return imaging
+
+    def _along_axis(self, psf: StackPsf, acquisition: Acquisition) -> Acquisition:
+        """The focal stack that has a skewed scan's K. One PSF for all planes needs even steps."""
+        stack = acquisition.along_axis(psf.best_focus_um)
+        if not acquisition.skew or self.psf_depth_um(psf, stack) is None:
+            return stack
+        return acquisition.along_axis(FocusLine.over(psf, stack).focus_um)
+
+    def _imaging(
+        self, psf: StackPsf, acquisition: Acquisition, grid: Grid, device: Device
+    ) -> RingImaging | SampledImaging:
         if isinstance(psf, SampledPsf):
             depth = self.psf_depth_um(psf, acquisition)
             return SampledImaging(psf, depth, acquisition, grid, device)
@@ -117,14 +153,15 @@ class StackOperator(Operator[StackPsf]):
 
     def tiling(self, psf: StackPsf, acquisition: Acquisition) -> Tiling:
         _, dy, dx = acquisition.spacing_um
-        margin = margin_um(psf, acquisition)
+        margin, (down, across) = margin_um(psf, acquisition), slant_px(psf, acquisition)
         overlap, reach = (
-            (round(count * margin / dy), round(count * margin / dx))
+            (round(count * margin / dy) + down, round(count * margin / dx) + across)
             for count in (OVERLAP_MARGINS, REACH_MARGINS)
         )
         return Tiling(overlap, reach=reach if psf.has_haze else (0, 0))
 
     def memory_bytes(self, psf: StackPsf, acquisition: Acquisition, grid: Grid, frames: int) -> int:
+        acquisition = self._along_axis(psf, acquisition)
         if isinstance(psf, SampledPsf):
             return sampled_bytes(psf, acquisition, grid, frames)
         assert isinstance(psf, RadialPsf)

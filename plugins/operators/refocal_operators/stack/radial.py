@@ -33,6 +33,9 @@ FADE_START = 0.5
 class RingImaging(Imaging):
     """A map that mixes the planes' spectra, ring by ring."""
 
+    shifts: Array | None = None
+    """For a skewed scan, the factors on each image plane's spectrum that move its view."""
+
     def __init__(
         self,
         rings: Rings,
@@ -55,12 +58,14 @@ class RingImaging(Imaging):
         self._band_limit = band_limit
         self._sampled = 1 / (2 * band_limit * max(grid.pixel_um))
 
-    def _mix(self, in_place: Callable[[Array], None], planes: Array, out: Array) -> Array:
+    def _mix(
+        self, in_place: Callable[[Array], None], planes: Array, out: Array, to_image: bool = False
+    ) -> Array:
         shape = (planes.shape[0], max(planes.shape[1], out.shape[1]), 2 * self._planes.slots)
         with self._scratch.borrow(shape) as packed:
-            self._planes.forward(planes, packed)
+            self._planes.forward(planes, packed, None if to_image else self.shifts)
             in_place(packed)
-            self._planes.inverse(packed, out)
+            self._planes.inverse(packed, out, self.shifts if to_image else None)
         return out
 
 
@@ -81,7 +86,7 @@ class RadialImaging(RingImaging):
         self._product = FrequencyProduct(device, rings.blocks(self.matrices))
 
     def forward(self, specimen: Array, out: Array) -> Array:
-        return self._mix(self._product.apply, specimen, out)
+        return self._mix(self._product.apply, specimen, out, to_image=True)
 
     def adjoint(self, image: Array, out: Array) -> Array:
         return self._mix(partial(self._product.apply, transpose=True), image, out)

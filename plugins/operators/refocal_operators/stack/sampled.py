@@ -50,6 +50,9 @@ class _Slab:
 
 
 class SampledImaging(Imaging):
+    shifts: Array | None = None
+    """As for `RingImaging`."""
+
     def __init__(
         self,
         psf: SampledPsf,
@@ -108,7 +111,7 @@ class SampledImaging(Imaging):
             self._slabs.append(_Slab(rows, readout, strata))
 
     def forward(self, specimen: Array, out: Array) -> Array:
-        return self._by_frequency(self._blur, specimen, out)
+        return self._by_frequency(self._blur, specimen, out, to_image=True)
 
     def adjoint(self, image: Array, out: Array) -> Array:
         return self._by_frequency(self._gather, image, out)
@@ -164,7 +167,7 @@ class SampledImaging(Imaging):
                 result[planes, :] += placement.T @ (along_z * transfer[:, span])
         return self.device.xp.conj(result)
 
-    def _by_frequency(self, mix: Mix, planes: Array, out: Array) -> Array:
+    def _by_frequency(self, mix: Mix, planes: Array, out: Array, to_image: bool = False) -> Array:
         device, slots = self.device, self._planes.slots
         shape = (planes.shape[0], max(planes.shape[1], out.shape[1]), 2 * slots)
 
@@ -177,9 +180,9 @@ class SampledImaging(Imaging):
         spans = device.spans(slots, 2 * max(self._transfers[0].shape[0], shape[1]))
         pieces = [(frame, span) for frame in range(shape[0]) for span in spans]
         with self._scratch.borrow(shape) as packed:
-            self._planes.forward(planes, packed)
+            self._planes.forward(planes, packed, None if to_image else self.shifts)
             device.each(mix_in_place, pieces)
-            self._planes.inverse(packed, out)
+            self._planes.inverse(packed, out, self.shifts if to_image else None)
         return out
 
     def _transfer(self, kernel: Floats, along_z: NDArray[np.complexfloating]) -> Array:

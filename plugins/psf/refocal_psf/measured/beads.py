@@ -20,6 +20,7 @@ from refocal_psf.measured.cleaning import (
     rounded,
     without_hot_pixels,
 )
+from refocal_psf.measured.deskewing import BeadStack, deskewed
 from refocal_psf.measured.resampling import edges_around, resampled
 
 SMOOTHING_VOXELS = 0.7
@@ -56,7 +57,9 @@ class Bead:
     is_saturated: bool
 
 
-def distil(stack: Floats, background: float | None) -> Distilled:
+def distil(
+    stack: Floats, background: float | None, shear_px: tuple[float, float] = (0, 0)
+) -> Distilled:
     """The mean image of the isolated, unsaturated beads, aligned to a fraction of a voxel."""
     if not np.isfinite(stack).all():
         raise RefocalError("has pixels that are not numbers. Crop them off, or use the raw stack.")
@@ -65,10 +68,13 @@ def distil(stack: Floats, background: float | None) -> Distilled:
         stack = without_hot_pixels(stack)
     if stack.argmax() == 0:  # Saved for an FFT, with its centre in the corner.
         stack = np.fft.fftshift(stack)
-    beads, width = _find(stack, is_counts)
+    least, ceiling = float(stack.min()), float(stack.max())
+    box = deskewed(stack, shear_px) if any(shear_px) else BeadStack.of(stack)
+    stack = box.values
+    beads, width = _find(box, ceiling if is_counts else None)
     tree = KDTree([bead.centre[1:] for bead in beads])
     room = tree.query(tree.data, k=2)[0][:, 1] / 2
-    verdicts = np.array(_judge(beads, room, width, stack.shape))
+    verdicts = np.array(_judge(beads, room, width, box.recorded))
     counts, chosen = dict(Counter(verdicts.tolist())), np.flatnonzero(verdicts == "used")
     if not len(chosen):
         raise RefocalError(
@@ -82,9 +88,9 @@ def distil(stack: Floats, background: float | None) -> Distilled:
     radius = min(float(np.median(room[chosen])), REACH_WIDTHS * width)
     reach = np.rint(np.minimum(extent, [np.inf, radius, radius])).astype(int)
     light, weight = np.zeros((2, *(2 * reach + 1)), np.float32)
-    levels, least = [], float(stack.min())
+    levels = []
     for index, middle in zip(chosen.tolist(), middles, strict=True):
-        patch, seen = _cut_out(stack, middle, reach, tree, index)
+        patch, seen = _cut_out(box, middle, reach, tree, index)
         level = rim_background(patch[reach[0]], seen[reach[0]], least, is_counts)
         is_clean = level is None
         levels.append((level or 0.0) if background is None else background)
@@ -121,21 +127,22 @@ def _is_computed(stack: Floats, is_counts: bool) -> bool:
     return rim_background(stack[z], everywhere, float(stack.min()), is_counts) is None
 
 
-def _find(stack: Floats, is_counts: bool) -> tuple[list[Bead], float]:
-    """The beads, brightest first, and their width."""
+def _find(box: BeadStack, ceiling: float | None) -> tuple[list[Bead], float]:
+    """The beads, brightest first, and their width. Only counts have a `ceiling`, their highest."""
+    stack, middle = box.values, len(box.values) // 2
     smooth = ndimage.gaussian_filter(stack, SMOOTHING_VOXELS)
-    noise = 1.5 * np.median(np.abs(stack[len(stack) // 2] - smooth[len(stack) // 2]))
+    noise = 1.5 * np.median(np.abs(stack[middle] - smooth[middle])[box.recorded[middle]])
     floor = np.quantile(smooth[:, ::3, ::3], 0.1)
     top = smooth.max(axis=0) - floor
     peaks, width = _peaks(top, least=max(3 * noise, 0.02 * top.max(), 1e-5 * abs(floor)))
     if noise < NOISELESS * top.max():
         smooth = stack  # Smoothing would move the top of a skewed PSF.
 
-    ceiling, beads = stack.max(), []
-    is_full_scale = len(peaks) > 1 and ceiling >= 255 and np.log2(ceiling + 1.0) % 1 == 0
+    beads = []
+    is_full_scale = len(peaks) > 1 and ceiling and ceiling >= 255 and np.log2(ceiling + 1) % 1 == 0
     for y, x in peaks:
         near = [slice(max(at - round(width), 0), at + round(width) + 1) for at in (y, x)]
-        at_ceiling = np.count_nonzero(stack[:, *near] == ceiling) if is_counts else 0
+        at_ceiling = 0 if ceiling is None else np.count_nonzero(box.at_ceiling[:, *near])
         is_saturated = at_ceiling > (0 if is_full_scale else FLAT_TOP_VOXELS)
         centre = _centre(smooth, floor, (int(smooth[:, y, x].argmax()), y, x))
         beads.append(Bead(centre, float(top[y, x]), bool(is_saturated)))
@@ -182,16 +189,18 @@ def _centre(stack: Floats, floor: float, voxel: tuple[int, int, int]) -> Floats:
     return centre
 
 
-def _judge(beads: list[Bead], room: Floats, width: float, shape: tuple[int, ...]) -> list[str]:
+def _judge(beads: list[Bead], room: Floats, width: float, recorded: NDArray[np.bool_]) -> list[str]:
     heights = np.array([bead.height for bead in beads])
     low, high = np.multiply(USUAL_HEIGHTS, heights[_typical(heights)])
     border = np.array([0.5, *[1.5 * width if len(beads) > 1 else 0.5] * 2])
-    last = np.array(shape) - 1
+    last = np.array(recorded.shape) - 1
 
     def verdict(bead: Bead, room: float) -> str:
         if bead.is_saturated:
             return "saturated"
-        if ((np.minimum(bead.centre, last - bead.centre) < border) & (last > 1)).any():
+        is_near = (np.minimum(bead.centre, last - bead.centre) < border) & (last > 1)
+        corners = np.clip(np.rint([bead.centre - border, bead.centre + border]), 0, last)
+        if is_near.any() or not recorded[np.ix_(*corners.T.astype(int))].all():
             return "at an edge of the stack"
         if 2 * room < ISOLATION_WIDTHS * width:
             return "too close to another"
@@ -201,14 +210,17 @@ def _judge(beads: list[Bead], room: Floats, width: float, shape: tuple[int, ...]
 
 
 def _cut_out(
-    stack: Floats, middle: Floats, reach: NDArray[np.integer], beads: KDTree, index: int
+    box: BeadStack, middle: Floats, reach: NDArray[np.integer], beads: KDTree, index: int
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """The voxels around a bead, and which were recorded and are nearer to it than to another."""
     edges = list(map(edges_around, middle, reach, strict=True))
     z, y, x = (
         (edge[:-1] > -0.501) & (edge[1:] < size - 0.499)
-        for edge, size in zip(edges, stack.shape, strict=True)
+        for edge, size in zip(edges, box.values.shape, strict=True)
     )
     pixels = np.stack(np.meshgrid(edges[1][:-1], edges[2][:-1], indexing="ij"), axis=-1) + 0.5
     is_nearest = beads.query(pixels)[1] == index
-    return resampled(stack, edges), z[:, None, None] & (y[:, None] & x & is_nearest)
+    ends = zip(edges, box.values.shape, strict=True)
+    nearest = (np.rint(edge[:-1] + 0.5).clip(0, size - 1).astype(int) for edge, size in ends)
+    seen = z[:, None, None] & (y[:, None] & x & is_nearest) & box.recorded[np.ix_(*nearest)]
+    return resampled(box.values, edges), seen

@@ -11,7 +11,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 import refocal
-from refocal import Acquisition, Auto, Floats, ImageSource, RefocalError, SampledPsf
+from refocal import Acquisition, Auto, Floats, ImageSource, RefocalError, SampledPsf, Skew
+from refocal_psf.measured.deskewing import lean_px
 from refocal_psf.measured.resampling import edges_around, resampled
 from refocal_psf.slips import refuse_odd_pixels
 
@@ -23,6 +24,8 @@ VoxelSide = Annotated[float, Field(ge=0.001, le=100)]
 MOST_VOXELS = 1 << 29
 HAZE_WIDTHS, HAZE_SHARE = 2, 1 / 3
 """A PSF has haze if, this many axial widths from focus, a plane keeps this share of the light."""
+STEEPEST_LEAN = 0.45
+"""The slope from the axis beyond which beads were plainly scanned along a skew."""
 
 
 class Measured(SampledPsf):
@@ -42,6 +45,11 @@ class Measured(SampledPsf):
     voxel_um: tuple[VoxelSide | None, VoxelSide, VoxelSide] | None = Field(
         None,
         description="The PSF stack's own focus step, y and x. Default: its file's, or the input's.",
+    )
+    skew: Skew | Literal["auto", "none"] = Field(
+        "auto",
+        description="As input.skew, for beads that were scanned along one. voxel_um then starts "
+        "with the stage's step. auto is the PSF file's, or none.",
     )
     z_direction: Literal["as-input", "into-sample", "toward-coverslip"] = Field(
         "as-input", description="Which way the PSF stack's planes run."
@@ -95,14 +103,30 @@ class Measured(SampledPsf):
         return float(np.max(sides) / 2)
 
     def settle(self, acquisition: Acquisition) -> Self:
+        settled = self._calibrated(acquisition)
+        if acquisition.skew and self.skew == "auto":
+            psf, voxel = settled._sources()[0]
+            lean = lean_px(psf.stack, psf.centre) * voxel[1:] / voxel[0]
+            if lean @ np.sign(acquisition.skew.lateral_shares) < -STEEPEST_LEAN:
+                raise RefocalError(
+                    "microscope.skew: missing, but the beads lean as if they were scanned like the "
+                    "input. If so, give it the values of input.skew. If not, set it to none."
+                )
+        return settled
+
+    def _calibrated(self, acquisition: Acquisition) -> Self:
         """Gives an uncalibrated PSF the input's voxel size, unless a size that it has differs."""
         if self.voxel_um:
             return self
         stated = np.array([refocal.open_positions(p)[0].voxel_um for p in self._paths], float)
         unknown = np.isnan(stated)
-        if unknown.any() and (unknown | np.isclose(stated, acquisition.spacing_um, 0.01)).all():
-            return self.but(voxel_um=acquisition.spacing_um)
-        return self
+        if not unknown.any():
+            return self
+        step, *pixel = acquisition.spacing_um
+        voxel = step / self.skew.axial_share if isinstance(self.skew, Skew) else step, *pixel
+        return (
+            self.but(voxel_um=voxel) if (unknown | np.isclose(stated, voxel, 0.01)).all() else self
+        )
 
     def stacks(self, voxel_um: Voxel) -> Floats:
         if nyquist := self.nyquist_um():
@@ -153,9 +177,9 @@ class Measured(SampledPsf):
 
     def _sources(self) -> list[tuple[Distilled, Voxel]]:
         background = None if self.background == "auto" else self.background
-        rows = self.deltavision_rows
+        reading = self.channel, self.deltavision_rows, self.voxel_um, self.skew
         return [
-            _load(path, _stamp(path), self.channel, rows, self.voxel_um, background, self.bead_um)
+            _load(path, _stamp(path), *reading, background, self.bead_um)
             for _, path in sorted(zip(self._depths_um, self._paths, strict=True))
         ]
 
@@ -173,6 +197,7 @@ def _load(
     channel: int | None,
     rows: str,
     voxel_um: tuple[float | None, float, float] | None,
+    skew: Skew | str,
     background: float | None,
     bead_um: float,
 ) -> tuple[Distilled, Voxel]:
@@ -196,9 +221,15 @@ def _load(
             f"{path}: does not state its voxel size. "
             "Give microscope.voxel_um as [focus step, y, x] in micrometres."
         )
-    voxel = (abs(step), height, width)
+    if skew == "auto" and (entry := recording.metadata.get("input.skew")):
+        skew = entry.value
+    scan = Acquisition(
+        (2, 2, 2), (abs(step), height, width), skew=skew if isinstance(skew, Skew) else None
+    )
+    voxel = scan.spacing_um
+    down, across = scan.shifts_um[1] / voxel[1:]
     try:
-        psf = distil(stack, background)
+        psf = distil(stack, background, (down, across))
     except RefocalError as error:
         raise RefocalError(f"{path}: {error}") from None
     if bead_um:

@@ -12,7 +12,7 @@ TAPS = 8
 def resampled(stack: Floats, edges: Sequence[Floats]) -> Floats:
     """The light between these edges along each axis. Voxel i reaches from i - 0.5 to i + 0.5."""
     for axis in (2, 1, 0):
-        shares = _shares(edges[axis], stack.shape[axis])
+        shares = shares_between(edges[axis], stack.shape[axis])
         used = np.flatnonzero(shares.any(axis=0))
         span = slice(used[0], used[-1] + 1)
         moved = np.moveaxis(stack, axis, -1)[..., span] @ shares[:, span].T
@@ -25,7 +25,7 @@ def edges_around(centre: float, reach: int, size: float = 1.0) -> Floats:
     return centre + size * (np.arange(-reach, reach + 2) - 0.5)
 
 
-def _shares(edges: Floats, count: int) -> Floats:
+def shares_between(edges: Floats, count: int) -> Floats:
     """(new voxel, old voxel): Lagrange interpolation of the running sum, then its differences."""
     whole, part = np.divmod(np.clip(edges + 0.5, 0, count), 1)
     taps = np.arange(TAPS) - TAPS // 2 + 1
