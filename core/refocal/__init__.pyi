@@ -29,7 +29,7 @@ from .io.opening import read_volume as read_volume
 from .io.reader import Reader as Reader
 from .io.recording import Recording as Recording
 from .io.stored import StoredImage as StoredImage
-from .io.writing import Layout as Layout
+from .io.writers.layout import Layout as Layout
 from .io.writing import write_image as write_image
 from .io.writing import write_volume as write_volume
 from .model.canvas import Axis as Axis

@@ -14,9 +14,8 @@ from refocal.arrays.select import select_device
 from refocal.errors import RefocalError
 from refocal.estimation.stage import estimate
 from refocal.estimation.survey import calibrate
-from refocal.io import write_image
+from refocal.io import Layout, write_image
 from refocal.io.recording import as_tczyx, in_axis_order
-from refocal.io.writing import Layout
 from refocal.model.geometry import Acquisition
 from refocal.model.imaging import LinearOperator
 from refocal.model.parameter import declared_parameters

@@ -9,6 +9,7 @@ from refocal.apps.stages import finished_output, run_stages
 from refocal.errors import RefocalError
 from refocal.outputs.batch import Batch, Target
 from refocal.outputs.failures import Failures
+from refocal.outputs.scale import Scales
 from refocal.outputs.shared import SharedEstimates
 from refocal.pipeline.reporter import Output, Reporter
 from refocal.pipeline.workers import workers_for
@@ -40,7 +41,7 @@ def run_batch(batch: Batch, reporter: Reporter) -> list[Output]:
     def restore(number: int, target: Target, reporter: Reporter) -> None:
         with failures.isolating(target.label):
             output = finished_output(target) if is_resumed else None
-            output = output or run_stages(target, shared, workers, reporter)
+            output = output or run_stages(target, shared, scales, workers, reporter)
             if failures.are_isolated:
                 with batch.marker.open("a", encoding="ascii") as marker:
                     marker.write(f"{target.fingerprint}\n")
@@ -48,11 +49,17 @@ def run_batch(batch: Batch, reporter: Reporter) -> list[Output]:
             outputs[number] = output
 
     with workers_for(batch.recipes[0]) as workers:
-        shared = SharedEstimates(batch, workers)
+        shared, scales = SharedEstimates(batch, workers), Scales(batch)
         # These threads only wait for the workers, and write what they have finished.
         pool, running = ThreadPoolExecutor(1024), set[Future[None]]()
         try:
+            first = scales.brightest()
+            if first:
+                failures.are_isolated = True
+                restore(*first, reporter)
             for number, target in enumerate(batch.targets(failures)):
+                if first and target.label == first[1].label:
+                    continue
                 if not (failures.are_isolated and workers.is_remote):
                     restore(number, target, reporter)
                     continue

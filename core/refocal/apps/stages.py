@@ -9,6 +9,7 @@ from refocal.outputs.names import read_record, section
 from refocal.outputs.ownership import check_plan, check_target, is_volume_of, plan_as_recorded
 from refocal.outputs.publish import publish
 from refocal.outputs.resume import claiming, open_parts, resumed_setup
+from refocal.outputs.scale import Scales
 from refocal.outputs.shared import SharedEstimates
 from refocal.pipeline.execute import execute
 from refocal.pipeline.plan import Plan
@@ -18,7 +19,7 @@ from refocal.pipeline.workers import Workers, local_resources
 
 
 def run_stages(
-    target: Target, shared: SharedEstimates, workers: Workers, reporter: Reporter
+    target: Target, shared: SharedEstimates, scales: Scales, workers: Workers, reporter: Reporter
 ) -> Output:
     """Resolve, estimate, plan, execute, publish."""
     with claiming(target.outputs):
@@ -37,7 +38,7 @@ def run_stages(
         totals = execute(plan, parts, workers, reporter)
         notes = warn_of_misfits(target.recipe, setup, totals) + notes
 
-        return publish(target, plan, parts, totals, notes, started)
+        return publish(target, plan, parts, totals, scales, notes, started)
 
 
 def dry_run(target: Target, shared: SharedEstimates) -> Plan:

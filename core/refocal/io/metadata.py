@@ -214,6 +214,8 @@ def objective(
     engraved = re.search(r"(?<![\d.])(\d{1,3}(?:\.\d+)?) ?x(?: ?/ ?(\d\.\d+))?", str(name), re.I)
     magnification, na = engraved.groups() if engraved else (None, None)
     values = stated(f"the objective's name in {origin}", magnification=magnification, na=na)
+    if model := str(name or "").strip():
+        values["microscope.objective"] = MetadataValue(model, origin)  # Only outputs take it.
     named, listed = _usual_index(name), _usual_index(immersion)
     if (named, listed) == (_SILICONE, _OIL):  # OME's list of media has no other word for it.
         listed = None

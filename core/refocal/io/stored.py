@@ -7,7 +7,7 @@ refocal has no use for, such as a phase or a wavelength sweep.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +102,15 @@ class StoredImage:
 
     def size(self, axis: str) -> int:
         return math.prod(n for a, n in zip(self.axes, self.shape, strict=True) if a == axis)
+
+
+def with_written_optics(image: StoredImage, acquisition: Mapping[str, Any]) -> StoredImage:
+    """Adds the optics that refocal left in a file of its own, as `Layout.acquisition`."""
+    origin, channels = "the file's metadata", image.all_channels
+    for c, keys in enumerate(acquisition.get("channels", [])[: len(channels)]):
+        known = {f"microscope.{k}": metadata.MetadataValue(v, origin) for k, v in keys.items()}
+        channels[c] = replace(channels[c], metadata=known)
+    return replace(image, channels=channels)
 
 
 def shape_of(region: Region) -> list[int]:

@@ -14,10 +14,12 @@ from refocal.io import Layout, atomic_writes, output_stem, write_image
 from refocal.io.atomic import KeptAsideError
 from refocal.io.picture import Panel, Projections, Slices, draw_panels
 from refocal.outputs.batch import Target
+from refocal.outputs.layout import layout_of
 from refocal.outputs.names import RESTORED
 from refocal.outputs.ownership import check_outputs
 from refocal.outputs.record import complete_recipe, record_section
 from refocal.outputs.resume import parts_folder
+from refocal.outputs.scale import Scales
 from refocal.outputs.truth import errors, true_specimen
 from refocal.outputs.wavefront import given, wavefront_panel
 from refocal.pipeline.execute import Totals
@@ -33,12 +35,20 @@ RESIDUAL_LEVELS = (-5, 5)
 
 
 def publish(
-    target: Target, plan: Plan, parts: Parts, totals: Totals, notes: list[str], started: float
+    target: Target,
+    plan: Plan,
+    parts: Parts,
+    totals: Totals,
+    scales: Scales,
+    notes: list[str],
+    started: float,
 ) -> Output:
     """Writes a finished run's three files, and deletes its parts. The run began at `started`."""
     truth = true_specimen(plan)
     score = {} if truth is None else {"errors": errors(plan, parts, truth)}
     setup, outputs, writing = plan.setup, target.outputs, time.perf_counter()
+    scale, remarks = scales.chosen(target, (plane for *_, plane in parts.planes(plan)))
+    layout = layout_of(plan, f"{RESTORED} {target.fingerprint}", scale)
     after = {each.index: _After(plan, each) for each in setup.channels[:PICTURED_CHANNELS]}
 
     def planes() -> Iterator[NDArray[Any]]:
@@ -53,13 +63,14 @@ def publish(
     check = partial(check_outputs, target, by_content=False)
     try:
         with atomic_writes(paths, outputs.parts, check) as drafts:
-            write_image(drafts / name, _layout(plan, f"{RESTORED} {target.fingerprint}"), planes())
+            write_image(drafts / name, layout, planes())
             # Each thread holds a whole plane, for which a tiled run may have no room.
             with counting_threads(plan.threads if len(plan.tiles) == 1 else 1):
                 picture = draw_panels(list(_rows(plan, totals, after)))
             picture.save(drafts / "picture", "PNG", compress_level=1)
             # The record is made last, to time the rest.
-            section = plain(record_section(target, plan, totals, notes, started, writing) | score)
+            done = record_section(target, plan, totals, notes + remarks, started, writing)
+            section = plain(_as_written(layout) | done | score)
             recipe = complete_recipe(setup, totals.solvers)
             recipe = recipe.but(device=plan.device, memory_gb=plan.memory_gb, record=section)
             (drafts / "record").write_text(dump_recipe(recipe, outputs.record.parent), "utf-8")
@@ -71,11 +82,10 @@ def publish(
     return Output(outputs.volume, outputs.record, outputs.picture, section)
 
 
-def _layout(plan: Plan, mark: str) -> Layout:
-    recording = plan.setup.recording
-    step = recording.metadata.get("input.time_step_s")
-    names = [recording.channels[index].name for index in plan.setup.written]
-    return Layout(plan.shape, plan.setup.voxel_um, step.value if step else None, names, mark)
+def _as_written(layout: Layout) -> dict[str, Any]:
+    """The record's keys that only the written file gives."""
+    keys = {"counts_per_unit": layout.counts_per_unit, "stage_um": layout.stage and layout.stage_um}
+    return {key: value for key, value in keys.items() if value}
 
 
 class _After:

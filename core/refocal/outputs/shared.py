@@ -35,6 +35,16 @@ _METHOD = ("microscope", "camera", "channels", "operator", "solver")
 """The sections besides `input` on which estimates depend."""
 
 
+def shared_path(batch: Batch, target: Target, what: str, given: object = None) -> Path:
+    """The file for values that follow from a target's method and from what is `given`."""
+    recipe, folder = target.recipe, batch.marker.parent
+    method = [recipe.input.but(path=None, positions=None)]
+    method += [getattr(recipe, section) for section in _METHOD]
+    others = target.hashes.of(recipe.but(input=method[0], truth=None), target.source)
+    keys = plain([method, given], folder), list(others.values()), plugins()
+    return folder / f".shared-{what}-{digest(keys)[:_DIGITS]}.yaml"
+
+
 class SharedEstimates:
     """One file for each instrument and recipe. A value in it precedes its use, and never changes.
 
@@ -64,12 +74,7 @@ class SharedEstimates:
         return found
 
     def _path(self, target: Target, setup: Setup) -> Path:
-        recipe, folder = target.recipe, self._batch.marker.parent
-        method = [recipe.input.but(path=None, positions=None)]
-        method += [getattr(recipe, section) for section in _METHOD]
-        others = target.hashes.of(recipe.but(input=method[0], truth=None), target.source)
-        keys = plain([method, instrument(setup)], folder), list(others.values()), plugins()
-        return folder / f".shared-estimates-{digest(keys)[:_DIGITS]}.yaml"
+        return shared_path(self._batch, target, "estimates", instrument(setup))
 
     @cached_property
     def _members(self) -> dict[Path, list[tuple[Target, dict[int, float]]]]:

@@ -170,6 +170,9 @@ class Recipe(Settings):
     output_z_step: Literal["corrected", "input"] = Field(
         "corrected", description="The z step that a result states: true depth, or the focus step."
     )
+    output_dtype: Literal["float32", "uint16"] = Field(
+        "float32", description="A run's voxels. uint16 holds them times record.counts_per_unit."
+    )
     device: DeviceName = Field("auto", description="Where to compute.")
     memory_gb: float | None = Field(
         None, gt=0, description="For the whole run. By default, a safe share of what is free."

@@ -16,7 +16,8 @@ from refocal import (
     write_image,
     write_volume,
 )
-from refocal.io import check_output, output_stem, writing
+from refocal.io import check_output, output_stem
+from refocal.io.writers import layout
 
 NAMES = ['<b>"GFP" &amp; µ', "far\x00 red"]
 CLEAN_NAMES = ['<b>"GFP" &amp; µ', "far red"]
@@ -96,7 +97,7 @@ def test_absent_axes_are_dropped(tmp_path, suffix):
 def test_the_size_decides_on_bigtiff(tmp_path, monkeypatch):
     assert Layout((1, 1, 256, 2048, 2048)).outgrows_classic_tiff
     assert not Layout((1, 1, 250, 2048, 2048)).outgrows_classic_tiff
-    monkeypatch.setattr(writing, "_CLASSIC_TIFF_BYTES", 1000)
+    monkeypatch.setattr(layout, "_CLASSIC_TIFF_BYTES", 1000)
     for name, is_bigtiff in [("a.ome.tif", True), ("a.tif", False)]:
         write_image(tmp_path / name, LAYOUT, ARRAY)
         with tifffile.TiffFile(tmp_path / name) as tiff:
@@ -165,3 +166,16 @@ def test_a_restored_movie_stays_a_movie_though_its_plane_has_a_thickness(tmp_pat
     write_image(path, Layout(movie.shape, (0.7, 0.1, 0.1), mark="restored"), [movie])
     (recording,) = open_positions(path)
     assert (recording.shape, recording.question) == (movie.shape, "")
+
+
+def test_each_level_of_the_pyramid_holds_the_means_of_the_first(tmp_path):
+    import zarr
+
+    plane = np.random.default_rng(0).random((37, 1030), np.float32)
+    for _ in range(2):  # Its own levels do not keep a store from being replaced.
+        write_volume(tmp_path / "a.zarr", plane)
+    group = zarr.open_group(tmp_path / "a.zarr", mode="r")
+    levels = [group[one["path"]] for one in group.attrs["ome"]["multiscales"][0]["datasets"]]
+    assert [level.shape for level in levels] == [(37, 1030), (18, 515), (9, 257), (4, 128)]
+    means = plane[:32, :1024].reshape(4, 8, 128, 8).mean(axis=(1, 3))
+    np.testing.assert_allclose(levels[-1], means, rtol=1e-5)

@@ -12,17 +12,22 @@ from refocal.io.reader import Reader
 @hookimpl
 def refocal_readers() -> list[Reader]:
     return [
-        _reader("tiff", suffixes=(".tif", ".tiff", ".btf", ".tf2", ".tf8", ".lsm", ".stk")),
-        *(_reader(name, suffixes=(f".{name}",)) for name in ("ome", "png", "nd2", "czi", "lif")),
+        _reader(
+            "tiff",
+            "tiff.series",
+            suffixes=(".tif", ".tiff", ".btf", ".tf2", ".tf8", ".lsm", ".stk"),
+        ),
+        _reader("ome", "tiff.ome", suffixes=(".ome",)),
+        *(_reader(name, suffixes=(f".{name}",)) for name in ("png", "nd2", "czi", "lif")),
         _reader("dv", suffixes=(".dv", ".r3d")),
         _reader("zarr", accepts=_is_zarr),
         _reader("folder", accepts=lambda path: path.is_dir() and not _is_zarr(path)),
     ]
 
 
-def _reader(name: str, **recognition: Any) -> Reader:
+def _reader(name: str, module: str = "", **recognition: Any) -> Reader:
     def images(path: Path, handles: ExitStack) -> Any:
-        return import_module(f"{__name__}.{name}").images(path, handles)
+        return import_module(f"{__name__}.{module or name}").images(path, handles)
 
     return Reader(name, images, **recognition)
 

@@ -18,7 +18,7 @@ from refocal.io.opening import stored_images
 from refocal.io.planes import frames_or_planes, lone_planes, only_copied, refocused, unrecorded
 from refocal.io.reader import readers_of
 from refocal.io.readers.folder_names import Arrangement, arrange, incomplete, wave_name
-from refocal.io.readers.tiff_metadata import with_summary
+from refocal.io.readers.tiff.dialects import with_summary
 from refocal.io.recording import Pixels, Region
 from refocal.io.stored import StoredImage, shape_of
 

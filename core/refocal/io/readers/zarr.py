@@ -12,7 +12,8 @@ from refocal.errors import RefocalError
 from refocal.io import metadata
 from refocal.io.extras import library
 from refocal.io.planes import frames_or_planes
-from refocal.io.stored import MOST_PLANE_PIXELS, StoredImage
+from refocal.io.readers import ome_model, xml
+from refocal.io.stored import MOST_PLANE_PIXELS, StoredImage, with_written_optics
 
 ORIGIN = "the OME-Zarr metadata"
 
@@ -26,6 +27,12 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
         raise RefocalError(
             f"{path}: has no OME-Zarr metadata. Give the folder of an image or plate."
         )
+    companion = path / "OME" / "METADATA.ome.xml"  # What bioformats2raw keeps of the original.
+    if companion.is_file():
+        model = xml.parse(companion.read_text("utf-8-sig"))
+        if len(listed := model.findall("Image")) == len(found):
+            pairs = zip(found, listed, strict=True)
+            return [ome_model.described(one, model, image) for one, image in pairs]
     return found
 
 
@@ -82,7 +89,9 @@ def _image(path: Path, group: Any) -> StoredImage:
         ],
         stages_um=[stage] if any("translation" in step for step in chain) else (),
     )
-    return image if "refocal" in group.attrs else frames_or_planes(image, ORIGIN)
+    if "refocal" in group.attrs:
+        return with_written_optics(image, group.attrs.get("acquisition", {}))
+    return frames_or_planes(image, ORIGIN)
 
 
 def _letter(axis: dict[str, str]) -> str:

@@ -11,9 +11,9 @@ import tifffile
 
 from refocal.io.metadata import is_by_refocal
 from refocal.io.planes import frames_or_planes, lone_planes
-from refocal.io.readers import ome, tiff_scanimage
-from refocal.io.readers.tiff_metadata import described
-from refocal.io.readers.tiff_pages import check_chain, check_description, decoded, mapped
+from refocal.io.readers.tiff import ome, scanimage
+from refocal.io.readers.tiff.dialects import described
+from refocal.io.readers.tiff.pages import check_chain, check_description, decoded, mapped
 from refocal.io.recording import Pixels
 from refocal.io.stored import StoredImage, by_plane, check_size, without_thumbnails
 
@@ -28,7 +28,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
         if tiff.is_ome and not tiff.is_mmstack and (found := ome.embedded(path, tiff)):
             return found
         if tiff.is_scanimage and "axes" not in (tiff.shaped_metadata or [{}])[0]:
-            return [tiff_scanimage.image(tiff)]
+            return [scanimage.image(tiff)]
         series = [one for one in _complete_series(tiff) if not one.keyframe.is_reduced]
         found = _joined(without_thumbnails([_stored(one) for one in series]))
         found = [described(image, tiff) for image in found]

@@ -10,8 +10,8 @@ from typing import Any
 from refocal.io import metadata
 from refocal.io.metadata import ChannelMetadata, Metadata, MetadataValue
 from refocal.io.readers import xml
-from refocal.io.readers.tiff_pages import reopened
-from refocal.io.stored import StoredImage
+from refocal.io.readers.tiff.pages import reopened
+from refocal.io.stored import StoredImage, with_written_optics
 
 _RESOLUTION_UNITS = {3: "cm", 4: "mm", 5: "um"}  # Inches are what software writes for unknown.
 
@@ -27,7 +27,10 @@ def described(image: StoredImage, tiff: Any) -> StoredImage:
     if tiff.is_stk:
         return _stk(image, tiff.stk_metadata)
     if tiff.is_imagej:
-        return _imagej(image, tiff.pages.first, tiff.imagej_metadata, "the ImageJ calibration")
+        image = _imagej(image, tiff.pages.first, tiff.imagej_metadata, "the ImageJ calibration")
+        info = tiff.imagej_metadata.get("Info")
+        is_own = info and metadata.is_by_refocal(tiff.pages.first.software)
+        return with_written_optics(image, json.loads(info)) if is_own else image
     page = tiff.pages.first
     values = (tiff.shaped_metadata or [{}])[0]
     if unit := _RESOLUTION_UNITS.get(page.resolutionunit):

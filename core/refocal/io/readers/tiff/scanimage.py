@@ -13,8 +13,8 @@ from typing import Any
 import tifffile
 
 from refocal.io import metadata
-from refocal.io.readers.tiff_metadata import described
-from refocal.io.readers.tiff_pages import check_chain, decoded, reopened
+from refocal.io.readers.tiff.dialects import described
+from refocal.io.readers.tiff.pages import check_chain, decoded, reopened
 from refocal.io.recording import Pixels
 from refocal.io.stored import StoredImage, by_plane, check_size
 

@@ -8,7 +8,7 @@ import bisect
 import functools
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -20,16 +20,12 @@ import tifffile
 
 from refocal.errors import RefocalError
 from refocal.io import metadata
-from refocal.io.metadata import ChannelMetadata, Metadata
 from refocal.io.planes import frames_or_planes, lone_planes
-from refocal.io.readers import xml
-from refocal.io.readers.tiff_pages import decoded, reopened
+from refocal.io.readers import ome_model, xml
+from refocal.io.readers.tiff.pages import decoded, reopened
 from refocal.io.recording import Pixels
 from refocal.io.stored import StoredImage, by_plane, check_size, without_thumbnails
 
-ORIGIN = "the OME metadata"
-_STAGE_UNIT = "reference frame"  # OME's default for a position
-_TRANSMITTED = {"BrightField", "Brightfield", "Transmitted", "DIC", "Phase", "Darkfield"}
 _Locate = Callable[[str | None, str | None], Path]
 """Finds a member file by its UUID and its name, of which either may be missing."""
 
@@ -172,20 +168,19 @@ def _image(
         by_plane(plane, shape, first.dtype, first.ndim),
         name=image.get("Name", ""),
         files=list(dict.fromkeys([path, *(run.file for run in runs)])),
-        metadata=_sampling(pixels) | _objective(root, image),
-        channels=[_channel(element) for element in pixels.iterfind("Channel")],
+        metadata=ome_model.sampling(pixels),
         notes=[metadata.DECONVOLVED] if root.get("Creator", "").startswith("Huygens") else [],
-        stages_um=[_stage(image)],
     )
     written = np.zeros(shape[:3], bool)
     for run in runs:
         written.reshape(-1)[run.first : run.first + run.length] = True
-    found = lone_planes(found, written)
+    found = lone_planes(ome_model.described(found, root, image), written)
     if metadata.is_by_refocal(root.get("Creator", "")):
         return found
-    z_um = _focus(pixels, "T") if sizes["Z"] == 1 else []
-    settled = frames_or_planes(found, ORIGIN, z_um)
-    return settled if _has_unit(pixels) or not z_um else replace(settled, metadata=found.metadata)
+    z_um = ome_model.focus(pixels, "T") if sizes["Z"] == 1 else []
+    settled = frames_or_planes(found, ome_model.ORIGIN, z_um)
+    is_trusted = ome_model.has_unit(pixels) or not z_um
+    return settled if is_trusted else replace(settled, metadata=found.metadata)
 
 
 def _runs(pixels: Element, sizes: dict[str, int], locate: _Locate) -> list[_Run]:
@@ -200,75 +195,3 @@ def _runs(pixels: Element, sizes: dict[str, int], locate: _Locate) -> list[_Run]
         if length > 0:
             runs.append(_Run(first, length, file, abs(int(data.get("IFD", 0)))))
     return sorted(runs)
-
-
-def _length(values: Mapping[str, str], key: str, unit: str = "µm") -> float | None:
-    stated = values.get(f"{key}Unit", unit)
-    return metadata.micrometres(values.get(key), unit if stated == _STAGE_UNIT else stated)
-
-
-def _stage(image: Element) -> list[float | None]:
-    """The stage's z, y and x at the first plane, or else at the image's label."""
-    planes = [plane.attrib for plane in image.iterfind("Pixels/Plane")]
-    first = min(planes, key=lambda at: [int(at.get(f"The{a}", 0)) for a in "TZC"], default={})
-    label = xml.attributes(image, "StageLabel")
-    return [
-        _length(first, f"Position{axis}") if f"Position{axis}" in first else _length(label, axis)
-        for axis in "ZYX"
-    ]
-
-
-def _sampling(pixels: Element) -> Metadata:
-    values = pixels.attrib
-    voxel = [_length(values, f"PhysicalSize{axis}") for axis in "ZYX"]
-    known = metadata.sampling(ORIGIN, voxel, _focus(pixels, "Z"))
-    travel = known.get("input.travel_um")
-    # Planes that are out of order are so in any unit.
-    if not _has_unit(pixels) and (not travel or metadata.is_ordered(travel.value)):
-        known = metadata.sampling(ORIGIN, voxel)
-    interval = metadata.seconds(values.get("TimeIncrement"), values.get("TimeIncrementUnit", "s"))
-    return known | metadata.stated(ORIGIN, time_step_s=interval)
-
-
-def _has_unit(pixels: Element) -> bool:
-    """Whether a position has a unit. One without is trusted only if it fits a stated step."""
-    unit = xml.attributes(pixels, "Plane[@PositionZ]").get("PositionZUnit", _STAGE_UNIT)
-    return bool(_length(pixels.attrib, "PhysicalSizeZ")) or unit != _STAGE_UNIT
-
-
-def _focus(pixels: Element, axis: str) -> list[float | None]:
-    """The positions along Z or T, from the first channel that has them all."""
-    other = "T" if axis == "Z" else "Z"
-    channels: dict[str | None, dict[int, float]] = {}
-    for plane in pixels.iterfind(f"Plane[@The{other}='0']"):
-        if (position := _length(plane.attrib, "PositionZ")) is not None:
-            channels.setdefault(plane.get("TheC"), {})[int(plane.get(f"The{axis}", 0))] = position
-    count = int(pixels.attrib[f"Size{axis}"])
-    whole = next((own for own in channels.values() if len(own) == count), None)
-    return [whole.get(n) for n in range(count)] if whole else []
-
-
-def _objective(root: Element, image: Element) -> Metadata:
-    settings = xml.attributes(image, "ObjectiveSettings")
-    listed = [element.attrib for element in root.iterfind("Instrument/Objective")]
-    used = [lens for lens in listed if not settings or lens.get("ID") == settings.get("ID")]
-    lens = used[0] if len(used) == 1 else {}
-    medium = settings.get("Medium", "Other").replace("Other", "") or lens.get("Immersion", "")
-    known = metadata.objective(
-        ORIGIN, lens.get("Model", ""), medium, settings.get("RefractiveIndex")
-    )
-    return known | metadata.stated(
-        ORIGIN, na=lens.get("LensNA"), magnification=lens.get("NominalMagnification")
-    )
-
-
-def _channel(element: Element) -> ChannelMetadata:
-    values = element.attrib
-    modes = {values.get(key) for key in ("AcquisitionMode", "ContrastMethod", "IlluminationType")}
-    known = metadata.modality(ORIGIN, values.get("AcquisitionMode")) | metadata.stated(
-        ORIGIN,
-        emission_nm=metadata.scaled(_length(values, "EmissionWavelength", "nm"), 1e3),
-        excitation_nm=metadata.scaled(_length(values, "ExcitationWavelength", "nm"), 1e3),
-        physical_pinhole_um=_length(values, "PinholeSize"),
-    )
-    return metadata.channel(values.get("Name"), known, bool(modes & _TRANSMITTED))

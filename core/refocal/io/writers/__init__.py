@@ -1,0 +1,1 @@
+"""The output formats: OME-TIFF, ImageJ TIFF and OME-Zarr."""
