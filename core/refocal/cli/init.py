@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from refocal.cli.options import OverwriteOption
 from refocal.cli.output import say, tell
 
 
@@ -19,14 +20,37 @@ def init(
     axes: Annotated[
         str | None, typer.Option(metavar="ZCYX", help="The file's axes, if it does not name them.")
     ] = None,
+    white: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A light field's evenly lit frame.")
+    ] = None,
+    dark: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A frame that was taken with no light.")
+    ] = None,
+    settings: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A light field's optics: the YAML file of oLaF, or napari-LF's metadata.txt.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="RECIPE", help="Write the recipe to this file."),
+    ] = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
-    """Print a commented recipe, filled in from a file's metadata."""
-    from refocal.apps.starter import MARK, starter_recipe
+    """Print or write a commented recipe, filled in from a file's metadata."""
+    from refocal.apps.starter.lines import MARK
+    from refocal.apps.starter.request import Request
 
-    text, blanks = starter_recipe(image, microscope, axes)
-    if sys.platform == "win32" or codecs.lookup(sys.stdout.encoding or "utf-8").name != "utf-8":
+    request = Request(image, microscope, axes, white, dark, settings, output, overwrite)
+    text, blanks = request.start()
+    if output:
+        say(f"Wrote {output}.")
+    elif sys.platform == "win32" or codecs.lookup(sys.stdout.encoding or "utf-8").name != "utf-8":
         # A recipe is UTF-8, but only ASCII outlasts every shell's `>`. YAML reads these escapes.
-        text = text.encode("ascii", "backslashreplace").decode()
-    say(text)
+        say(text.encode("ascii", "backslashreplace").decode())
+    else:
+        say(text)
     if blanks:
         tell(f"Not in the file, and so marked {MARK}: {', '.join(blanks)}")
