@@ -63,7 +63,7 @@ def reader_for(path: Path) -> tuple[Reader, str]:
     if suffixes := [suffix for each in readers().usable.values() for suffix in each.suffixes]:
         refusal = (
             f"is not of a kind that refocal reads ({', '.join(suffixes)}, OME-Zarr, or a folder "
-            "of planes). Save it as OME-TIFF, with Fiji for one."
+            "of planes). Install a bioio plugin for it, or save it as OME-TIFF, with Fiji for one."
         )
     else:
         refusal = "no reader is installed. Install refocal again (in a checkout: uv sync)."

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from refocal import open_positions
+from refocal import open_positions, write_volume
 
 STACK = np.ones((2, 5, 6), np.uint16)
 
@@ -51,3 +51,19 @@ def test_each_stack_of_a_folder_has_its_own_stage(tmp_path):
         keys = {"axes": "ZYX", "Plane": {"PositionX": [10.0 * n] * 2}}
         tifffile.imwrite(tmp_path / f"cell{n}.ome.tif", STACK, metadata=keys)
     assert [position.stage_um[2] for position in open_positions(tmp_path)] == [10, 20]
+
+
+def test_a_converted_zarr_has_what_its_ome_xml_kept(tmp_path):
+    import zarr
+
+    write_volume(tmp_path / "a.zarr/0.zarr", STACK)
+    (tmp_path / "a.zarr/0.zarr").rename(tmp_path / "a.zarr/0")
+    zarr.open_group(tmp_path / "a.zarr").attrs["ome"] = {"bioformats2raw.layout": 3}
+    zarr.open_group(tmp_path / "a.zarr/OME")
+    (tmp_path / "a.zarr/OME/METADATA.ome.xml").write_text(
+        '<OME><Image><StageLabel X="3" Y="4"/><Pixels><Channel EmissionWavelength="520"/></Pixels>'
+        "</Image></OME>"
+    )
+    (image,) = open_positions(tmp_path / "a.zarr")
+    assert image.stage_um == (None, 4, 3)
+    assert image.metadata["microscope.emission_nm"].value == 520

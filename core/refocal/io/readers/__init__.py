@@ -11,18 +11,24 @@ from refocal.io.reader import Reader
 
 @hookimpl
 def refocal_readers() -> list[Reader]:
-    return [
-        _reader(
-            "tiff",
-            "tiff.series",
-            suffixes=(".tif", ".tiff", ".btf", ".tf2", ".tf8", ".lsm", ".stk"),
-        ),
+    tiffs = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".lsm", ".stk")
+    named = ("png", "nd2", "czi", "lif", "oir", "ims", "ics")
+    own = [
+        _reader("tiff", "tiff.series", suffixes=tiffs),
         _reader("ome", "tiff.ome", suffixes=(".ome",)),
-        *(_reader(name, suffixes=(f".{name}",)) for name in ("png", "nd2", "czi", "lif")),
+        *(_reader(name, suffixes=(f".{name}",)) for name in named),
+        _reader("oib", suffixes=(".oib", ".oif")),
         _reader("dv", suffixes=(".dv", ".r3d")),
         _reader("zarr", accepts=_is_zarr),
-        _reader("folder", accepts=lambda path: path.is_dir() and not _is_zarr(path)),
     ]
+
+    def is_for_bioio(path: Path) -> bool:
+        # Its plugins are slow to import, so they are asked last.
+        is_other = not any(reader.reads(path) for reader in own)
+        return is_other and bool(import_module(f"{__name__}.bioio").readers_for(path))
+
+    # The first that accepts a path reads it.
+    return [*own, _reader("bioio", accepts=is_for_bioio), _reader("folder", accepts=Path.is_dir)]
 
 
 def _reader(name: str, module: str = "", **recognition: Any) -> Reader:

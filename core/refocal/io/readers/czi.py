@@ -1,5 +1,6 @@
 """Zeiss CZI. Each scene is a position, with the tiles of a mosaic put together."""
 
+import re
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
@@ -114,13 +115,14 @@ def _stage(file: Any, root: Element, scene: int, planes: _Tiles) -> list[object]
     """The stage's z, y and x. For a mosaic, where it would be for a tile in the top left corner."""
     first, every = planes[min(planes)][0], [tile for tiles in planes.values() for tile in tiles]
     segment = first.read_segment_data(file)
-    tags = xml.parse((segment.SID == "ZISRAWSUBBLOCK" and segment.metadata()) or "<METADATA/>")
-    stage: list[object] = [tags.findtext("Tags/FocusPosition")]
+    text = segment.metadata() if segment.SID == "ZISRAWSUBBLOCK" else ""
+    tags = dict(re.findall(r"<(\w+)Position>([^<]*)", text or ""))
+    stage: list[object] = [tags.get("Focus")]
     for axis in "YX":
         starts = [tile.start[tile.dims.index(axis)] for tile in (first, *every)]
         size = root.findtext(f"Metadata/Scaling/Items/Distance[@Id='{axis}']/Value")
         inset = (starts[0] - min(starts)) * (metadata.micrometres(size, "m") or 0)
-        at = metadata.number(tags.findtext(f"Tags/Stage{axis}Position"))
+        at = metadata.number(tags.get(f"Stage{axis}"))
         stage.append(None if at is None else at - inset)
     listed = xml.attributes(root, f".//Scenes/Scene[@Index='{max(scene, 0)}']/Positions/Position")
     return [listed.get(axis) for axis in "ZYX"] if stage[2] is None else stage

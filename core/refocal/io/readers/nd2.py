@@ -2,7 +2,7 @@
 
 import math
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,9 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
         loops = {loop.type: loop.parameters for loop in file.experiment}
         channels = getattr(file.metadata, "channels", None) or []
         known = _sampling(channels, loops)
-        stages = _stages(file) if channels else []
+        stages = []
+        with suppress(LookupError):  # An aborted run may not have reached every position.
+            stages = _stages(file)
         text = file.text_info.get("description", "")
     devices = re.split(r"(?m)^\s*Name:", text)[1:]
     if len(devices) != len(channels):

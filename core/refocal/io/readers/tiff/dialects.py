@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -99,7 +100,7 @@ def _first_pages(image: StoredImage, series: Any) -> list[Any]:
 def _micro_manager_stage(page: Any) -> list[object]:
     if page is None:
         return [None] * 3
-    with reopened(page.parent):
+    with reopened(page.parent) if page.parent.filehandle.closed else nullcontext():
         # NDTiff's index gives only the pixels, so its pages are found by their number.
         page = page.parent.pages.get(page.index, aspage=True) if page.is_virtual else page.aspage()
         values = page.tags.valueof("MicroManagerMetadata") or {}
