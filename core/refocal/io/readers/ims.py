@@ -30,12 +30,10 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
 
 
 def _texts(group: Any) -> dict[str, str]:
-    """A group's attributes, each of which is an array of single characters."""
+    """A group's attributes, as text. Imaris stores each as an array of single characters."""
     values = {} if group is None else group.attrs
-    return {
-        key: np.asarray(value).tobytes().decode("utf-8", "replace").strip("\0 ")
-        for key, value in values.items()
-    }
+    stored = {k: v.encode() if isinstance(v, str) else v.tobytes() for k, v in values.items()}
+    return {key: text.decode("utf-8", "replace").strip("\0 ") for key, text in stored.items()}
 
 
 def _image(level: Any, info: Any) -> StoredImage:

@@ -15,6 +15,7 @@ from refocal.io.readers.tiff.pages import reopened
 from refocal.io.stored import StoredImage, with_written_optics
 
 _RESOLUTION_UNITS = {3: "cm", 4: "mm", 5: "um"}  # Inches are what software writes for unknown.
+_LONGEST_TRAVEL_UM = 3e5
 
 
 def described(image: StoredImage, tiff: Any) -> StoredImage:
@@ -200,9 +201,11 @@ def _stk(image: StoredImage, values: dict[str, Any]) -> StoredImage:
     unit = values.get("CalibrationUnits") if values.get("SpatialCalibration") else None
     pixel = [metadata.micrometres(values.get(f"{axis}Calibration"), unit) for axis in "YX"]
     step = next(iter(values.get("ZDistance", [])), None)
-    x, y = next(iter(values.get("StagePosition", [])), (None, None))
+    x, y = next(iter(values.get("StagePosition", [])), (math.nan, math.nan))
+    stage = next(iter(values.get("AbsoluteZ", [])), math.nan), y, x
     return replace(
         image,
         metadata=metadata.sampling("the MetaMorph metadata", (step, *pixel)),
-        stages_um=[(next(iter(values.get("AbsoluteZ", [])), None), y, x)],
+        # tifffile reads these as unsigned, so that a negative one comes out huge.
+        stages_um=[[at if at < _LONGEST_TRAVEL_UM else None for at in stage]],
     )
