@@ -12,8 +12,8 @@ import numba
 import numpy as np
 
 from refocal.arrays.cache import source_file
-from refocal.arrays.device import Array, ElementwiseKernel, Stencil
-from refocal.arrays.loops import kernel_loop, stencil_loop
+from refocal.arrays.device import Array, ElementwiseKernel, Slots, Stencil
+from refocal.arrays.loops import PACK, UNPACK, kernel_loop, stencil_loop
 from refocal.arrays.stencil import Tracer
 
 Loop = Callable[..., Any]
@@ -54,6 +54,19 @@ def stencil_runner(stencil: Stencil, numbers: int) -> Loop:
         loop(rows.start, rows.stop, out, values, tables, *kept, *map(np.float32, given))
 
     return run
+
+
+def pack(spectra: Array, slots: Slots, out: Array) -> None:
+    _packing(PACK)(spectra, slots.order.view(np.uint64), slots.gains, out)
+
+
+def unpack(pairs: Array, slots: Slots, spectra: Array) -> None:
+    _packing(UNPACK)(pairs, slots.order.view(np.uint64), slots.gains, spectra)
+
+
+@cache
+def _packing(source: str) -> Loop:
+    return _locked(source)
 
 
 @cache

@@ -18,6 +18,7 @@ from refocal.arrays.device import (
     Array,
     Device,
     ElementwiseKernel,
+    Slots,
     Stencil,
     ViewingDevice,
     middle,
@@ -89,17 +90,11 @@ class Cpu(ViewingDevice):
             return spectra
         from refocal.arrays.fftw import plans
 
-        own = plans(shape, band)
-        if planes.shape[1:] != shape:
-            own.plane.fill(0)
-        own.plane[*middle(shape, planes)] = planes[0]
-        for step in own.forward:
-            step.execute()
-        return own.spectrum[None]
+        return plans(shape, band).spectrum_of(planes[0])[None]
 
     def planes_into(self, spectra: Array, shape: tuple[int, int], band: int, out: Array) -> None:
-        rows, columns = middle(shape, out)
         if not _is_for_fftw(spectra, shape):
+            rows, columns = middle(shape, out)
             if shape[0] > 1:
                 lit = spectra[..., :band]
                 lit[...] = self.fft.ifft(lit, axis=1, norm="forward", overwrite_x=True)
@@ -107,11 +102,7 @@ class Cpu(ViewingDevice):
             return
         from refocal.arrays.fftw import plans
 
-        own = plans(shape, band)
-        own.spectrum[...] = spectra[0]
-        for step in own.inverse:
-            step.execute()
-        out[0] = own.plane[rows, columns]
+        plans(shape, band).plane_into(spectra[0], out[0])
 
     def take(self, array: Array, indices: Array) -> Array:
         return array.take(indices, axis=-1, mode="wrap")
@@ -197,6 +188,19 @@ class _CompilingCpu(Cpu):
 
         vars(self).update(vars(cpu))
         self._compiled = compiled
+
+    def pack(self, spectra: Array, slots: Slots, out: Array) -> None:
+        self._compiled.pack(spectra, slots, out)
+
+    def unpack(self, pairs: Array, slots: Slots, shape: tuple[int, int], band: int) -> Array:
+        if _is_for_fftw(pairs, shape):
+            from refocal.arrays.fftw import plans
+
+            spectra = plans(shape, band).spectrum[None]
+        else:
+            spectra = self.empty((len(pairs), shape[0], shape[1] // 2 + 1), "complex64")
+        self._compiled.unpack(pairs, slots, spectra.reshape(len(pairs), -1))
+        return spectra
 
     def sums_along_z(self, kernel: ElementwiseKernel, *arrays: Array) -> list[Array]:
         frames, planes, rows, columns = np.broadcast_shapes(*(array.shape for array in arrays))

@@ -5,7 +5,7 @@ Shared code keeps to the array API standard, through `device.xp`, and hands elem
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,17 @@ Array = Any
 ElementwiseKernel = Callable[..., tuple[Array, ...]]
 Stencil = Callable[..., Array]
 """`stencil(device, values, *numbers)`: arithmetic and differences, on axes (frames, z, y, x)."""
+
+
+class Slots(NamedTuple):
+    """The places of a half spectrum's frequencies in a packed one."""
+
+    order: Array
+    """Each slot's frequency, as a flat index."""
+    gains: Array
+    """Each slot's factor, twice in turn. It is 0 for padding."""
+    by_frequency: Array
+    """Each frequency's slot, which is padding if it has none."""
 
 
 class Device:
@@ -124,9 +135,14 @@ class Device:
         planes = self.fft.irfftn(spectra, s=shape, axes=(1, 2), norm="forward")
         out[...] = planes[:, *middle(shape, out)]
 
-    def pack(self, spectra: Array, order: Array, gains: Array, out: Array) -> None:
-        """Fills `out` with complex values (n, frequency) in this order, as pairs times `gains`."""
-        out[...] = self.as_pairs(self.take(spectra, order)) * gains
+    def pack(self, spectra: Array, slots: Slots, out: Array) -> None:
+        """Fills `out` with the slots' values of spectra (n, frequency), as pairs times gains."""
+        out[...] = self.as_pairs(self.take(spectra, slots.order)) * slots.gains
+
+    def unpack(self, pairs: Array, slots: Slots, shape: tuple[int, int], band: int) -> Array:
+        """Undoes `pack` but for the gains, and gives the spectra for `planes_into`."""
+        spectra = self.take(self.as_complex(pairs), slots.by_frequency)
+        return self.xp.reshape(spectra, (-1, shape[0], shape[1] // 2 + 1))
 
     def take(self, array: Array, indices: Array) -> Array:
         """The elements at `indices` along the last axis, with no check of bounds."""

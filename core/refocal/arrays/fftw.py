@@ -11,6 +11,7 @@ import pyfftw
 from numpy.typing import NDArray
 
 from refocal.arrays.cache import Arrays, cached
+from refocal.arrays.device import Array, middle
 
 PLANNING_SECONDS = 0.5
 BANDS = 10
@@ -23,10 +24,41 @@ _own = threading.local()
 class Plans:
     """Transforms between one plane and one half spectrum, each as a step along either axis."""
 
-    plane: NDArray[np.float32]
+    plane: Array
     spectrum: NDArray[np.complex64]
     forward: tuple[Any, Any]
     inverse: tuple[Any, Any]
+
+    def spectrum_of(self, plane: NDArray[np.float32]) -> NDArray[np.complex64]:
+        """The half spectrum of a plane that is laid among zeros, in this thread's buffer."""
+        along_x, along_y = self.forward
+        source = self._in_place_of(plane)
+        if source is not plane:
+            source.fill(0)
+            source[*middle(source.shape, plane)] = plane
+        self._run(along_x, source, self.spectrum)
+        along_y.execute()
+        return self.spectrum
+
+    def plane_into(self, spectrum: NDArray[np.complex64], out: NDArray[np.float32]) -> None:
+        """Fills `out` with the middle of a half spectrum's plane."""
+        along_y, along_x = self.inverse
+        self.spectrum[...] = spectrum  # NumPy skips this where they are the same.
+        along_y.execute()
+        self._run(along_x, self.spectrum, target := self._in_place_of(out))
+        out[...] = target[*middle(target.shape, out)]
+
+    def _in_place_of(self, plane: Array) -> Array:
+        """The plane itself if the plans can work on it, which saves a copy, or else the buffer."""
+        own = self.plane
+        is_alike = (plane.shape, plane.strides, plane.dtype) == (own.shape, own.strides, own.dtype)
+        return plane if is_alike and pyfftw.is_byte_aligned(plane) else own
+
+    def _run(self, step: Any, *arrays: NDArray[Any]) -> None:
+        planned = step.input_array, step.output_array
+        step.update_arrays(*arrays)
+        step.execute()
+        step.update_arrays(*planned)  # Or the plan would keep a whole volume alive.
 
 
 def plans(shape: tuple[int, int], band: int) -> Plans:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from refocal.arrays.cpu import cpu
 from refocal.arrays.cuda import fusing, kernels
 from refocal.arrays.cuda.graphs import Graphs
-from refocal.arrays.device import Array, Device, ElementwiseKernel, Stencil, ViewingDevice
+from refocal.arrays.device import Array, Device, ElementwiseKernel, Slots, Stencil, ViewingDevice
 
 PLAN_CACHE_BYTES = 1 << 30
 STAGED_BYTES = 1 << 24
@@ -87,8 +87,8 @@ class Gpu(ViewingDevice):
     def take(self, array: Array, indices: Array) -> Array:
         return kernels.take(array, indices)
 
-    def pack(self, spectra: Array, order: Array, gains: Array, out: Array) -> None:
-        kernels.pack(spectra, order, gains, out)
+    def pack(self, spectra: Array, slots: Slots, out: Array) -> None:
+        kernels.pack(spectra, slots.order, slots.gains, out)
 
     def grouped_product(self, matrices: Array, columns: Array) -> Array:
         return kernels.grouped_product(matrices, columns)

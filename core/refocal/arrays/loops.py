@@ -9,6 +9,24 @@ from refocal.arrays.stencil import HERE, Listing, Node, Offset, Term, Tracer, he
 
 SLOW_FORMS = "sqrtf(", "logf(", "{0} / {1}"
 
+# Both go through the packed values in order, as only the spectra are in the cache.
+PACK = """def run(spectra, order, gains, out):
+    for n in range(len(out)):
+        spectrum, pairs = spectra[n], out[n]
+        for slot in range(len(order)):
+            value, gain = spectrum[order[slot]], gains[2 * slot]
+            pairs[2 * slot], pairs[2 * slot + 1] = gain * value.real, gain * value.imag
+"""
+UNPACK = """def run(packed, order, gains, out):
+    for n in range(len(out)):
+        spectrum, pairs = out[n], packed[n]
+        for at in range(len(spectrum)):
+            spectrum[at] = 0
+        for slot in range(len(order)):
+            if gains[2 * slot] != 0:
+                spectrum[order[slot]] = complex(pairs[2 * slot], pairs[2 * slot + 1])
+"""
+
 
 def kernel_loop(
     kernel: ElementwiseKernel,

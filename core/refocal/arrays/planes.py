@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from refocal.arrays.device import Array, Device
+from refocal.arrays.device import Array, Device, Slots
 
 
 class PlaneTransform:
@@ -27,35 +27,36 @@ class PlaneTransform:
         self.device = device
         self.shape = shape
         self.slots = len(order)
-        self._half_shape = (shape[0], shape[1] // 2 + 1)
+        half_shape = (shape[0], shape[1] // 2 + 1)
         used = np.flatnonzero(gains)
-        slot_of = np.full(np.prod(self._half_shape), np.flatnonzero(gains == 0)[0])
+        slot_of = np.full(np.prod(half_shape), np.flatnonzero(gains == 0)[0])
         slot_of[order[used]] = used
-        self._band = int(np.max(order[used] % self._half_shape[1], initial=0)) + 1
-        self._order = device.array(order, "int64")
-        self._slot_of = device.array(slot_of, "int64")
-        self._gains = device.array(np.repeat(gains, 2) / np.prod(shape))
+        self._band = int(np.max(order[used] % half_shape[1], initial=0)) + 1
+        self._slots = Slots(
+            device.array(order, "int64"),
+            device.array(np.repeat(gains, 2) / np.prod(shape)),
+            device.array(slot_of, "int64"),
+        )
 
     def forward(self, planes: Array, out: Array, factors: Array | None = None) -> None:
         """Fills the first planes of `out`."""
-        device, xp = self.device, self.device.xp
+        device, xp = self.device.compiling((*planes.shape[:2], *self.shape)), self.device.xp
 
         def transform(batch: tuple[int, slice]) -> None:
             spectra = device.half_spectra(planes[*batch, ...], self.shape, self._band)
             if factors is not None:
                 spectra *= xp.conj(factors[batch[1], ...])
             spectra = xp.reshape(spectra, (spectra.shape[0], -1))
-            device.pack(spectra, self._order, self._gains, out[*batch, ...])
+            device.pack(spectra, self._slots, out[*batch, ...])
 
         device.each(transform, self._batches(planes))
 
     def inverse(self, packed: Array, out: Array, factors: Array | None = None) -> None:
         """Reads the first planes of `packed`. The gains are not undone."""
-        device, xp = self.device, self.device.xp
+        device = self.device.compiling((*out.shape[:2], *self.shape))
 
         def transform(batch: tuple[int, slice]) -> None:
-            spectra = device.take(device.as_complex(packed[*batch, ...]), self._slot_of)
-            spectra = xp.reshape(spectra, (-1, *self._half_shape))
+            spectra = device.unpack(packed[*batch, ...], self._slots, self.shape, self._band)
             if factors is not None:
                 spectra *= factors[batch[1], ...]
             device.planes_into(spectra, self.shape, self._band, out[*batch, ...])
