@@ -19,6 +19,8 @@ from refocal.recipe.sections import EM, Recipe
 
 SAMPLE_PIXELS = 1 << 17
 """The size of a sample: enough pixels for the fitter to tell values apart."""
+SAMPLE_PLANES = 64
+"""A solver's sample of a stack that is at least half as tall again has only this many."""
 
 
 def sample(setup: Setup, channel: ChannelSetup, shape: tuple[int, int] | None = None) -> Setup:
@@ -30,9 +32,26 @@ def sample(setup: Setup, channel: ChannelSetup, shape: tuple[int, int] | None = 
     return replace(setup, channels=(channel,), copied=(), crop=crop)
 
 
+def fitting_planes(setup: Setup) -> int:
+    planes = setup.prepared.shape[0]
+    can_be_cut = setup.tiling and setup.preprocessor.is_identity
+    return SAMPLE_PLANES if can_be_cut and planes >= 1.5 * SAMPLE_PLANES else planes
+
+
+def clearest_planes(part: Setup, count: int) -> Setup:
+    """A sample's run of so many planes that has the most contrast."""
+    if count >= part.prepared.shape[0]:
+        return part
+    region = part.planes, *part.window
+    frame = part.recording.read(part.times.start, part.channels[0].index, region)
+    contrast = np.nan_to_num(frame).std(axis=(1, 2), dtype=np.float32)
+    first = part.planes.start + int(np.convolve(contrast, np.hanning(count), "valid").argmax())
+    return replace(part, crop=part.crop.but(z=(first, first + count)))
+
+
 def fitting_shape(setup: Setup) -> tuple[int, int]:
     """The whole field, unless the operator can be cut and a window is at most half of it."""
-    planes, height, width = setup.prepared.shape
+    planes, (_, height, width) = fitting_planes(setup), setup.prepared.shape
     if (tiling := setup.tiling) is None:
         return height, width
     side = max(math.sqrt(SAMPLE_PIXELS / planes), SAMPLE_PIXELS / planes / min(height, width))

@@ -58,9 +58,9 @@ class Solver(Component):
         return 150
 
     @property
-    def takes_long_steps(self) -> bool:
-        """Whether it converges several times as fast as EM, so that `auto` judges it often."""
-        return False
+    def convergence(self) -> dict[str, Any]:
+        """For one that converges, the keys of the `Converged` that `auto` then means."""
+        return {}
 
     def settle(self, problem: Problem) -> Self:
         """A copy with the automatic keys filled in that follow from a sample of the data.

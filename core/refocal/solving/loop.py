@@ -15,13 +15,7 @@ from refocal.model.imaging import Imaging
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver, Step
 from refocal.solving.plateau import ValidationPlateau
-from refocal.solving.stopping import (
-    Converged,
-    ConvergedWithinMisfit,
-    MaxIterations,
-    Progress,
-    StoppingCriterion,
-)
+from refocal.solving.stopping import Converged, MaxIterations, Progress, StoppingCriterion
 from refocal.solving.validation import ValidationSplit
 
 MOST_ITERATIONS = 1000
@@ -97,8 +91,8 @@ def _criterion(solver: Solver, split: ValidationSplit | None) -> StoppingCriteri
     if solver.iterations != "auto":
         return MaxIterations(solver.iterations)
     if solver.converges or not split:
-        kind = ConvergedWithinMisfit if solver.takes_long_steps else Converged
-        return kind(expected=solver.usual_iterations) | MaxIterations(MOST_ITERATIONS)
+        converged = Converged(expected=solver.usual_iterations, **solver.convergence)
+        return converged | MaxIterations(MOST_ITERATIONS)
     return ValidationPlateau(split, solver.usual_iterations) | MaxIterations(MOST_ITERATIONS)
 
 

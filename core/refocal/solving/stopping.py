@@ -13,11 +13,6 @@ from refocal.model.problem import Problem
 from refocal.model.solver import Step
 from refocal.solving.validation import ValidationSplit
 
-SHORT_SPAN = 5
-"""The iterations over which the change of long steps is measured."""
-TOLERANCE = 0.01, 0.023
-MISFIT_TOLERANCE = 0.2
-"""What a wholly systematic misfit adds to the latter. Fitting such a one spoils the specimen."""
 LOOSEST = 0.1
 """Under a very wrong model the misfit is large before the haze has cleared, so it has a limit."""
 MISFIT_STRIDE = 6
@@ -103,15 +98,22 @@ class MaxIterations(StoppingCriterion):
 
 
 class Converged(StoppingCriterion):
-    """Stops once the result's relative change in `span` iterations slows to within `tolerance`."""
+    """Stops once the result's relative change in `span` iterations slows to within `tolerance`.
+
+    Fitting a wrong model closely spoils the specimen, so the tolerance rises to `misfit_tolerance`
+    times the share of the misfit that is not noise.
+    """
 
     def __init__(
         self,
         tolerance: float | tuple[float, float] = (0.01, 0.05),
         expected: int = 120,
         span: int = 15,
+        misfit_tolerance: float = 0,
     ) -> None:
         self._tolerance, self.expected, self._span = np.broadcast_to(tolerance, 2), expected, span
+        self._misfit_tolerance = misfit_tolerance
+        self._pixels: ValidationSplit | None = None
         self._earlier: Array = None
         self._largest: Floats | float = 0.0
 
@@ -135,25 +137,12 @@ class Converged(StoppingCriterion):
         moved, size = map(problem.device.host, sums)
         change = np.sqrt(moved / np.where(size > 0, size, np.inf))
         self._largest = np.maximum(self._largest, change)
-        return bool((change <= np.clip(SLOWING * self._largest, *self._bounds(progress))).all())
-
-    def _bounds(self, progress: Progress) -> Floats:
-        return self._tolerance
-
-
-class ConvergedWithinMisfit(Converged):
-    """`auto` for a solver with long steps. It solves no more exactly than the model is true."""
-
-    def __init__(self, expected: int) -> None:
-        super().__init__(TOLERANCE, expected, SHORT_SPAN)
-        self._pixels: ValidationSplit | None = None
-
-    def _bounds(self, progress: Progress) -> Floats:
-        if self._pixels is None:
-            self._pixels = ValidationSplit(progress.problem, 0, MISFIT_STRIDE)
-        shared = self._pixels.systematic_share(progress.prediction)
-        tightest, usual = TOLERANCE
-        return np.array([tightest, min(usual + MISFIT_TOLERANCE * shared, LOOSEST)])
+        tightest, loosest = self._tolerance
+        if self._misfit_tolerance and loosest < change.max() <= LOOSEST:
+            self._pixels = self._pixels or ValidationSplit(problem, 0, MISFIT_STRIDE)
+            misfit = self._pixels.systematic_share(progress.prediction)
+            loosest = max(loosest, self._misfit_tolerance * misfit)
+        return bool((change <= np.clip(SLOWING * self._largest, tightest, loosest)).all())
 
 
 def _squares(xp: Any, now: Array, before: Array, scale: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ gradient, so the estimate converges exactly to where the penalised likelihood is
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
@@ -26,6 +26,9 @@ TIE = 4e-3
 independent. A short trial hides the harm of a light one."""
 CAUTION = 1.3
 """The best weight is raised by this factor, since the blur hides some noise from a prediction."""
+TOLERANCE_PER_ROOT_WEIGHT, TOLERANCES = 1.4, (0.02, 0.07)
+"""The change in 5 long steps at which the error all but ceases to fall, and its limits. It follows
+the error that noise leaves, as the weight does."""
 
 
 class MaximumAPosteriori(Solver):
@@ -34,7 +37,7 @@ class MaximumAPosteriori(Solver):
     name = "map"
     converges = True
     volumes = 5
-    images = 2
+    images = 1
 
     prior: Prior = Field(
         "adaptive-roughness", validate_default=True, description="What is expected of the specimen."
@@ -61,11 +64,15 @@ class MaximumAPosteriori(Solver):
 
     @property
     def usual_iterations(self) -> int:
-        return 45 if self.deflate else 120
+        return 45 if self.deflate else 80
 
     @property
-    def takes_long_steps(self) -> bool:
-        return bool(self.deflate)
+    def convergence(self) -> dict[str, Any]:
+        if not self.deflate:
+            return {"span": 10, "tolerance": (0.01, 0.055)}
+        (least, most), root = TOLERANCES, math.sqrt(float(self.weight))
+        tolerance = min(max(TOLERANCE_PER_ROOT_WEIGHT * root, least), most)
+        return {"span": 5, "tolerance": (0.01, tolerance), "misfit_tolerance": 0.2}
 
     def settle(self, problem: Problem) -> Self:
         settled = self.but(prior=self.prior.settle(problem))
@@ -96,7 +103,7 @@ class MaximumAPosteriori(Solver):
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         gain = first_gain(problem) if self.deflate else 0
-        state, weight = EmState(problem), float(self.weight)
+        state, weight = EmState(problem, keeps_prediction=False), float(self.weight)
         penalty = PenaltyGradient(problem, self.prior)
         damping = weight * penalty.curvature_bound
         is_warm = problem.initial is None and (yield from state.head_start(self._head_start))
