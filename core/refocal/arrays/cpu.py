@@ -159,7 +159,8 @@ class Cpu(ViewingDevice):
     ) -> list[Array]:
         shape = np.broadcast_shapes(*(array.shape for array in (*arrays, *out)))
         task = self._runner(kernel, arrays, out, shape[3])
-        by_piece = np.array(self.each(task, _pieces(shape)))
+        pieces = _pieces(shape)
+        by_piece = np.array(self.each(task, pieces) if len(pieces) > 1 else [task(*pieces)])
         by_frame = by_piece.reshape(shape[0], len(by_piece) // shape[0], -1).sum(axis=1)
         return [sums.reshape(-1, 1, 1, 1) for sums in by_frame.T.astype(np.float32)]
 

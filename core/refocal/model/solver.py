@@ -23,12 +23,14 @@ class Step:
     prediction: Array | None = None
     """The image, without background, that the iteration computed on its way, if any.
 
-    It may belong to an earlier or an extrapolated point, so it steers but is never reported.
+    It may belong to an earlier or an extrapolated point, so as a rule it only steers.
     """
     provisional: bool = False
     """True during a warm-up whose fit may worsen on the way, where `auto` must not stop."""
     cut_short: Callable[[], dict[str, Any]] | None = None
     """Ends the warm-up, which `auto` asks once it gains no detail. Returns the keys that say so."""
+    is_exact: bool = False
+    """True if the prediction is the image of this very estimate, and so may be reported."""
 
 
 class Solver(Component):

@@ -45,6 +45,12 @@ class Progress:
         given = self.step.prediction
         return self.problem.imaging.project(self.step.estimate) if given is None else given
 
+    @property
+    def image(self) -> Array:
+        """The same of this very estimate."""
+        step = self.step
+        return step.prediction if step.is_exact else self.problem.imaging.project(step.estimate)
+
 
 class StoppingCriterion(ABC):
     expected: int = 0

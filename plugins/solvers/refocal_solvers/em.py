@@ -57,11 +57,12 @@ class DepthVariantEm(Solver):
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         state = EmState(problem)
-        is_wanted = self.accelerate and problem.initial is None
-        if is_wanted and (yield from state.head_start(self.head_start)):
+        if not self.accelerate:
+            yield from state.plain_steps()
+        if problem.initial is None and (yield from state.head_start(self.head_start)):
             yield from state.resume_momentum()
         while True:
-            yield state.step(self.accelerate)
+            yield state.step(accelerate=True)
 
 
 class RichardsonLucy(DepthVariantEm):
@@ -92,6 +93,15 @@ class EmState:
         """One iteration."""
         self.find_slope()
         return self.climb(accelerate)
+
+    def plain_steps(self) -> Iterator[Step]:
+        """Without momentum, the image that the next iteration needs is that of the estimate."""
+        self._compare(_residual)
+        while True:
+            self.problem.imaging.adjoint(self.residual, self.slope)
+            step = self.climb(accelerate=False)
+            self._compare(_residual)
+            yield replace(step, is_exact=True)
 
     def climb(self, accelerate: bool, damping: float = 0) -> Step:
         """EM's step along the slope, shorter by `damping`."""

@@ -74,7 +74,7 @@ class Recorder(Reporter):
 
     def _of_whole(self, progress: Progress) -> Row:
         problem, entry = progress.problem, self._entry
-        deviance = problem.deviance(problem.imaging.project(progress.step.estimate))
+        deviance = problem.deviance(progress.image)
         row = {"deviance": problem.device.host(deviance).item()}
         if entry.truth is None and not self._figures:
             return row
@@ -89,7 +89,7 @@ class Recorder(Reporter):
         weights[..., *tile.owned] = 1
         weights *= problem.weights
         weight = float(weights.sum(dtype=float))
-        mean = problem.weighted(weights).deviance(problem.imaging.project(progress.step.estimate))
+        mean = problem.weighted(weights).deviance(progress.image)
         row = {"deviance": weight * device.host(mean).item(), "weight": weight}
         if self._truth is None:
             return row
