@@ -5,6 +5,13 @@ from .apps.restore import Restored as Restored
 from .apps.restore import linear_operator as linear_operator
 from .apps.restore import restore as restore
 from .apps.run import run as run
+from .apps.watching.checking import check_recipe as check_recipe
+from .apps.watching.checking import installed_components as installed_components
+from .apps.watching.preview import nominal_scene as nominal_scene
+from .apps.watching.preview import preview as preview
+from .apps.watching.scene import Scene as Scene
+from .apps.watching.watcher import Headway as Headway
+from .apps.watching.watcher import Snapshot as Snapshot
 from .arrays.cache import cached as cached
 from .arrays.cpu import cpu as cpu
 from .arrays.device import Array as Array
@@ -30,6 +37,7 @@ from .io.reader import Reader as Reader
 from .io.recording import Recording as Recording
 from .io.stored import StoredImage as StoredImage
 from .io.writers.layout import Layout as Layout
+from .io.writing import output_stem as output_stem
 from .io.writing import write_image as write_image
 from .io.writing import write_volume as write_volume
 from .model.canvas import Axis as Axis
@@ -68,6 +76,7 @@ from .optics.harmonics import bessel_table as bessel_table
 from .optics.harmonics import harmonic_basis as harmonic_basis
 from .optics.harmonics import harmonic_orders as harmonic_orders
 from .optics.harmonics import harmonic_product as harmonic_product
+from .optics.objective import MEDIA as MEDIA
 from .optics.objective import Objective as Objective
 from .optics.objective import Optics as Optics
 from .optics.objective import Wavelength as Wavelength
@@ -75,12 +84,15 @@ from .optics.pupil import Pupil as Pupil
 from .optics.widths import half_width as half_width
 from .optics.widths import widths_um as widths_um
 from .outputs.names import is_same_file as is_same_file
+from .pipeline.process import WorkerDiedError as WorkerDiedError
+from .pipeline.process import WorkerProcess as WorkerProcess
 from .pipeline.reporter import Output as Output
 from .recipe.dump import dump_recipe as dump_recipe
 from .recipe.figure import Figure as Figure
 from .recipe.figure import Page as Page
 from .recipe.load import load_recipe as load_recipe
 from .recipe.sections import Recipe as Recipe
+from .recipe.sections import default_operator as default_operator
 from .recipe.volume import Volume as Volume
 from .simulation import Simulated as Simulated
 from .simulation import simulate as simulate

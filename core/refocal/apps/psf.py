@@ -36,7 +36,7 @@ from refocal.pipeline.setup import Setup
 from refocal.pipeline.source import sources
 from refocal.recipe.dump import plain
 from refocal.recipe.load import find_recipe, load_recipe
-from refocal.recipe.sections import Recipe
+from refocal.recipe.sections import DeviceName, Recipe
 from refocal.recipe.yaml_text import format_yaml
 
 BEADS_MICROSCOPE = "measured"
@@ -105,7 +105,7 @@ def export_psf(
 
     metadata, views = {}, []
     for index, psf in psfs.items():
-        own = _views(psf, operator, acquisition, depths_um, recipe)
+        own = views_of(psf, operator, acquisition, depths_um, recipe.device)
         title = f"Channel {index}: {psf.name}" if len(psfs) > 1 else psf.name
         metadata[title] = [*psf.describe().items(), *optics.get(index, ())]
         views += [_of_channel(view, index) for view in own] if len(psfs) > 1 else own
@@ -172,18 +172,18 @@ def _stated(recipe: Recipe, psf: PsfModel) -> Acquisition | None:
     return Acquisition((1, 1, 1), recipe.input.voxel_um or (None, None, None), None, direction)
 
 
-def _views(
+def views_of(
     psf: PsfModel,
     operator: Operator[Any],
     acquisition: Acquisition | None,
     depths_um: Sequence[float],
-    recipe: Recipe,
+    device: DeviceName,
 ) -> list[PsfView]:
     if isinstance(psf, StackPsf) and (views := stack_views(psf, acquisition, depths_um)):
         return views
     if depths_um:
         raise RefocalError("--depth-um: only a focal stack takes it. Set the operator's planes.")
-    if views := operator.psf_views(psf, acquisition, select_device(recipe.device)):
+    if views := operator.psf_views(psf, acquisition, select_device(device)):
         return views
     raise RefocalError(f"operator: {operator.name} has no view of a {psf.name} microscope's PSF.")
 

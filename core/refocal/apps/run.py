@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from refocal.apps.stages import finished_output, run_stages
+from refocal.apps.watching.watcher import Watch, Watcher
 from refocal.errors import RefocalError
 from refocal.outputs.batch import Batch, Target
 from refocal.outputs.failures import Failures
@@ -22,16 +23,18 @@ def run(
     overrides: Iterable[str] = (),
     *,
     overwrite: bool = False,
+    watch: Watch | None = None,
 ) -> list[Output]:
     """Does what `refocal run` does, and returns what it wrote for each file and position.
 
     `recipe` is a file, a run record, a bundled recipe's name, a mapping or a loaded recipe.
-    `overrides` are `KEY=VALUE`, as for `--set`, and `overwrite` is `--overwrite`.
+    `overrides` are `KEY=VALUE`, as for `--set`, and `overwrite` is `--overwrite`. `watch` is
+    called with each position's `Scene`, then with each `Headway` and `Snapshot`, and its `Output`.
     """
     loaded, file = load_with_file(recipe, overrides)
     if loaded.is_comparison:
         raise RefocalError("This recipe has `compare` or `figures`. Give it to refocal.compare.")
-    return run_batch(Batch.of(loaded, file, overwrite), Reporter())
+    return run_batch(Batch.of(loaded, file, overwrite), Watcher(watch) if watch else Reporter())
 
 
 def run_batch(batch: Batch, reporter: Reporter) -> list[Output]:

@@ -23,6 +23,11 @@ class Postprocessor:
         """The grid whose written part is the result."""
         return self.solved.bounding_box
 
+    @property
+    def rotation(self) -> Floats:
+        """The matrix that takes micrometres (z, y, x) of the solved grid to the result's."""
+        return np.eye(3)
+
     def planes(self, solved: Callable[[int], Floats], room_voxels: int) -> Iterator[Floats]:
         """The result's planes in order, given each solved one. It may hold `room_voxels`."""
         for z, window in enumerate(self._windows()):

@@ -99,7 +99,7 @@ def record_section(
         "misfit": misfits[0] if len(misfits) == 1 else misfits,
         **setup.preprocessor.record(),
         **({"wavefront": fits[0] if len(fits) == 1 else fits} if any(fits) else {}),
-        "estimated": _estimated(setup, totals.solvers),
+        "estimated": estimated_values(setup, totals.solvers),
         "methods": methods(plan, totals.solvers, iterations, versions()["refocal"]),
         "notes": [*setup.notes, *notes],
         "pixels_left_out": left_out,
@@ -117,7 +117,7 @@ def record_section(
     }
 
 
-def _estimated(setup: Setup, solvers: Sequence[Solver]) -> dict[str, Any]:
+def estimated_values(setup: Setup, solvers: Sequence[Solver]) -> dict[str, Any]:
     """The values that came from the data, by dotted key. A list has one for each channel."""
     by_channel = []
     for channel, solver in zip(setup.channels, solvers, strict=True):

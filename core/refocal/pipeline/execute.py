@@ -99,8 +99,9 @@ def execute(plan: Plan, parts: Parts, workers: Workers, reporter: Reporter) -> T
             for channel, queue in enumerate(queues):
                 while queue and len(running) < capacity and not waits_for_count(channel):
                     job, solver = queue.popleft(), totals.solvers[channel]
-                    callback = None if workers.is_remote else partial(iterated, job)
-                    running[workers.submit(run_job, shared, job, solver, parts, callback)] = job
+                    hooks = partial(iterated, job), partial(reporter.solved, job)
+                    local = () if workers.is_remote else hooks
+                    running[workers.submit(run_job, shared, job, solver, parts, *local)] = job
             for future in workers.done(running):
                 totals.add(running.pop(future), workers.result(future))
                 reporter.advance((totals.jobs - totals.resumed) / count)

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict, replace
 
@@ -22,7 +23,7 @@ from refocal.pipeline.parts import JobReport, Parts
 from refocal.pipeline.plan import Job, Plan
 from refocal.pipeline.setup import FROM_DATA
 from refocal.recipe.dump import changed_keys
-from refocal.solving.loop import Callback, iterate
+from refocal.solving.loop import Callback, Solution, iterate
 from refocal.solving.residual import Misfit
 from refocal.solving.stopping import Progress
 
@@ -38,7 +39,12 @@ _built: list[tuple[object, Imaging, float]] = []
 
 
 def run_job(
-    plan: Plan, job: Job, solver: Solver, parts: Parts, callback: Callback | None = None
+    plan: Plan,
+    job: Job,
+    solver: Solver,
+    parts: Parts,
+    callback: Callback | None = None,
+    solved: Callable[[Problem, Solution], None] | None = None,
 ) -> JobReport:
     """Leaves the job's result in `parts`."""
     channel = plan.setup.channels[job.channel]
@@ -75,6 +81,8 @@ def run_job(
             fit=fit,
         )
         parts.keep(plan, job, solution, report)
+        if solved:
+            solved(problem, solution)
     return report
 
 

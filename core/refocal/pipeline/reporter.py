@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from refocal.model.problem import Problem
 from refocal.pipeline.plan import Job, Plan
+from refocal.solving.loop import Solution
 from refocal.solving.stopping import Progress
 
 
@@ -31,6 +33,9 @@ class Reporter:
     def iterated(self, job: Job, progress: Progress) -> object:
         """A job in this process has made an iteration. Returning True cancels the run."""
         return None
+
+    def solved(self, job: Job, problem: Problem, solution: Solution) -> None:
+        """A job in this process has ended."""
 
     def finished(self, output: Output) -> None: ...
 

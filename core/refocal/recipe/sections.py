@@ -251,13 +251,24 @@ class Recipe(Settings):
 
     def build_operator(self, psf: PsfModel) -> Operator[Any]:
         """The recipe's operator. One that cannot use this kind of PSF is refused."""
-        installed = registry.installed().components(self.operator.base).usable
-        suited = [name for name, each in installed.items() if isinstance(psf, each.accepts)]
-        default = suited[0] if len(suited) == 1 else DEFAULT_OPERATOR
-        draft = self.operator.named(default)
+        draft = self.operator.named(default_operator(type(psf)) or DEFAULT_OPERATOR)
+        suited = _suited_operators(type(psf))
         if draft.component and not isinstance(psf, draft.component.accepts):
             raise draft.location.error(
                 f"{draft.name} cannot use the PSF of a {psf.name} microscope. "
                 f"Operators that can: {', '.join(suited) or 'none that is installed'}."
             )
         return draft.build()
+
+
+def default_operator(microscope: type[PsfModel]) -> str | None:
+    """The operator that a microscope gets, or None if a recipe has to name one."""
+    suited = _suited_operators(microscope)
+    if len(suited) == 1:
+        return suited[0]
+    return DEFAULT_OPERATOR if DEFAULT_OPERATOR in suited else None
+
+
+def _suited_operators(microscope: type[PsfModel]) -> list[str]:
+    installed = registry.installed().components(KINDS["operator"]).usable
+    return [name for name, each in installed.items() if issubclass(microscope, each.accepts)]

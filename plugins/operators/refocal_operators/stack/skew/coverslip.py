@@ -36,6 +36,12 @@ class CoverslipFrame(Postprocessor):
             corner_um=(corner[0], corner[1]),
         )
 
+    @property
+    def rotation(self) -> Floats:
+        matrix, turned = np.eye(3), [0, 1 + self._axis]
+        matrix[np.ix_(turned, turned)] = self._turn
+        return matrix
+
     def planes(self, solved: Callable[[int], Floats], room_voxels: int) -> Iterator[Floats]:
         planes, *sides = self.solved.crop_shape
         width, height = sides[self._axis], sides[1 - self._axis]

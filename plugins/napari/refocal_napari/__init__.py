@@ -1,0 +1,1 @@
+"""refocal in napari: a reader and one widget. napari finds both through `napari.yaml`."""
