@@ -16,7 +16,12 @@ ANSWERS = {
     "microscope.excitation_nm": 488,
     "microscope.pinhole_au": 1,
 }
-QUICK = ["solver.iterations=2", "input.first_focus_um=0", "input.z_direction=into-sample"]
+QUICK = [
+    "solver.iterations=2",
+    "solver.weight=0.02",
+    "input.first_focus_um=0",
+    "input.z_direction=into-sample",
+]
 
 
 @pytest.fixture

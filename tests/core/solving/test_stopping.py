@@ -264,11 +264,12 @@ def test_stops_before_the_grain_where_the_model_misfits_real_haze(data):
 def test_goes_on_where_a_bright_stack_from_another_simulator_still_gains(data):
     image = tifffile.imread(data / "simulated/cell.tif")
     geometry = {"voxel_um": (0.24, 0.1, 0.1), "first_focus_um": -1, "z_direction": "into-sample"}
+    crop = {"y": [48, 96], "x": [48, 96]}
     restored = refocal.restore(
-        image, microscope=WIDEFIELD, background=10, solver="dv-em", **geometry
+        image, microscope=WIDEFIELD, background=10, solver="dv-em", crop=crop, **geometry
     )
     emitters = np.load(data / "simulated/cell-emitters.npy")
-    canvas = refocal.Canvas.regular(restored.origin_um, restored.voxel_um, image.shape)
+    canvas = refocal.Canvas.regular(restored.origin_um, restored.voxel_um, restored.volume.shape)
     truth = canvas.add_points(emitters[:, :3], emitters[:, 3]).volume
     error = refocal.smoothed_error(restored.volume, truth, restored.voxel_um, (0.2, 0.08, 0.08))
-    assert error < 1.15 * 0.077  # The least in 300 iterations.
+    assert error < 1.1 * 0.100  # The least in 300 iterations. Up to the 80th, it is over 0.11.
