@@ -11,7 +11,7 @@ from scipy.ndimage import binary_dilation
 
 import refocal
 import runs
-from emitters import PSF, imaged, scattered
+from emitters import PSF, imaged, point, scattered
 from light_fields import SMALL_OPTICS, binned, fine_image, fine_sheet, recorded
 from refocal.camera.padding import padding_value
 from refocal.estimation.reference_frame import reference_time
@@ -142,10 +142,9 @@ def test_padding_does_not_make_a_dim_frame_the_reference():
 def test_a_background_may_be_given_by_time_point(tmp_path):
     levels = np.array([10, 10, 500])[:, None, None, None, None]
     runs.save(tmp_path / "cell.tif", (3000 * light() + levels).astype("f4"))
-    given = {"background": [[0, 10], [2, 500]]}
-    refocal.run(runs.recipe(tmp_path, input=given, solver={"name": "dv-em", "iterations": 30}))
+    refocal.run(runs.recipe(tmp_path, input={"background": [[0, 10], [2, 500]]}))
     for level, found in zip(levels.ravel(), runs.result(tmp_path), strict=True):
-        keys = KEYS | {"background": float(level), "solver": {"name": "dv-em", "iterations": 30}}
+        keys = runs.KEYS | {"background": float(level)}
         runs.assert_same(found, refocal.restore((3000 * light() + level).astype("f4"), **keys))
 
 
@@ -168,12 +167,21 @@ GAPS = {
 }
 
 
+def restored_around(gap=False, fill=0):
+    keys = KEYS | {"solver": {"name": "dv-em", "iterations": 40}, "background": 100}
+    return refocal.restore(np.where(gap, fill, photons(2000 * light() + 100)), **keys).volume
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return restored_around()
+
+
 @pytest.mark.parametrize("fill", [0, np.nan])
 @pytest.mark.parametrize("name", GAPS)
-def test_nothing_is_made_up_in_a_gap(name, fill):
-    raw, gap = photons(2000 * light() + 100), GAPS[name]
-    keys = KEYS | {"solver": {"name": "dv-em", "iterations": 40}, "background": 100}
-    whole, found = (refocal.restore(x, **keys).volume for x in (raw, np.where(gap, fill, raw)))
+def test_nothing_is_made_up_in_a_gap(whole, name, fill):
+    gap = GAPS[name]
+    found = restored_around(gap, fill)
     rim = binary_dilation(gap, iterations=4) & ~gap
     assert not found[:, gap].any()
     assert found[:, rim].max() < whole.max()
@@ -215,7 +223,7 @@ def test_a_blank_strip_is_padding_wherever_it_starts(data, name):
 
 
 def test_all_negative_data_are_restored_without_a_warning(caplog):
-    volume = refocal.restore(photons(500 * light(), 2) - 5000, **KEYS).volume
+    volume = refocal.restore(photons(point(peak=500), 2) - 5000, **KEYS).volume
     assert volume.sum() > 0
     assert not caplog.records
 

@@ -134,8 +134,9 @@ def test_tiles_are_moved_alike(tmp_path):
         image[channel] += imaged(emitters, image.shape[1:], VOXEL, 0, MATCHED).astype(np.uint16)
     save(tmp_path / "cell.tif", image)
     path = stack_recipe(tmp_path, alignment=[None, {"gradient_x": [0, 0, 0.02]}])
-    refocal.run(path)
+    refocal.run(path, ["solver.iterations=1"])  # Only for a record to give tiles to.
     repeat = record(tmp_path)
+    repeat["solver"]["iterations"] = KEYS["solver"]["iterations"]
     repeat["record"]["tiles"] = [1, 3]
     (tmp_path / "out/tiled.yaml").write_text(yaml.safe_dump(repeat))
     refocal.run(tmp_path / "out/tiled.yaml", overwrite=True)

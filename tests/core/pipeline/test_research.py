@@ -283,6 +283,7 @@ def test_a_declared_key_is_fitted_and_recorded(tmp_path, sigma_um):
     simulation = {"specimen": {"name": "beads", "diameter_um": 0.05}, "shape": (12, 48, 48)}
     simulation |= {"microscope": Beam(sigma_um=sigma_um), "background_counts": 10}
     keys = {"input": {"simulate": simulation, **GEOMETRY}, "microscope": Beam()}
+    keys["solver"] = KEYS["solver"]
     (output,) = refocal.run(keys | {"output": tmp_path / "beads.ome.tif"})
     (line,) = (
         each for each in output.record_path.read_text().splitlines() if each.startswith("  sigma")
