@@ -18,6 +18,7 @@ from refocal_psf.measured.cleaning import (
     rim_background,
     rim_level,
     rounded,
+    trimmed,
     without_hot_pixels,
 )
 from refocal_psf.measured.deskewing import BeadStack, deskewed
@@ -97,11 +98,11 @@ def distil(
         light += seen * (patch - levels[-1])
         weight += seen * np.float32(beads[index].height)
     mean = np.divide(light, weight, out=np.zeros_like(light), where=weight > 0)
-    seen = weight > 0
+    seen, dark = weight > 0, None
     if background is None and not is_clean:
-        mean = levelled(mean, seen, width)
+        mean, dark = levelled(mean, seen, width)
     noise = 0 if is_clean else rim_level(mean[reach[0]], seen[reach[0]])[1]
-    psf = seen * denoised(mean, noise)
+    psf = seen * denoised(mean, noise, dark)
     if not psf[*reach] > 0:
         raise RefocalError("has no bead above the background. Lower microscope.background.")
     if psf[*reach] < LEAST_PEAK_SIGMAS * noise:
@@ -111,7 +112,9 @@ def distil(
         half, is_odd = np.divmod(stack.shape, 2)
         # With an even size, it may instead lie halfway between two voxels.
         fraction[np.isclose(middles[0], half) & ((is_odd == 1) | (abs(fraction) < 0.25))] = 0
-    return Distilled(psf, reach + fraction, float(np.mean(levels)), counts)
+    if dark is not None:
+        psf = trimmed(psf)
+    return Distilled(psf, np.array(psf.shape) // 2 + fraction, float(np.mean(levels)), counts)
 
 
 def in_words(verdicts: dict[str, int]) -> str:

@@ -17,6 +17,9 @@ SECTIONED_WIDTHS = 1.5
 """The defocus, in axial widths, by which a pinhole has taken over half of a bead's light."""
 SMOOTHING_PIXELS = (1, 2, 4, 8, 16)
 FAINT_SIGMAS = 2.5
+NORMAL_MEDIAN = 0.6745
+"""The median size of normal errors, in standard deviations."""
+TRIMMED_SHARE = 1e-3
 FADE_START = 0.75
 BEAD_DAMPING = 0.02
 """The Wiener filter's regularisation. It keeps the gain under 4."""
@@ -53,11 +56,16 @@ def rim_background(
     return None if falls and 0 <= least <= level / 2 and not could_be_chance else level
 
 
-def levelled(stack: Floats, seen: NDArray[np.bool_], width: float) -> Floats:
-    """Takes out a background that varies across the field or, where that shows, along z."""
+def levelled(
+    stack: Floats, seen: NDArray[np.bool_], width: float
+) -> tuple[Floats, NDArray[np.bool_] | None]:
+    """Takes out a background that varies across the field or, where that shows, along z.
+
+    It shows in a sectioning microscope, for which the pixels that are dark in all planes follow.
+    """
     focus = len(stack) // 2
     far = seen[focus] & (_from_middle(seen[focus]) > TAIL_WIDTHS * width)
-    if far.mean() > 0.1:
+    if has_room := far.mean() > 0.1:
         stack = (stack - _surface(stack[focus], far, max(4 * width, SMOOTHING_PIXELS[-1]))) * seen
 
     # Light at the rim of other planes is a widefield bead's own haze, but not a confocal one's.
@@ -67,24 +75,47 @@ def levelled(stack: Floats, seen: NDArray[np.bool_], width: float) -> Floats:
     defocus = SECTIONED_WIDTHS * half_width(stack.max(axis=(1, 2)), focus)
     planes = np.flatnonzero(seen.any(axis=(1, 2)))
     aside = np.interp([focus - defocus, focus + defocus], planes, sums[planes])
-    return np.asarray(flattened if aside.max() < sums[focus] / 2 else stack)
+    if aside.max() < sums[focus] / 2:
+        return np.asarray(flattened), far if has_room else None
+    return stack, None
 
 
-def denoised(stack: Floats, noise: float) -> Floats:
+def denoised(stack: Floats, noise: float, dark: NDArray[np.bool_] | None = None) -> Floats:
     """Smooths each plane, more widely where it is fainter, and drops what is noise even then.
 
-    Merely dropping the negative values would leave a pedestal that outweighs a dim bead.
+    Merely dropping the negative values would leave a pedestal that outweighs a dim bead. Stray
+    light does not average out as noise does, and the `dark` pixels show how much of it is left.
     """
-    result, faint, left = stack.copy(), np.ones(stack.shape, bool), noise
+
+    def error(planes: Floats, least: float) -> Floats:
+        spread = 0 if dark is None else np.median(np.abs(planes[:, dark]), axis=1) / NORMAL_MEDIAN
+        return np.maximum(spread, least).reshape(-1, 1, 1)
+
+    result, faint, left = stack.copy(), np.ones(stack.shape, bool), error(stack, noise)
     for width in SMOOTHING_PIXELS if noise else ():
         # Among the faint voxels only, or the bright core would be counted twice.
         light, area = ndimage.gaussian_filter([faint * stack, faint], (0, 0, width, width))
         smooth = light / np.maximum(area, 1e-6)
         faint &= smooth < FAINT_SIGMAS * left
         np.copyto(result, smooth, where=faint)
-        left = noise / (2 * np.sqrt(np.pi) * width)
+        left = error(smooth, noise / (2 * np.sqrt(np.pi) * width))
     result[faint & (result < FAINT_SIGMAS * left)] = 0
-    return np.maximum(result, 0)
+    result = np.maximum(result, 0)
+    if dark is None:
+        return result
+    # What lies apart from the bead in all planes is dirt, or the camera's.
+    parts, _ = ndimage.label(result.any(axis=0))
+    return np.asarray(result * (parts == parts[*np.array(parts.shape) // 2]))
+
+
+def trimmed(stack: Floats) -> Floats:
+    """A PSF without the nearly empty voxels around it. Its middle stays so."""
+    for _ in range(3):
+        light, middle = stack.sum(axis=(1, 2)), len(stack) // 2
+        outer = np.cumsum(light[:middle] + light[:middle:-1])
+        cut = max(int(outer.searchsorted(TRIMMED_SHARE * light.sum())) - 1, 0)
+        stack = np.moveaxis(stack[cut : len(stack) - cut], 0, -1)
+    return stack
 
 
 def rounded(stack: Floats) -> Floats:
