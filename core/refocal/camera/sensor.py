@@ -41,6 +41,7 @@ class LeftOut:
     not_finite: int = 0
     blank: int = 0
     unlit: int = 0
+    stray: int = 0
 
     def __add__(self, other: LeftOut) -> LeftOut:
         return LeftOut(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -49,7 +50,7 @@ class LeftOut:
         return any(astuple(self))
 
     def __str__(self) -> str:
-        causes = "saturated", "hot", "NaN or infinite", "blank padding", "unlit"
+        causes = "saturated", "hot", "NaN or infinite", "blank padding", "unlit", "in stray planes"
         counts = zip(astuple(self), causes, strict=True)
         listed = ", ".join(f"{count} {cause}" for count, cause in counts if count)
         return f"Pixels left out of the fit: {listed or 'none'}."
@@ -67,6 +68,7 @@ class Sensor:
     flat: Floats
     plane_gains: Floats
     hot: Mask
+    stray: Mask
     saturation: float | None
     blank: float | None
     brightest: float = -np.inf
@@ -90,6 +92,7 @@ class Sensor:
             flat=_flat_field(camera, camera.flat, dark, shape) if camera.flat else _uniform(1.0),
             plane_gains=_plane_gains(camera, shape),
             hot=_hot_map(camera, shape),
+            stray=_stray_planes(camera, shape),
             saturation=camera.saturation,
             blank=None if camera.blank == "auto" else camera.blank,
         )
@@ -105,15 +108,22 @@ class Sensor:
 
         Only the `counted` part of y and x is tallied, so that overlapping tiles add up.
         """
-        background, shift, flat, plane_gains, hot = (
+        background, shift, flat, plane_gains, hot, stray = (
             _cut(array, origin, raw.shape)
-            for array in (self.background, self.shift, self.flat, self.plane_gains, self.hot)
+            for array in (
+                self.background,
+                self.shift,
+                self.flat,
+                self.plane_gains,
+                self.hot,
+                self.stray,
+            )
         )
         if len(self.rises) > 1:
             starts, rises = np.transpose(self.rises)
             steps = np.maximum(np.searchsorted(starts, times, "right") - 1, 0)
             background = background + rises[steps].astype(np.float32).reshape(-1, 1, 1, 1)
-        faults = {"hot": hot, "unlit": flat < UNLIT} | self._faults(raw)
+        faults = {"stray": stray, "hot": hot, "unlit": flat < UNLIT} | self._faults(raw)
         unfit, counts = np.zeros((1, 1, 1, 1), bool), {}
         for cause, mask in faults.items():
             if mask.any():
@@ -224,6 +234,17 @@ def _plane_gains(camera: Camera, shape: Shape) -> Floats:
             "planes. Give one for each plane of the file, or auto."
         )
     return np.array(camera.plane_gains, np.float32).reshape(1, -1, 1, 1)
+
+
+def _stray_planes(camera: Camera, shape: Shape) -> Mask:
+    listed = () if camera.stray_planes == "auto" else camera.stray_planes
+    stray = np.isin(np.arange(shape[0] if listed else 1), listed)
+    if stray.all() or max(listed, default=0) >= shape[0]:
+        raise RefocalError(
+            f"camera.stray_planes: the input has the planes 0 to {shape[0] - 1}. "
+            "List only some of those."
+        )
+    return stray.reshape(1, -1, 1, 1)
 
 
 def _hot_map(camera: Camera, shape: Shape) -> Mask:

@@ -49,6 +49,11 @@ class Camera(Settings):
     hot_pixels: PixelList | Auto = Field(
         "auto", description="The [y, x] of each pixel that is never to be fitted."
     )
+    stray_planes: tuple[NonNegativeInt, ...] | Auto = Field(
+        "auto",
+        description="The planes that are not to be fitted, from 0. auto leaves out the first of a "
+        "skewed scan if the stage had not yet arrived.",
+    )
     blank: float | Auto | None = Field(
         "auto",
         description="The value of the padding that registration or stitching leaves. "

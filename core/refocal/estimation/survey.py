@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from refocal.camera.estimate import estimate_camera, with_hot_pixels
+from refocal.camera.flyback import PLANES, is_flyback
 from refocal.camera.noise import Raw
 from refocal.camera.sensor import EVERYWHERE
 from refocal.camera.series import Series
@@ -42,6 +43,8 @@ def with_camera(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
     frame, first = _survey(setup, channel, times.start)
     # Hot pixels show best where there is little light, so not in the reference frame.
     camera = with_hot_pixels(channel.camera, frame, acquisition.shape, channel.psf, acquisition)
+    if camera.stray_planes == "auto":
+        camera = camera.but(stray_planes=_stray_planes(setup, channel, time))
     reference = first
     if time != times.start:
         del frame
@@ -68,6 +71,15 @@ def with_camera(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
         first = _prepared_projections(setup, channel, times.start)
         reference = first if time == times.start else _prepared_projections(setup, channel, time)
     return replace(channel, first_frame=first, reference_time=time, reference=reference)
+
+
+def _stray_planes(setup: Setup, channel: ChannelSetup, time: int) -> tuple[int, ...]:
+    """A series may show its flyback only from the second scan on, so the last is looked at too."""
+    if not setup.acquisition.skew:
+        return ()
+    region = (slice(0, min(PLANES, setup.acquisition.shape[0])),)
+    starts = (setup.recording.read(at, channel.index, region) for at in {time, setup.times[-1]})
+    return (0,) * any(map(is_flyback, starts))
 
 
 def _prepared_projections(setup: Setup, channel: ChannelSetup, time: int) -> Projections:

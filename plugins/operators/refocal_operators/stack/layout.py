@@ -91,7 +91,7 @@ def stack_grid(psf: StackPsf, acquisition: Acquisition, free_planes: bool) -> Gr
     thickness = np.abs(np.gradient(depths)) if len(depths) > 1 else np.array([step / line.slope])
     margin = margin_um(psf, acquisition)
     height, width = (
-        _with_margins(size, margin / spacing) for size, spacing in zip(sizes, pixel, strict=True)
+        with_margins(size, margin / spacing) for size, spacing in zip(sizes, pixel, strict=True)
     )
     return Grid(
         depths_um=tuple(depths.tolist()),
@@ -103,7 +103,7 @@ def stack_grid(psf: StackPsf, acquisition: Acquisition, free_planes: bool) -> Gr
     )
 
 
-def _with_margins(size: int, margin: float) -> int:
+def with_margins(size: int, margin: float) -> int:
     """An even size that has no prime factor above 5."""
     from scipy.fft import next_fast_len
 

@@ -30,7 +30,7 @@ from refocal_operators.stack.radial import RadialImaging, RingImaging
 from refocal_operators.stack.sampled import SampledImaging, sampled_bytes
 from refocal_operators.stack.scratch import remembered
 from refocal_operators.stack.skew.coverslip import CoverslipFrame
-from refocal_operators.stack.skew.geometry import sheared_grid, shift_factors, slant_px
+from refocal_operators.stack.skew.geometry import margins_px, sheared_grid, shift_factors
 from refocal_operators.stack.slabs import Blur
 
 OVERLAP_MARGINS = 1.5
@@ -153,9 +153,11 @@ class StackOperator(Operator[StackPsf]):
 
     def tiling(self, psf: StackPsf, acquisition: Acquisition) -> Tiling:
         _, dy, dx = acquisition.spacing_um
-        margin, (down, across) = margin_um(psf, acquisition), slant_px(psf, acquisition)
+        margin = margin_um(psf, acquisition)
         overlap, reach = (
-            (round(count * margin / dy) + down, round(count * margin / dx) + across)
+            margins_px(psf, acquisition, count)
+            if acquisition.skew
+            else (round(count * margin / dy), round(count * margin / dx))
             for count in (OVERLAP_MARGINS, REACH_MARGINS)
         )
         return Tiling(overlap, reach=reach if psf.has_haze else (0, 0))

@@ -230,7 +230,7 @@ def _axial_extent(
     slab's image planes with the specimen planes that it takes."""
     support = min(stack_planes // 2, _farthest(emitters, foci))
     count = max(len(foci) // max(LEAST_SLAB_PLANES, 2 * support), 1)
-    reach = support + 2 + FILTER_PLANES if count > 1 else np.inf
+    reach = support + 2 + FILTER_PLANES * (count > 1)
     slabs, farthest = [], 0
     for ends in pairwise(np.linspace(0, len(foci), count + 1).astype(int).tolist()):
         own = foci[slice(*ends)]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refocal import Acquisition, Floats, Grid, StackPsf
-from refocal_operators.stack.layout import resolution_um, stack_grid
+from refocal_operators.stack.layout import margin_um, resolution_um, stack_grid, with_margins
 
 SEEN_RESOLUTIONS = 2
 """How far along z a voxel is still seen well, in axial resolutions."""
@@ -15,21 +15,22 @@ ALIASES = 2
 """The most aliases of a frequency, on either side, that count in a shift."""
 
 
-def slant_px(psf: StackPsf, acquisition: Acquisition) -> tuple[int, int]:
-    """How far the view moves along y and x while a voxel is seen. Margins widen by this."""
+def margins_px(psf: StackPsf, acquisition: Acquisition, count: float = 1) -> tuple[int, int]:
+    """So many free margins along y and x, and how far the view moves while a voxel is seen."""
     step, *pixel = acquisition.spacing_um
     planes = SEEN_RESOLUTIONS * resolution_um(psf, acquisition)[0] / step
     moved = np.abs(acquisition.shifts_um[min(math.ceil(planes), acquisition.shape[0] - 1)])
-    rows, columns = np.ceil(moved / pixel).astype(int).tolist()
+    # Without haze, the two sides can share the faint light that reaches farthest.
+    margin = count * margin_um(psf, acquisition) / (1 if psf.has_haze else 2)
+    rows, columns = np.ceil((moved + margin) / pixel).astype(int).tolist()
     return rows, columns
 
 
 def sheared_grid(psf: StackPsf, acquisition: Acquisition, free_planes: bool) -> Grid:
     """A voxel for each pixel, in the whole voxels nearest to where each plane lies."""
-    (planes, rows, columns), (down, across) = acquisition.shape, slant_px(psf, acquisition)
-    wider = replace(acquisition, shape=(planes, rows + 2 * down, columns + 2 * across))
-    grid = stack_grid(psf, wider.along_axis(psf.best_focus_um), free_planes)
-    (height, width), first = grid.plane_shape, grid.crop_start[0]
+    grid = stack_grid(psf, acquisition.along_axis(psf.best_focus_um), free_planes)
+    (planes, rows, columns), first = acquisition.shape, grid.crop_start[0]
+    height, width = map(with_margins, (rows, columns), margins_px(psf, acquisition), strict=True)
     # The specimen moves as a whole, so no refractive index changes the depths of the planes.
     wanted, depths = acquisition.focus_um, np.array(grid.depths_um)
     scale = np.ptp(wanted) / np.ptp(depths[grid.crop[0]]) if planes > 1 else 1
@@ -38,8 +39,8 @@ def sheared_grid(psf: StackPsf, acquisition: Acquisition, free_planes: bool) -> 
         grid,
         depths_um=tuple((wanted[0] + scale * (depths - depths[first])).tolist()),
         thickness_um=tuple(np.multiply(scale, grid.thickness_um).tolist()),
+        plane_shape=(height, width),
         crop_start=(first, (height - rows) // 2, (width - columns) // 2),
-        crop_shape=acquisition.shape,
         shear_px=(float(y), float(x)),
     )
 
