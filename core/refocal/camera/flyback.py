@@ -7,7 +7,7 @@ from refocal.camera.noise import Raw
 PLANES = 4
 """How many of a stack's first planes tell."""
 CELL_PIXELS = 8
-"""The side of the squares that are compared. In them, noise and one step of a scan matter little."""
+"""The side of the squares that are compared. In them, noise and a scan's step matter little."""
 JUMP, LEAST_MISSING = 10, 0.25
 """The power that the first plane lacks: over that of later changes, and over the second's own."""
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from refocal.arrays.device import Device
+from refocal.estimation.settling import once_settled
 from refocal.model.geometry import Acquisition, Floats, Window
 from refocal.model.measurement import Measurement
 from refocal.model.operator import Operator
@@ -25,6 +26,7 @@ SAMPLE_PLANES = 64
 
 def sample(setup: Setup, channel: ChannelSetup, shape: tuple[int, int] | None = None) -> Setup:
     """The setup of a channel's brightest window: of this shape, or else of the fitter's."""
+    setup, channel = once_settled(setup, channel)
     period = setup.tiling.period if setup.tiling else (1, 1)
     window = brightest_window(brightness(channel), shape or fitting_shape(setup), period)
     y, x = ((span.start, span.stop) for span in within(setup.window, window))

@@ -89,7 +89,7 @@ def denoised(stack: Floats, noise: float, dark: NDArray[np.bool_] | None = None)
 
     def error(planes: Floats, least: float) -> Floats:
         spread = 0 if dark is None else np.median(np.abs(planes[:, dark]), axis=1) / NORMAL_MEDIAN
-        return np.maximum(spread, least).reshape(-1, 1, 1)
+        return np.reshape(np.maximum(spread, least), (-1, 1, 1))
 
     result, faint, left = stack.copy(), np.ones(stack.shape, bool), error(stack, noise)
     for width in SMOOTHING_PIXELS if noise else ():
