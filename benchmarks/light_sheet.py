@@ -64,7 +64,7 @@ def scores(volume, deskewed):
     peaks = np.argwhere(is_peak[STEADY, 8:-8, 8:-8]) + np.array([STEADY.start, 8, 8])
     widths = []
     for peak in peaks[np.argsort(-spots[*peaks.T])][:SPOTS]:
-        box = volume[*map(slice, peak - SPOT_REACH, peak + SPOT_REACH + 1)]
+        box = volume[*map(slice, peak - SPOT_REACH, peak + SPOT_REACH + 1, strict=True)]
         widths.append(refocal.widths_um(box - np.median(box), VOXEL_UM))
     is_even = (ndimage.maximum_filter(spots, 7) < 3) & (smooth > 10)
     is_even[: STEADY.start] = is_even[STEADY.stop :] = False
@@ -83,7 +83,7 @@ def lattice(folder):
     cost, record = run(folder, lattice_recipe(data))
     ours = tifffile.imread(folder / "volume.ome.tif")
     theirs, deskewed = (tifffile.imread(data / f"im_{n}.tif") for n in ("decon", "deskewed"))
-    common = *map(slice, np.min([ours.shape, theirs.shape], axis=0)),
+    common = (*map(slice, np.min([ours.shape, theirs.shape], axis=0)),)
     ours, theirs, deskewed = ours[common], theirs[common], deskewed[common] - np.float32(BACKGROUND)
     volumes = {"deskewed": deskewed, "cudaDecon": theirs, "refocal": ours}
     return {

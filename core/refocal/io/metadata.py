@@ -244,7 +244,10 @@ def modality(origin: str, description: object) -> Metadata:
     """The microscope that a vendor's words or flags name."""
     for name, pattern in _UNMODELLED.items():
         if re.search(pattern, str(description), re.IGNORECASE):
-            why = f"The microscope is {name}, by {origin}, and no computed PSF is made for that."
+            but = "no computed PSF is made for that"
+            if name.endswith("light sheet"):
+                but = "the model `light-sheet` suits only a Gaussian sheet"
+            why = f"The microscope is {name}, by {origin}, and {but}."
             return undetermined("microscope.name", why)
     for name, pattern in _MODALITIES.items():
         if re.search(pattern, str(description), re.IGNORECASE):

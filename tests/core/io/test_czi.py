@@ -72,3 +72,13 @@ def test_phases_are_refused_whatever_the_axes_are_called(data, tmp_path):
     (tmp_path / "a.czi").write_bytes(content.replace(b"Airy", b"Some"))
     with pytest.raises(RefocalError, match="32 phases"):
         open_positions(tmp_path / "a.czi", "ZCYX")
+
+
+@pytest.mark.parametrize(("shear", "skew"), [("Skew60", (30, "y")), ("None", None)])
+def test_a_raw_lattice_stack_states_its_skew(monkeypatch, shear, skew):
+    nested = f"<Image><Dimensions><Z><ZAxisShear>{shear}</ZAxisShear></Z></Dimensions></Image>"
+    text = f"<Document><Metadata><Information>{nested}</Information></Metadata></Document>"
+    monkeypatch.setattr("czifile.CziFile.metadata", lambda _: text)
+    (stack,) = open_positions(FILES / "mosaic.czi")
+    stated = stack.metadata.get("input.skew")
+    assert (stated and (stated.value.angle_deg, stated.value.along)) == skew

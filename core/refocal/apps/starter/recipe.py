@@ -100,6 +100,10 @@ def _geometry(positions: Sequence[Recording]) -> Iterator[Line]:
         )
     elif travels:
         yield Line("  ", "The steps are uneven, so the planes' own positions are used.")
+    if skew := positions[0].metadata.get("input.skew"):
+        text = f"  skew: {{angle_deg: {skew.value.angle_deg:g}, along: {skew.value.along}}}"
+        yield Line(text, f"The step above is the stage's. From {skew.origin}.")
+        return
     yield Line(
         "  first_focus_um: auto",
         f"{MARK} if known: the first plane's focus, in stage travel from the coverslip.",

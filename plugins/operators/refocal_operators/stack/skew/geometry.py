@@ -59,9 +59,8 @@ def shift_factors(
     cycles = np.fft.rfftfreq(size) if axis else np.fft.fftfreq(size)
     aliases = cycles + np.arange(-ALIASES, ALIASES + 1)[:, None]
     nyquist = psf.nyquist_um()
-    weights = np.sinc(aliases) ** 2 * _transfer(
-        aliases * (2 * nyquist[1] / pixel if nyquist else 2)
-    )
+    band = 0.5 * pixel / nyquist[1] if nyquist else 0.5  # cycles per pixel
+    weights = np.sinc(aliases) * _transfer(aliases / band)
     weights += 1e-9 * (np.abs(aliases) <= 0.5)  # The highest frequency has both signs.
     shifts = acquisition.shifts_um[:, axis, None, None] / pixel
     factors = np.sum(weights * np.exp(2j * np.pi * shifts * aliases), axis=1) / weights.sum(axis=0)
