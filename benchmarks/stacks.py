@@ -155,11 +155,33 @@ def whole_runs(folder, keys, depth, score):
     }
 
 
+class TiledCell(refocal.Specimen):
+    """The emitters of cell.tif, three by three times, each copy turned at random."""
+
+    name = "tiled-cell"
+
+    def draw(self, canvas, view, random):
+        emitters, side_um = np.load(DATA / "simulated/cell-emitters.npy"), 25.2
+        for corner in np.ndindex(3, 3):
+            across = emitters[:, random.permutation([1, 2])]
+            across = np.where(random.random(2) < 0.5, across, 19.2 - across)
+            places = np.column_stack([emitters[:, 0], across + side_um * np.array(corner)])
+            canvas.add_points(places, emitters[:, 3])
+
+
 def defaults(folder):
-    """A bright simulated cell of 64 x 512 x 512. The aim is 30 of deconwolf's iterations."""
+    """A bright cell of 64 x 512 x 512. The aim is 30 of deconwolf's iterations."""
+    return scored_runs(folder, TiledCell(), 7000) if DATA else "not run: REFOCAL_DATA is not set"
+
+
+def dense(folder):
+    """The same size, with twice the haze."""
     specimen = {"name": "cell", "filaments": 80, "shells": 100, "spots": 850}
-    shape, depths = [64, 512, 512], {"depths_um": [0.2, 10]}
-    keys, made = simulated(folder, specimen | depths, shape, 4000, OIL, [0.24, 0.1, 0.1], -1)
+    return scored_runs(folder, specimen | {"depths_um": [0.2, 10]}, 4000)
+
+
+def scored_runs(folder, specimen, peak):
+    keys, made = simulated(folder, specimen, [64, 512, 512], peak, OIL, [0.24, 0.1, 0.1], -1)
     truth, voxel_um = made.truth(), made.grid.voxel_um
 
     def score(volume):
@@ -258,4 +280,4 @@ def pair(folder):
 
 
 if __name__ == "__main__":
-    main(__doc__, defaults, embryo, iteration, cell, optics, pair)
+    main(__doc__, defaults, dense, embryo, iteration, cell, optics, pair)
