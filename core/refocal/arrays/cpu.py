@@ -74,6 +74,9 @@ class Cpu(ViewingDevice):
         pays = self._may_compile and math.prod(shape) >= COMPILED_VALUES
         return _CompilingCpu(self) if pays else self
 
+    def spans(self, count: int, values_each: int) -> list[slice]:
+        return _even_spans(count, values_each, self.piece_values)
+
     def host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
@@ -239,12 +242,19 @@ def _part(array: Array, piece: Piece) -> Array:
     ]
 
 
+def _even_spans(count: int, values_each: int, most: int) -> list[slice]:
+    """Pieces of one size, in pairs unless there is little work, so that no thread waits long."""
+    pieces = math.ceil(count / max(most // values_each, 1))
+    pieces += pieces % 2 * (count * values_each > most // 4)
+    return spans(count, math.ceil(count / pieces)) if count else []
+
+
 @lru_cache(maxsize=64)
 def _pieces(shape: tuple[int, ...]) -> list[Piece]:
     frames, planes, rows, columns = shape
-    plane_step = max(PIECE_VALUES // (rows * columns), 1)
+    slabs = _even_spans(planes, rows * columns, PIECE_VALUES)
     row_step = math.ceil(rows / math.ceil(rows * columns / PIECE_VALUES))
-    return list(product(spans(frames, 1), spans(planes, plane_step), spans(rows, row_step)))
+    return list(product(spans(frames, 1), slabs, spans(rows, row_step)))
 
 
 def cpu(threads: int | None = None, may_compile: bool = True) -> Cpu:
