@@ -42,6 +42,8 @@ from .io.writing import write_image as write_image
 from .io.writing import write_volume as write_volume
 from .model.canvas import Axis as Axis
 from .model.canvas import Canvas as Canvas
+from .model.depths import DepthList as DepthList
+from .model.depths import DepthRange as DepthRange
 from .model.geometry import Acquisition as Acquisition
 from .model.geometry import Floats as Floats
 from .model.geometry import Grid as Grid
@@ -62,6 +64,7 @@ from .model.psf import PsfModel as PsfModel
 from .model.psf import PsfView as PsfView
 from .model.psf import RadialPsf as RadialPsf
 from .model.psf import SampledPsf as SampledPsf
+from .model.psf import SnapshotPsf as SnapshotPsf
 from .model.psf import StackPsf as StackPsf
 from .model.solver import Solver as Solver
 from .model.solver import Step as Step

@@ -25,6 +25,7 @@ class GivenFrame(GivenStack):
     """A microscope that is known only by its operator, and records single frames."""
 
     frame_axes = "YX"
+    needs_pixel_size = False
 
 
 class GivenOperator(Operator[PsfModel]):

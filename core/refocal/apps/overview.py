@@ -44,9 +44,12 @@ def _input(plan: Plan) -> Iterator[TableRow]:
     setup = plan.setup
     recording, acquisition = setup.recording, setup.acquisition
     yield "shape", f"{_sizes(recording.shape)} (t, c, z, y, x)", str(recording.dtype)
-    if "Z" not in setup.channels[0].psf.frame_axes:
+    psf, stated = setup.channels[0].psf, f"from {setup.origins['input.voxel_um']}"
+    if "Z" not in psf.frame_axes:
+        if psf.needs_pixel_size:
+            yield "pixel_um", lengths(acquisition.voxel_um[1:]), stated
         return
-    yield "voxel_um", lengths(acquisition.voxel_um), f"from {setup.origins['input.voxel_um']}"
+    yield "voxel_um", lengths(acquisition.voxel_um), stated
     if acquisition.skew:
         yield "skew", shown(acquisition.skew).strip("()"), f"from {setup.origins['input.skew']}"
     if acquisition.travel_um:

@@ -22,6 +22,7 @@ class LightFieldPsf(PsfModel):
     """A microscope whose image moves by one lenslet when the specimen does."""
 
     frame_axes = "YX"
+    needs_pixel_size = False
 
     @property
     @abstractmethod

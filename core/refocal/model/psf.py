@@ -5,6 +5,7 @@ below the coverslip; a negative one lies on the glass side.
 """
 
 from abc import abstractmethod
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
@@ -34,6 +35,8 @@ class PsfModel(Component):
     plugin_hook = "microscope", "refocal_psf_models"
     frame_axes: ClassVar[Literal["ZYX", "YX"]] = "ZYX"
     """The axes of one recorded frame. With YX, the planes of a file are time points."""
+    needs_pixel_size: ClassVar[bool] = True
+    """Whether the input has to state its pixel size, which some optics imply."""
 
     def describe(self) -> dict[str, str]:
         """Derived values for `refocal check`, by label."""
@@ -151,3 +154,33 @@ class SampledPsf(StackPsf):
         into the sample, unless `is_in_input_order`. The in-focus plane of the first stack
         sums to 1.
         """
+
+
+class SnapshotPsf(PsfModel):
+    """A microscope that records a volume in one frame, through one PSF for each depth.
+
+    The frame is the sum of the specimen's planes, each convolved with its PSF.
+    """
+
+    frame_axes = "YX"
+
+    @property
+    @abstractmethod
+    def depths_um(self) -> tuple[float, ...]:
+        """The depths that have a PSF, rising or falling. They are the result's planes."""
+
+    @abstractmethod
+    def images(self, pixel_um: tuple[float, float]) -> Sequence[Floats]:
+        """Each depth's image of a point on the axis, which is at pixel (rows // 2, columns // 2).
+
+        They have one shape and no negative value, and the brightest sums to 1.
+        """
+
+    def field_shape(self, pixel_um: tuple[float, float]) -> tuple[int, int] | None:
+        """The pixels that the specimen may fill, around the frame's middle one. None is all."""
+        return None
+
+    @property
+    def revision(self) -> Hashable:
+        """A value that changes when the images do but the keys do not, as a file's date would."""
+        return None

@@ -121,6 +121,8 @@ def _rows(plan: Plan, totals: Totals, after: dict[int, _After]) -> Iterator[list
     # Drawn over the same extent, the two line up: planes at true depth, a frame on its volume.
     solved = setup.solved_grid
     spread = (np.divide(solved.crop_shape, setup.prepared.shape) * solved.voxel_um).tolist()
+    if setup.channels[0].psf.needs_pixel_size:  # A frame may hold several views of the volume.
+        spread[1:] = (setup.prepared.voxel_um[axis] or spread[axis] for axis in (1, 2))
     for number, channel in enumerate(setup.channels[: len(after)]):
         assert channel.first_frame
         name = setup.recording.channels[channel.index].name or f"channel {channel.index}"

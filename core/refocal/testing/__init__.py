@@ -21,6 +21,7 @@ from refocal.testing.psf import (  # noqa: E402
     PsfConformance,
     RadialPsfConformance,
     SampledPsfConformance,
+    SnapshotPsfConformance,
 )
 from refocal.testing.solver import SolverConformance  # noqa: E402
 
@@ -31,6 +32,7 @@ __all__ = [
     "PsfConformance",
     "RadialPsfConformance",
     "SampledPsfConformance",
+    "SnapshotPsfConformance",
     "SolverConformance",
     "dot_test",
 ]

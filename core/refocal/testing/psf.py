@@ -8,7 +8,7 @@ from scipy.special import j0
 
 from refocal.model.geometry import Floats
 from refocal.model.light_field import LightFieldPsf
-from refocal.model.psf import PsfModel, RadialPsf, SampledPsf, StackPsf
+from refocal.model.psf import PsfModel, RadialPsf, SampledPsf, SnapshotPsf, StackPsf
 from refocal.testing.common import ComponentConformance, assert_close, through_pickle
 
 _AT_ZERO = np.zeros(1)
@@ -127,6 +127,32 @@ class SampledPsfConformance(StackPsfConformance):
         step, height, width = voxel_um
         first = through_pickle(psf).stacks((step, coarser * height, coarser * width))[0]
         assert_close(first[len(first) // 2].sum(), 1, 0.01, "the plane sums to 1")
+
+
+class SnapshotPsfConformance(PsfConformance):
+    """Give a fixture `psf`, and `pixel_um` if this one does not suit it."""
+
+    @pytest.fixture
+    def pixel_um(self) -> tuple[float, float]:
+        return (0.4, 0.4)
+
+    def test_has_depths_in_order(self, psf: SnapshotPsf) -> None:
+        steps = np.diff(psf.depths_um)
+        assert (steps > 0).all() or (steps < 0).all()
+
+    def test_gives_one_image_for_each_depth(
+        self, psf: SnapshotPsf, pixel_um: tuple[float, float]
+    ) -> None:
+        images = np.array(list(through_pickle(psf).images(pixel_um)))
+        assert images.ndim == 3
+        assert len(images) == len(psf.depths_um)
+        assert images.min() >= 0
+        assert images.any(axis=(1, 2)).all(), "every depth has to give light"
+        assert_close(images.sum(axis=(1, 2)).max(), 1, 0.01, "the brightest image sums to 1")
+
+    def test_has_a_field(self, psf: SnapshotPsf, pixel_um: tuple[float, float]) -> None:
+        field = psf.field_shape(pixel_um)
+        assert field is None or (len(field) == 2 and min(field) >= 1)
 
 
 class LightFieldPsfConformance(PsfConformance):

@@ -44,6 +44,7 @@ def starter_recipe(
         *([Line(f"  axes: {axes}")] if axes else []),
         *([Line("  axes:", question, "input.axes")] if question and is_stack else []),
         *(_geometry(positions) if is_stack else []),
+        *([_pixel(image)] if model and model.needs_pixel_size and not is_stack else []),
         Line("  background: auto", "Or counts per pixel, or an image."),
         *(_camera(given, image, folder) if DARK in given or not is_stack else []),
         Line("microscope:"),
@@ -113,6 +114,13 @@ def _geometry(positions: Sequence[Recording]) -> Iterator[Line]:
         f"{MARK} if known: into-sample or toward-coverslip. auto looks for both in the image; "
         "if a small or dim stack cannot tell, the run says what it assumes.",
     )
+
+
+def _pixel(image: Recording) -> Line:
+    if not all(pixel := image.voxel_um[1:]):
+        return Line("  voxel_um:", "[null, y, x]: the pixel, in the specimen.", "input.voxel_um")
+    origin = image.metadata["input.voxel_um"].origin
+    return Line(f"  voxel_um: {json.dumps([None, *pixel])}", f"In the specimen. From {origin}.")
 
 
 def _camera(given: Metadata, image: Recording, folder: Path | None) -> Iterator[Line]:

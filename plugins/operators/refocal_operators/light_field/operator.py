@@ -13,6 +13,8 @@ import refocal
 from refocal import (
     Acquisition,
     Auto,
+    DepthList,
+    DepthRange,
     Device,
     Grid,
     LightFieldPsf,
@@ -29,7 +31,6 @@ from refocal_operators.light_field.frames import LensletKeys, Rectification
 from refocal_operators.light_field.imaging import LightFieldImaging
 from refocal_operators.light_field.kernel import plane_kernel, scratch_bytes
 from refocal_operators.light_field.matrices import Plane, matrix_bytes
-from refocal_operators.light_field.settings import DepthList, DepthRange
 from refocal_operators.light_field.views import psf_views
 
 MAX_SUPPORT = 64
