@@ -39,7 +39,9 @@ def test_a_default_run_fits_the_same_optics(tmp_path):
     assert distance < 0.02
 
 
-@pytest.mark.parametrize("demo", ["demo", "demo-light-sheet", "demo-light-field"])
+@pytest.mark.parametrize(
+    "demo", ["demo", "demo-light-sheet", "demo-light-field", "demo-fourier-light-field"]
+)
 def test_a_demo_is_restored_as_well(tmp_path, demo):
     cpu, gpu, _ = on_both(tmp_path, demo)  # Each device draws its own noise.
     errors = [each["record"]["errors"]["restored"] for each in (cpu, gpu)]

@@ -6,14 +6,15 @@ from typing import Any
 from refocal import Operator, Solver, hookimpl
 from refocal_operators.light_field.operator import LightField
 from refocal_operators.light_field.refocus import Refocus
+from refocal_operators.snapshot.operator import Snapshot
 from refocal_operators.stack.operators import Convolution, Strata
 
-__all__ = ["Convolution", "LightField", "Refocus", "Strata"]
+__all__ = ["Convolution", "LightField", "Refocus", "Snapshot", "Strata"]
 
 
 @hookimpl
 def refocal_operators() -> list[type[Operator[Any]]]:
-    return [Strata, Convolution, LightField]
+    return [Strata, Convolution, LightField, Snapshot]
 
 
 @hookimpl

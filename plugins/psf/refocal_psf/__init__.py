@@ -1,6 +1,7 @@
 """The built-in microscopes."""
 
 from refocal import PsfModel, hookimpl
+from refocal_psf.fourier.model import FourierLightField
 from refocal_psf.light_field.model import LightFieldMicroscope
 from refocal_psf.light_sheet import LightSheet
 from refocal_psf.measured.model import Measured
@@ -9,6 +10,7 @@ from refocal_psf.widefield import Widefield
 
 __all__ = [
     "Confocal",
+    "FourierLightField",
     "LightFieldMicroscope",
     "LightSheet",
     "Measured",
@@ -28,4 +30,5 @@ def refocal_psf_models() -> list[type[PsfModel]]:
         LightSheet,
         Measured,
         LightFieldMicroscope,
+        FourierLightField,
     ]

@@ -1,0 +1,1 @@
+"""The Fourier light-field microscope, from a recorded PSF."""
