@@ -26,6 +26,8 @@ from .cli.output import table as table
 from .components.component import Auto as Auto
 from .components.component import RecipePath as RecipePath
 from .components.component import Settings as Settings
+from .components.depths import DepthList as DepthList
+from .components.depths import DepthRange as DepthRange
 from .components.hookspecs import hookimpl as hookimpl
 from .errors import RefocalError as RefocalError
 from .io.atomic import atomic_write as atomic_write
@@ -42,8 +44,6 @@ from .io.writing import write_image as write_image
 from .io.writing import write_volume as write_volume
 from .model.canvas import Axis as Axis
 from .model.canvas import Canvas as Canvas
-from .model.depths import DepthList as DepthList
-from .model.depths import DepthRange as DepthRange
 from .model.geometry import Acquisition as Acquisition
 from .model.geometry import Floats as Floats
 from .model.geometry import Grid as Grid

@@ -1,7 +1,7 @@
 """The kernels' product, compiled for the CPU. It reads them once, in the order of their memory."""
 
 import math
-from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
@@ -76,7 +76,7 @@ def _mix_blocks(
                     pairs[2 * at], pairs[2 * at + 1] = sum_x[at], sum_y[at]
 
 
-_compiled: Callable[..., None]
+_compiled: Any
 try:
     _compiled = numba.njit(_mix_blocks, nogil=True, fastmath={"contract"}, cache=True)
 except RuntimeError:  # There is no folder to cache it in.
