@@ -10,11 +10,21 @@ import refocal
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+LONG_FILES = {"test_papers", "test_map", "test_tutorial", "test_conformance", "test_plugin_guide"}
+
+
+def pytest_collection_modifyitems(items):
+    """Long files that would come last go first, so that parallel workers finish together."""
+    items.sort(key=lambda item: item.path.stem not in LONG_FILES)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """One for the whole run, so that a loop is compiled by only one of its workers."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("REFOCAL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("REFOCAL_CACHE", str(folder / "cache"))
         yield
 
 

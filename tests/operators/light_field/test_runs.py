@@ -208,7 +208,9 @@ def test_each_frame_of_a_series_is_what_it_would_be_alone_with_the_same_calibrat
 
 
 def test_refocusing_finds_the_planes_but_resolves_less():
-    restored, refocused = (restore(small_beads(), solver=s).volume for s in (None, "refocus"))
+    restored, refocused = (
+        restore(small_beads(), solver=solver, pupil_scale=1).volume for solver in (None, "refocus")
+    )
     for z, y, x in (7, 14, 19), (1, 24, 12):
         assert abs(refocused[:, y, x].argmax() - z) <= 1
         assert restored[z].max() > 10 * refocused[z].max()
