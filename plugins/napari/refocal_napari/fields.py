@@ -33,6 +33,7 @@ FROM_LAYER = ("input.path", "input.positions", "input.simulate")
 """The keys that the choice of a layer decides."""
 NOT_FOR_RUNS = ("version", "compare", "figures", "record")
 VOXEL_LABELS = ("focus step (µm)", "pixel height (µm)", "pixel width (µm)")
+AXES = "input.axes"
 MEDIA_KEYS = ("sample_index", "immersion_index")
 UNITS = {"um": "µm", "nm": "nm", "deg": "°", "au": "Airy units", "gb": "GB", "px": "pixels"}
 
@@ -91,6 +92,8 @@ class _Fields:
             for c in range(len(recording.channels))
         ]
         self._stated = self._metadata[self._restored[0] if self._restored else 0]
+        if recording.question:
+            self._stated[AXES] = None, recording.question
 
     def microscope(self) -> tuple[Field, Any]:
         name = self._name("microscope", None)
@@ -200,9 +203,11 @@ class _Fields:
             stated[f"{VOXEL}.0"] = self._stated["input.step_um"]
         # A lenslet's pitch gives the size of a pixel.
         has_pixels = microscope and not issubclass(microscope, refocal.LightFieldPsf)
-        has_planes = has_pixels and "Z" in microscope.frame_axes and recording.shape[2] > 1
+        has_planes = has_pixels and "Z" in microscope.frame_axes
         for index, label in enumerate(VOXEL_LABELS):
-            is_required = bool(has_pixels if index else has_planes)
+            is_required = (
+                bool(has_pixels if index else has_planes) and recording.shape[2 + index] > 1
+            )
             about = "In micrometres, in the specimen."
             yield self._filled(
                 Field(f"{VOXEL}.{index}", label, about, is_required=is_required), stated

@@ -12,13 +12,12 @@ import refocal
 from refocal import Recipe, RefocalError
 from refocal_napari import recipes
 from refocal_napari.chooser import Chooser
-from refocal_napari.fields import Field, chosen_microscope, form_fields
+from refocal_napari.fields import AXES, Field, chosen_microscope, form_fields
 from refocal_napari.form import MISTAKE_STYLE, WARNING_STYLE, Form, plain_label, show_text
 from refocal_napari.inputs import Input, input_of, mark_of
 from refocal_napari.recipes import BLANK, ELSEWHERE
 from refocal_napari.runs import Runs
 
-AXES = "input.axes"
 AXES_FIELD = Field(AXES, "axes", "The layer's axes, such as TZYX.", is_required=True)
 OF_ONE_FILE = ("input.", "channels.", "output", "truth")
 RECIPE_FILES = "Recipes (*.yaml *.yml)"
