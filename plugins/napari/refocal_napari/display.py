@@ -7,7 +7,7 @@ import numpy as np
 from refocal import Floats, PsfView, Recording, Snapshot
 from refocal_napari.frame import UM, Frame, is_sheared, place
 from refocal_napari.inputs import Input, Layer
-from refocal_napari.reader import contrast_limits, lazy_channel
+from refocal_napari.reader import contrast_limits, lazy_channel, some_planes, thinned
 
 Keys = dict[str, Any]
 ROLE = "refocal.role"
@@ -19,7 +19,7 @@ RESIDUAL_LIMITS = (-5, 5)
 DIVERGING = {"name": "blue-white-red", "colors": ["#2166ac", "white", "#b2182b"]}
 LENSLET_STYLE = {"vector_style": "line", "edge_color": "orange"}
 SAMPLED_PLANES = 8
-"""About this many planes give a result's contrast."""
+"""This many planes give a result's contrast."""
 HEADROOM = 4
 """The end of a contrast slider, over the upper limit."""
 GAP = 0.05
@@ -70,14 +70,13 @@ class Display:
 
     def result(self, frame: Frame, recording: Recording) -> None:
         """Replaces the running estimate by the file that a run wrote."""
-        scene, planes = frame.scene, recording.shape[2]
+        scene = frame.scene
         self.hide(frame.source, PREVIEW)
         for number, channel in enumerate(scene.channels):
             lazy = lazy_channel(recording, number)
             values, keys = frame.arranged(lazy, np.eye(4), scene.times.start, channel)
-            sampled = range(planes // 10, planes, planes // SAMPLED_PLANES + 1)
-            sample = [recording.read(0, number, (slice(z, z + 1),)) for z in sampled]
-            keys |= {"contrast_limits": _result_limits(np.concatenate(sample))}
+            sample = some_planes(recording, number, SAMPLED_PLANES)
+            keys |= {"contrast_limits": _result_limits(sample)}
             layer = self._overlay(frame, RESTORED, channel, values, keys)
             layer.metadata.update(origin_um=scene.origin_um, voxel_um=scene.voxel_um)
 
@@ -204,7 +203,7 @@ def _arranged(frame: Frame, snapshot: Snapshot) -> tuple[Any, Keys]:
 
 def _result_limits(values: Floats) -> tuple[float, float]:
     """From 0, as a result has no background. Tiles that have not begun have no say."""
-    sample = values.ravel()[:: values.size // (1 << 20) | 1]
+    sample = thinned(values)
     return 0.0, max(contrast_limits(sample[sample != 0])[1], np.finfo(np.float32).tiny.item())
 
 

@@ -85,7 +85,7 @@ class Row(QWidget):
         elif field.stated:
             note = f"From {field.source}."
         elif self.typed:
-            note = "Yours."
+            note = "" if field.is_required else "Yours."
         elif field.is_required:
             about = "" if field.key.endswith(".name") else field.description
             note = f"{field.source} {about}".strip()

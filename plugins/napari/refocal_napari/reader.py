@@ -69,7 +69,6 @@ def position_layers(
     for channel, colour in enumerate(_colours(recording)):
         data = lazy_channel(recording, channel)
         name = recording.channels[channel].name or f"channel {channel}"
-        middle = recording.read(0, channel, (slice(planes // 2, planes // 2 + 1),))
         data = data.squeeze(tuple(axis for axis in range(4) if axis not in kept))
         keys = {
             "name": f"{title}: {name}" if channels > 1 else title,
@@ -79,7 +78,7 @@ def position_layers(
             "rgb": False,
             "colormap": colour,
             "blending": "additive" if channel else "translucent_no_depth",
-            "contrast_limits": contrast_limits(middle),
+            "contrast_limits": contrast_limits(some_planes(recording, channel, 3)),
             "metadata": {MARK: FileChannel(path, position, channel, axes, data.name)},
         }
         layers.append((data, keys, "image"))
@@ -100,9 +99,20 @@ def lazy_channel(recording: Recording, channel: int) -> Any:
     return dask.array.map_blocks(plane, name=name, chunks=chunks, meta=blank, dtype=blank.dtype)
 
 
+def some_planes(recording: Recording, channel: int, count: int) -> Any:
+    """At most this many planes of the first time point, evenly spread."""
+    planes = {(2 * n + 1) * recording.shape[2] // (2 * count) for n in range(count)}
+    return np.concatenate([recording.read(0, channel, (slice(z, z + 1),)) for z in planes])
+
+
+def thinned(values: Floats) -> Floats:
+    """Enough of the values for their percentiles."""
+    return values.ravel()[:: values.size // SAMPLE_VOXELS | 1]
+
+
 def contrast_limits(values: Floats) -> tuple[float, float]:
     """Limits that neither a hot pixel nor a few bright spots decide."""
-    sample = values.ravel()[:: values.size // SAMPLE_VOXELS | 1].astype(np.float32)
+    sample = thinned(values).astype(np.float32)
     sample = sample[np.isfinite(sample)]
     if not sample.size:
         return 0.0, 1.0

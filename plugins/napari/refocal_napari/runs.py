@@ -98,6 +98,18 @@ class Runs(QWidget):
         job = Job(tasks.nominal_scene, (recipe,), before, done=show, failed=self.failed.emit)
         self.worker.submit(job)
 
+    def forget_others(self, source: Input | None) -> None:
+        """Clears what is said of the last run, if that was of another input."""
+        is_own = source and self._run and source.identity == self._run.source.identity
+        if not (is_own or self.is_busy):
+            self._run = None
+            self._set_busy(False, "")
+            self._clear_notes()
+
+    def _clear_notes(self) -> None:
+        show_text(self.notes, "")
+        show_text(self.warnings, "")
+
     def _start(
         self, run: _Run, task: Callable[..., Any], arguments: Any, before: Callable[[], None]
     ) -> None:
@@ -107,8 +119,7 @@ class Runs(QWidget):
         self._set_busy(
             True, wording.STARTING if run.role == display.PREVIEW else wording.ESTIMATING
         )
-        show_text(self.notes, "")
-        show_text(self.warnings, "")
+        self._clear_notes()
 
     def _hear(self, run: _Run, news: Scene | Headway | Snapshot | Output | str) -> None:
         match news:

@@ -177,6 +177,7 @@ class RefocalWidget(QWidget):
         self.form.fill(texts | self.form.texts)
         self._loaded = [key for key in self._loaded if key in texts]
         self._after_typing()
+        self.runs.forget_others(self.source)
 
     def _open_position(self, position: int) -> None:
         with self._showing_mistakes():

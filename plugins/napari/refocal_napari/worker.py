@@ -43,6 +43,7 @@ class Worker(QObject):
         super().__init__()
         self._heard.connect(self._deliver)
         self._start()
+        self.submit(Job(tasks.warm_up))
 
     def submit(self, job: Job) -> None:
         self._submitted.append(job)
@@ -52,6 +53,7 @@ class Worker(QObject):
         """Drops every job. A new process takes over, so nothing waits for the old one."""
         self.close()
         self._start()
+        self.submit(Job(tasks.warm_up))
 
     def close(self) -> None:
         for job in self._submitted:
@@ -65,7 +67,6 @@ class Worker(QObject):
         own = self._process, self._jobs
         self._thread = threading.Thread(target=self._serve, args=own, daemon=True)
         self._thread.start()
-        self.submit(Job(tasks.warm_up))
 
     def _serve(self, process: WorkerProcess, jobs: SimpleQueue[Job | None]) -> None:
         while job := jobs.get():
@@ -104,7 +105,8 @@ class Worker(QObject):
 
     def _replace_process(self, message: str) -> None:
         lost = self._submitted
-        self.cancel()
+        self.close()
+        self._start()  # With no warm-up, which might end this process too, and so on forever.
         for job in lost:
             job.failed(message)
 

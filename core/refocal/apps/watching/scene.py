@@ -41,7 +41,7 @@ class Scene:
     from_fitted: Floats
     """The map of the pixels that are fitted: those of the crop, once they are rectified."""
     lenslet_edges: tuple[Floats, Floats] | None
-    """Where a light field's lenslets meet, in rows and in columns of the fitted pixels."""
+    """Where all of a light field's lenslets meet, in rows and in columns of the fitted pixels."""
     microscopes: dict[int, PsfModel]
     """By restored channel, with the optics that were fitted."""
     estimated: dict[str, Any]
@@ -71,8 +71,11 @@ def scene_of(setup: Setup) -> Scene:
     cut[:3, 3] = [-span.start for span in (setup.planes, *setup.window)]
     edges = None
     if isinstance(first, LightFieldPsf) and setup.tiling:
-        sizes = zip(setup.prepared.shape[1:], setup.tiling.period, strict=True)
-        rows, columns = (np.arange(0, size + 1, period) - 0.5 for size, period in sizes)
+        whole = setup.preprocessor.prepared.shape[1:]
+        rows, columns = (
+            np.arange(0, size + 1, period) - span.start - 0.5
+            for size, period, span in zip(whole, setup.tiling.period, setup.window, strict=True)
+        )
         edges = rows, columns
     return Scene(
         path=setup.source.path,
