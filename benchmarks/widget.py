@@ -23,7 +23,8 @@ def preview(folder):
     refocal.write_volume(folder / "cell.ome.tif", random.poisson(light + 100), (0.24, 0.1, 0.1))
     viewer = napari.Viewer()
     _, widget = viewer.window.add_plugin_dock_widget("refocal")
-    [worker], pauses = psutil.Process().children()[-1:], [0.0]
+    [worker] = (each for each in psutil.Process().children() if "serve()" in str(each.cmdline()))
+    pauses = [0.0]
 
     def processor_s():
         return sum(worker.cpu_times()[:2])

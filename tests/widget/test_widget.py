@@ -1,6 +1,7 @@
 """The real widget in a real viewer, from file to result."""
 
 import numpy as np
+import psutil
 import pytest
 import tifffile
 
@@ -176,3 +177,10 @@ def test_a_skewed_scan_is_shown_deskewed_under_its_result(user, tmp_path):
     user.click("Preview")
     for name in "deskewed", "preview":
         np.testing.assert_allclose(brightest_um(user.layer(name)), emitters[0, :3], atol=0.2)
+
+
+def test_closing_the_dock_ends_its_process(user):
+    workers = [each for each in psutil.Process().children() if "serve()" in str(each.cmdline())]
+    assert workers
+    user.viewer.window.remove_dock_widget(user.widget)
+    user.until(lambda: not any(each.is_running() for each in workers))

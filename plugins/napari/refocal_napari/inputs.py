@@ -38,7 +38,8 @@ class Input:
 
     @property
     def name(self) -> str:
-        return refocal.output_stem(self.path) if self.path else str(self.layers[0].name)
+        position = f"-position-{self.position}" if len(self.positions) > 1 else ""
+        return refocal.output_stem(self.path) + position if self.path else str(self.layers[0].name)
 
     @property
     def identity(self) -> str:
@@ -48,8 +49,7 @@ class Input:
     @property
     def output(self) -> Path | None:
         """Where its result goes unless the form says otherwise: in `restored`, beside the file."""
-        position = f"-position-{self.position}" if len(self.positions) > 1 else ""
-        return self.path and self.path.parent / "restored" / f"{self.name}{position}.ome.tif"
+        return self.path and self.path.parent / "restored" / f"{self.name}.ome.tif"
 
     @property
     def from_layer(self) -> Stated:

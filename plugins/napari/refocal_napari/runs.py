@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -54,6 +55,11 @@ class Runs(QWidget):
         self.buttons: dict[str, QPushButton] = {}
         self.bar, self.status, self.notes = QProgressBar(), plain_label(), plain_label(NOTE_STYLE)
         self.warnings = plain_label(WARNING_STYLE)
+        self.bar.setRange(0, STEPS)
+        # A clock shows that work goes on. An animated bar would redraw the whole window all the
+        # time, which takes a core where there is no graphics card.
+        self._clock, self._started = QTimer(self), 0.0
+        self._clock.timeout.connect(self._tick)
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
         for row, titles in enumerate(wording.BUTTONS):
@@ -65,7 +71,7 @@ class Runs(QWidget):
         grid.addWidget(self.bar, 3, 0, 1, 2)
         grid.addWidget(self.buttons["Cancel"], 3, 2)
         grid.addWidget(self.status, 4, 0, 1, 3)
-        self.buttons["Cancel"].clicked.connect(self._cancel)
+        self.buttons["Cancel"].clicked.connect(lambda: self.cancel())
         self.buttons["Residual"].clicked.connect(self._show_residual)
         self.buttons["PSF"].clicked.connect(self._show_psf)
         self.buttons["Wavefront"].clicked.connect(self._show_wavefront)
@@ -97,6 +103,13 @@ class Runs(QWidget):
         recipe, before = _with_file(source, recipe)
         job = Job(tasks.nominal_scene, (recipe,), before, done=show, failed=self.failed.emit)
         self.worker.submit(job)
+
+    def cancel(self, *, for_good: bool = False) -> None:
+        """Ends the work. Unless it is `for_good`, another process gets ready for the next."""
+        self.worker.close()
+        if not for_good:
+            self.worker.warm_up()
+        self._set_busy(False, "Cancelled." * self.is_busy)
 
     def forget_others(self, source: Input | None) -> None:
         """Clears what is said of the last run, if that was of another input."""
@@ -135,7 +148,6 @@ class Runs(QWidget):
             case Headway(share=1) if (run.role, run.passes) == (display.PREVIEW, 1):
                 self._set_busy(True, wording.NOMINAL_SHOWN)
             case Headway():
-                self.bar.setRange(0, STEPS)
                 self.bar.setValue(round(STEPS * news.share))
             case Snapshot(kind="estimate") if run.frame:
                 run.estimates[news.channel] = news
@@ -169,14 +181,16 @@ class Runs(QWidget):
         self._set_busy(False, "")
         self.failed.emit(message)
 
-    def _cancel(self) -> None:
-        self.worker.cancel()
-        self._set_busy(False, "Cancelled.")
-
     def _set_busy(self, is_busy: bool, status: str) -> None:
         self.is_busy, run = is_busy, self._run
         show_text(self.status, status)
-        self.bar.setRange(0, 0)
+        self.bar.setValue(0)
+        if not is_busy:
+            self._clock.stop()
+        elif not self._clock.isActive():
+            self._started = time.monotonic()
+            self._clock.start(1000)
+            self._tick()
         self.bar.setVisible(is_busy)
         self.buttons["Cancel"].setVisible(is_busy)
         for title in "Preview", "Run", "Run on folder…", "Load recipe…":
@@ -184,6 +198,10 @@ class Runs(QWidget):
         for title in "PSF", "Wavefront":
             self.buttons[title].setEnabled(bool(run and run.frame) and not is_busy)
         self.buttons["Residual"].setEnabled(bool(run and run.residuals) and not is_busy)
+
+    def _tick(self) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
+        self.bar.setFormat(f"%p%, {minutes}:{seconds:02d}")
 
     def _in_view(self) -> tuple[_Run, Frame, int]:
         """The last run, and the channel of the selected layer if that was restored."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import QEvent, Qt, QTimer
 from qtpy.QtWidgets import QFileDialog, QFrame, QScrollArea, QVBoxLayout, QWidget
 
 import refocal
@@ -105,6 +105,12 @@ class RefocalWidget(QWidget):
             self._check()
             show_text(self.runs.status, f"Loaded {Path(path).name}.")
 
+    def changeEvent(self, event: Any) -> None:
+        """napari takes a widget out of its dock when that is closed, and does not destroy it."""
+        if event.type() == QEvent.Type.ParentChange and self.parent() is None:
+            self.runs.cancel(for_good=True)
+        super().changeEvent(event)
+
     def dragEnterEvent(self, event: Any) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
             event.acceptProposedAction()
@@ -202,8 +208,11 @@ class RefocalWidget(QWidget):
         try:
             self.source = self._input()
         except RefocalError as error:
-            self.source, layer = None, self.chooser.layer
-            self.form.show_fields([] if layer.rgb else [AXES_FIELD])
+            layer = self.chooser.layer
+            # Half-typed axes leave the form as it is.
+            if not (self.source and layer in self.source.layers and AXES in self.form.texts):
+                self.source = None
+                self.form.show_fields([] if layer.rgb else [AXES_FIELD])
             mistakes = recipes.by_field(str(error), self.form.rows)
         else:
             fields = form_fields(self.source, self.form.texts) if self.source else []

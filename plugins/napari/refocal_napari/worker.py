@@ -34,6 +34,9 @@ class Job:
     is_cancelled: bool = field(default=False, init=False)
 
 
+Queue = SimpleQueue[Job | None]
+
+
 class Worker(QObject):
     """Runs jobs in turn."""
 
@@ -42,33 +45,32 @@ class Worker(QObject):
     def __init__(self) -> None:
         super().__init__()
         self._heard.connect(self._deliver)
-        self._start()
+        self._submitted: list[Job] = []
+        self._running: tuple[WorkerProcess, Queue, threading.Thread] | None = None
+        self.warm_up()
+
+    def warm_up(self) -> None:
         self.submit(Job(tasks.warm_up))
 
     def submit(self, job: Job) -> None:
+        """Starts a process if there is none."""
+        if self._running is None:
+            process, jobs = WorkerProcess(), Queue()
+            thread = threading.Thread(target=self._serve, args=(process, jobs), daemon=True)
+            self._running = process, jobs, thread
+            thread.start()
         self._submitted.append(job)
-        self._jobs.put(job)
-
-    def cancel(self) -> None:
-        """Drops every job. A new process takes over, so nothing waits for the old one."""
-        self.close()
-        self._start()
-        self.submit(Job(tasks.warm_up))
+        self._running[1].put(job)
 
     def close(self) -> None:
+        """Drops every job, and ends the process without waiting for it."""
         for job in self._submitted:
             job.is_cancelled = True
-        self._jobs.put(None)
-        threading.Thread(target=_end, args=(self._process, self._thread), daemon=True).start()
+        if self._running:
+            threading.Thread(target=_end, args=self._running, daemon=True).start()
+        self._submitted, self._running = [], None
 
-    def _start(self) -> None:
-        self._process, self._jobs = WorkerProcess(), SimpleQueue[Job | None]()
-        self._submitted: list[Job] = []
-        own = self._process, self._jobs
-        self._thread = threading.Thread(target=self._serve, args=own, daemon=True)
-        self._thread.start()
-
-    def _serve(self, process: WorkerProcess, jobs: SimpleQueue[Job | None]) -> None:
+    def _serve(self, process: WorkerProcess, jobs: Queue) -> None:
         while job := jobs.get():
             if not job.is_cancelled:
                 self._run(process, job)
@@ -88,7 +90,7 @@ class Worker(QObject):
                 f"The process that restores has ended (exit code {death}), most likely for want "
                 "of memory. Lower memory_gb, or draw a smaller box."
             )
-            tell(self._replace_process, message)
+            tell(self._report_death, message)
         except (RefocalError, OSError) as error:
             tell(job.failed, str(error), is_last=True)
         except Exception as error:
@@ -103,15 +105,15 @@ class Worker(QObject):
             self._submitted.remove(job)
         listener(news)
 
-    def _replace_process(self, message: str) -> None:
+    def _report_death(self, message: str) -> None:
         lost = self._submitted
         self.close()
-        self._start()  # With no warm-up, which might end this process too, and so on forever.
         for job in lost:
             job.failed(message)
 
 
-def _end(process: WorkerProcess, serving: threading.Thread) -> None:
+def _end(process: WorkerProcess, jobs: Queue, serving: threading.Thread) -> None:
+    jobs.put(None)
     process.interrupt()
     serving.join(GRACE_SECONDS)
     process.kill()
