@@ -117,3 +117,11 @@ def test_every_device_and_scale_give_the_same_volume(device, scale):
         refocal.Problem(problem.imaging, *counts, problem.weights), solver
     ).volumes
     assert np.linalg.norm(volumes / scale - expected) < 0.01 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("accelerate", [False, True])
+def test_only_the_image_of_the_estimate_itself_is_called_exact(accelerate):
+    problem, _ = beads((4, 8, 8))
+    for step in islice(DepthVariantEm(accelerate=accelerate).steps(problem), 3):
+        is_same = np.array_equal(step.prediction, problem.imaging.project(step.estimate))
+        assert step.is_exact == is_same == (not accelerate)
