@@ -63,6 +63,8 @@ def _voxel_um(psf: StackPsf, acquisition: Acquisition | None) -> Voxel:
     else:
         own = (isinstance(psf, SampledPsf) and psf.native_voxel_um) or (None,) * 3
     given = acquisition.voxel_um if acquisition else (None,) * 3
+    if acquisition and acquisition.skew:
+        given = acquisition.spacing_um
     z, y, x = (first or second for first, second in zip(given, own, strict=True))
     if not (z and y and x):
         raise RefocalError("input.voxel_um: missing. Give the PSF's [focus step, y, x] in um.")

@@ -91,14 +91,15 @@ def _as_written(layout: Layout) -> dict[str, Any]:
 class _After:
     """A result's projections and slices, accumulated plane by plane.
 
-    The slices lie where those of the data do. Of a light field, the inner plane with the most
-    power is kept, as the outer two gather the light from beyond.
+    The slices lie where those of the data do. Of a light field or a turned result, the inner plane
+    with the most power is kept, as the outer two gather the light from beyond.
     """
 
     def __init__(self, plan: Plan, channel: ChannelSetup) -> None:
         (planes, rows, columns), recorded = plan.shape[2:], plan.setup.prepared.shape
         z, y = pictured(channel)
-        self._z = z * planes // recorded[0] if recorded[0] > 1 else None
+        is_turned = plan.setup.grid.depths_um != plan.setup.solved_grid.depths_um
+        self._z = z * planes // recorded[0] if recorded[0] > 1 and not is_turned else None
         self._count, self._power = 0, -1.0
         self.projections = Projections((rows, columns))
         xz = np.zeros((planes, columns), np.float32)
