@@ -12,6 +12,7 @@ from refocal.arrays.device import Array
 from refocal.model.parameter import Parameter
 from refocal.model.problem import Problem
 from refocal.model.solver import Solver
+from refocal.solving.stopping import Converged, Progress
 from refocal.solving.validation import BufferedSplit, ValidationSplit
 
 TRIAL_STRIDE = 6
@@ -23,6 +24,8 @@ DISCOUNTED = 2
 One more is, if no lower value is worse, as the trials then cannot tell where harm starts."""
 REFINEMENT = 0.4
 """The spacing of closer candidates, relative to that of the last ones."""
+AT_REST, REST_SPAN = 0.01, 5
+"""A trial of a solver that converges ends early once it changes this little in so many steps."""
 
 TrialModel = Callable[[float], tuple[Problem, Solver]]
 """The sample's problem and the solver, with one value of a parameter."""
@@ -116,10 +119,11 @@ def _validation(
     """The loss at the end of a trial, and its variance inflation."""
     if not split:
         return math.inf, 1.0
-    count = 0
+    count, rest = 0, Converged(AT_REST, span=REST_SPAN)
     for iteration, step in enumerate(solver.steps(split.training), 1):
         count = count or parameter.iterations[not step.provisional]
-        if iteration == count:
+        progress = Progress(iteration, count, 0, step, split.training)
+        if iteration == count or (solver.converges and rest.is_met(progress)):
             break
     prediction = problem.imaging.project(step.estimate)
     return split.loss(prediction), split.variance_inflation(prediction)
