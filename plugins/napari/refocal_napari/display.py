@@ -54,13 +54,18 @@ class Display:
         if layer not in viewer.layers:
             return
         pixel, point = layer.scale[-1], layer.world_to_data(viewer.dims.point)
+        was_skewed = any(each.visible for each in self.layers(frame.source, DESKEWED).values())
         if frame.is_skewed:
             self._deskew(frame)
+        elif was_skewed:
+            self.hide(frame.source, DESKEWED)
+            for own in frame.source.layers:
+                own.visible = True
         frame.calibrate_input()
         self._lenslets(frame)
         first = viewer.dims.ndim - layer.ndim
         viewer.dims.set_point(range(first, viewer.dims.ndim), layer.data_to_world(point))
-        if not np.isclose(pixel, layer.scale[-1], rtol=0.01):
+        if frame.is_skewed != was_skewed or not np.isclose(pixel, layer.scale[-1], rtol=0.01):
             viewer.fit_to_view()
 
     def estimate(self, frame: Frame, role: str, snapshot: Snapshot) -> None:
@@ -136,6 +141,8 @@ class Display:
             if not is_sheared(keys["affine"][-4:, -4:]):
                 keys |= {"contrast_limits": own.contrast_limits}
                 self._overlay(frame, DESKEWED, channel, values, keys)
+            else:  # It is turned as well, which only the 3-D view can show.
+                self.hide(source, DESKEWED)
 
     def _lenslets(self, frame: Frame) -> None:
         """Draws the borders between a light field's lenslets on its frame."""

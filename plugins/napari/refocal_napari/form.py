@@ -178,6 +178,7 @@ class Form(QWidget):
         """Starts again from these texts."""
         for key, row in self.rows.items():
             row.editor.setText(texts.get(key, row.field.stated))
+            row.editor.setCursorPosition(0)
         self.texts = dict(texts)
 
     def show_fields(self, fields: Sequence[Field], extra_keys: Sequence[str] = ()) -> None:
@@ -214,6 +215,7 @@ class Form(QWidget):
         row = Row(field)
         if field.key in self.texts:
             row.editor.setText(self.texts[field.key])
+        row.editor.setCursorPosition(0)
 
         def remember() -> None:
             self.texts.pop(field.key, None)

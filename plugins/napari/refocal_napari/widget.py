@@ -102,7 +102,7 @@ class RefocalWidget(QWidget):
             offered = {field.key for field in form_fields(self.source, recipes.as_typed(keys))}
             self.form.fill(recipes.as_typed(keys, whole=offered))
             self._loaded = [key for key in self.form.texts if key not in offered]
-            self._check()
+            self._after_typing()
             show_text(self.runs.status, f"Loaded {Path(path).name}.")
 
     def changeEvent(self, event: Any) -> None:
