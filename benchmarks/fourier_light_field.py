@@ -84,7 +84,7 @@ def beads(folder):
 
 
 def series(folder):
-    """Whole runs of 20 iterations on series of two lengths."""
+    """Whole runs of 5 iterations on series of two lengths."""
     microscope = Microscope("seven", 165.2)
     light = BEAD_PHOTONS * microscope.frame(microscope.beads(BEADS))
     tifffile.imwrite(folder / "psf.tif", recorded(PSF_PHOTONS * microscope.psf()))
@@ -93,7 +93,7 @@ def series(folder):
     for count in 8, 8, 80:  # The first run compiles.
         frames = np.array([recorded(light, seed) for seed in range(count)])
         tifffile.imwrite(folder / "series.tif", frames)
-        cost, _ = run(folder, keys | {"input": given, "solver": {"name": "rl", "iterations": 20}})
+        cost, _ = run(folder, keys | {"input": given, "solver": {"name": "rl", "iterations": 5}})
         figures[f"{count} frames"] = cost._asdict()
     return figures
 

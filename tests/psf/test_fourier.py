@@ -50,6 +50,7 @@ CAMERAS = {
     "offset and read noise": recorded,
     "shot noise alone": functools.partial(recorded, offset=0, read_noise=0),
     "no stray light": functools.partial(recorded, stray=0, read_noise=0),
+    "an offset alone": lambda photons: photons + 100.3,
     "hot pixels": with_hot_pixels,
     "a drifting offset": lambda photons: recorded(photons) + np.array([0, 3, 7])[:, None, None],
     "rescaled": lambda photons: recorded(photons) / 65535,

@@ -1,6 +1,7 @@
 """The snapshot operator, against direct summation."""
 
 import re
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -81,6 +82,22 @@ def test_the_field_can_be_set():
 def test_without_views_the_field_is_the_frame(name):
     psf = PSFS[name]()
     assert linear(psf).grid.crop_shape == psf.shape
+
+
+def test_a_plugin_may_give_images_that_are_smaller_than_the_frame():
+    psf = double_helix((11, 11))
+
+    class Helix(refocal.SnapshotPsf):
+        name = "helix"
+        depths_um: ClassVar = DEPTHS
+
+        def images(self, pixel_um):
+            return psf
+
+    matrix = refocal.linear_operator((30, 33), microscope=Helix(), voxel_um=[None, PIXEL, PIXEL])
+    specimen = np.random.default_rng(0).random(matrix.grid.shape, np.float32)
+    expected = fftconvolve(specimen, psf, axes=(1, 2)).sum(axis=0)[5:-5, 5:-5]
+    assert refocal.relative_error(matrix.matvec(specimen.ravel()), expected.ravel()) < 0.01
 
 
 @pytest.mark.parametrize("is_adjoint", [False, True])

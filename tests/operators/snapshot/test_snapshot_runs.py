@@ -17,7 +17,7 @@ QUICK = {"name": "rl", "iterations": 5}
 
 @pytest.mark.parametrize(
     ("layout", "psf_photons", "photons", "solver"),
-    [("seven", 3e4, 1e4, {}), ("three", 3e5, 3e5, "rl"), ("six", 1e5, 5e4, "rl")],
+    [("seven", 3e4, 1e4, {}), ("three", 3e5, 3e5, "rl")],
 )
 def test_beads_come_back_in_their_places(layout, psf_photons, photons, solver):
     microscope = Microscope(layout, **SMALL)

@@ -52,7 +52,7 @@ class Snapshot(Operator[SnapshotPsf]):
     def grid(self, psf: SnapshotPsf, acquisition: Acquisition) -> Grid:
         pixel, frame = _pixel_um(acquisition), acquisition.shape[1:]
         depths, compact = psf.depths_um, self._compact_reach(psf, pixel)
-        if not compact and frame != (whole := psf.images(pixel)[0].shape):
+        if not compact and np.less(frame, whole := psf.images(pixel)[0].shape).any():
             raise RefocalError(
                 f"input.crop: this PSF spreads a point over the frame of {whole[0]} x {whole[1]} "
                 "pixels, so all of that is fitted. Remove the crop in y and x, and make the "
