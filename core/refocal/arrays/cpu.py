@@ -30,7 +30,7 @@ PIECE_VALUES = 1 << 19
 """Values in a piece, which fits the last-level cache. Smaller ones contend for the GIL."""
 FFTW_VALUES = PIECE_VALUES // 2
 """Larger planes are transformed one at a time, by FFTW where it is installed."""
-COMPILED_VALUES = 1 << 19
+COMPILED_VALUES = 1 << 18
 """Iterating on smaller arrays does not repay the compiler's import."""
 STENCIL_ROWS = 32
 """The most rows in a compiled stencil's strip, so that its last few planes stay in the cache."""

@@ -21,6 +21,9 @@ class Imaging(ABC):
 
     period: int = 1
     """The map's period along x, in pixels: pixels this far apart see the specimen alike."""
+    is_sparse: bool = False
+    """True if all of a voxel's light may lie in a few small spots, which a band of held-out rows
+    would hide. A solver's trials then hold out single pixels."""
 
     def __init__(self, grid: Grid, image_shape: Shape, device: Device) -> None:
         self.grid = grid

@@ -100,7 +100,8 @@ def trial_estimate(problem: Problem, solver: Solver, iterations: int) -> Array:
 def _with_fitted(solver: Solver, parameter: Parameter, sample: Problem) -> Solver:
     """The solver with one parameter fitted. The trials share a warm-up, which it cannot affect."""
     tried, warm, count = solver.but(**dict(parameter.trial_keys)), None, 0
-    if split := _bands(sample):
+    hold_out = held_out_pixels if sample.imaging.is_sparse else _bands
+    if split := hold_out(sample):
         for step in tried.but(iterations="auto").steps(split.training):
             if not step.provisional or count + 1 >= parameter.iterations[0] / 2:
                 break
@@ -109,7 +110,7 @@ def _with_fitted(solver: Solver, parameter: Parameter, sample: Problem) -> Solve
         left = parameter.iterations[0] - count
         sample = replace(sample, initial=warm)
         parameter = replace(parameter, iterations=(left, left))
-    value, _ = fit(parameter, lambda value: (sample, tried.but(**{parameter.key: value})), _bands)
+    value, _ = fit(parameter, lambda each: (sample, tried.but(**{parameter.key: each})), hold_out)
     return solver.but(**{parameter.key: value})
 
 

@@ -16,14 +16,13 @@ QUICK = {"name": "rl", "iterations": 5}
 
 
 @pytest.mark.parametrize(
-    ("layout", "psf_photons", "photons", "solver"),
-    [("seven", 3e4, 1e4, {}), ("three", 3e5, 3e5, "rl")],
+    ("layout", "psf_photons", "photons"), [("seven", 3e4, 1e4), ("three", 3e5, 3e5)]
 )
-def test_beads_come_back_in_their_places(layout, psf_photons, photons, solver):
+def test_beads_come_back_in_their_places(layout, psf_photons, photons):
     microscope = Microscope(layout, **SMALL)
     beads, psf = microscope.beads(6), recorded(psf_photons * microscope.psf(), seed=1)
     frame = recorded(photons * microscope.frame(beads))
-    found = refocal.restore(frame, **microscope.keys(psf), solver=solver)
+    found = refocal.restore(frame, **microscope.keys(psf))
     assert found.volume.shape == (7, 44, 44)
     assert microscope.error(found, beads) < 0.1
     assert found.volume.sum() == pytest.approx(photons * beads[:, 3].sum(), rel=0.1)

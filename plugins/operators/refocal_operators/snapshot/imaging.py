@@ -14,6 +14,8 @@ COPIES = 4
 class SnapshotImaging(Imaging):
     """The sum of the planes, each convolved with its PSF."""
 
+    is_sparse = True
+
     def __init__(
         self, images: Sequence[Floats], windows: Windows, grid: Grid, device: Device
     ) -> None:
