@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import refocal
+from problems import ONE
 from refocal_recipes.figures.strata_model import asymmetry
 from refocal_recipes.figures.strata_restoration import visibility
 from refocal_recipes.figures.usaf import cut_off
+from refocal_solvers import DepthVariantEm
 
 COARSE_XZ = ["input.simulate.shape=[56,1,48]", "input.voxel_um=[0.12,0.12,0.12]"]
 SMALL_LENSLETS = ["microscope.lenslet_pitch_um=60", "operator.pixels_per_lenslet=9"]
@@ -48,10 +50,17 @@ def test_the_bead_is_asymmetric_only_under_a_mismatch(run):
     assert found["Axial asymmetry, mismatched"] > 10 * found["Axial asymmetry, matched"]
 
 
-def test_acceleration_matches_the_papers_20000_iterations_on_the_annulus_in_250(run):
+def test_acceleration_matches_the_papers_20000_iterations_on_the_annulus_in_250():
     # At full size, as a coarser annulus converges too soon to show a swing of the momentum.
-    found, _ = run("preza-annulus", "solver.iterations=1", "compare.3.solver.iterations=250")
-    assert found["accelerated: iterations to match DV-EM"] <= 250
+    recipe = refocal.load_recipe("preza-annulus")
+    made, psf = refocal.simulate(recipe), recipe.microscope.build()
+    imaging = recipe.build_operator(psf).imaging(psf, made.acquisition, made.grid, refocal.cpu())
+    problem = refocal.Problem.of(imaging, refocal.Measurement(made.image[None], 0 * ONE, ONE))
+    plain, fast = (
+        refocal.solve(problem, DepthVariantEm(iterations=count, accelerate=accelerate)).volumes[0]
+        for count, accelerate in [(20_000, False), (250, True)]
+    )
+    assert refocal.i_divergence(fast, made.truth()) <= refocal.i_divergence(plain, made.truth())
 
 
 def test_only_dv_em_keeps_nearing_the_annulus(run):

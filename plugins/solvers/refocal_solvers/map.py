@@ -69,7 +69,7 @@ class MaximumAPosteriori(Solver):
     @property
     def convergence(self) -> dict[str, Any]:
         if not self.deflate:
-            return {"span": 10, "tolerance": (0.01, 0.055)}
+            return {"span": 15, "tolerance": (0.01, 0.08)}
         (least, most), root = TOLERANCES, math.sqrt(float(self.weight))
         tolerance = min(max(TOLERANCE_PER_ROOT_WEIGHT * root, least), most)
         return {"span": 5, "tolerance": (0.01, tolerance), "misfit_tolerance": 0.2}

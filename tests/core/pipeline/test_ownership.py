@@ -60,7 +60,7 @@ def test_a_store_that_no_run_wrote_is_kept(tmp_path, refused):
     refused("nothing shows", "run", path)
     (tmp_path / "out/cell.ome.zarr/labels").mkdir()
     refocal.run(path, overwrite=True)
-    assert names(tmp_path / "out/cell.ome.zarr") == ["0", "zarr.json"]
+    assert names(tmp_path / "out/cell.ome.zarr") == ["0", "1", "zarr.json"]
 
 
 def test_raw_files_of_the_same_names_are_kept(tmp_path, refused):
