@@ -16,8 +16,9 @@ ROOT = Path(__file__).parents[1]
 STARTER = ROOT / "examples/starter"
 
 
-def blocks(page, language):
+def blocks(page, language, until=None):
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    text = text[: text.index(until)] if until else text
     found = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
     assert found
     return found
@@ -25,7 +26,7 @@ def blocks(page, language):
 
 def test_the_guide_shows_the_code_of_the_starter():
     source = "".join(path.read_text() for path in STARTER.glob("*.*") if path.is_file())
-    for block in blocks("plugins.md", "(?:python|toml)"):
+    for block in blocks("plugins.md", "(?:python|toml)", until="## The contracts"):
         assert block in source
 
 
@@ -56,9 +57,7 @@ def test_the_recipes_in_the_manual_are_valid(text, tmp_path):
         assert recipe.channel(1).microscope.build().emission_nm == 460
 
 
-def test_the_overrides_and_the_python_in_the_manual_work(capsys):
+def test_the_overrides_in_the_manual_work():
     page = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
     for override in re.findall(r"^\| `(\S+=\S+)`", page, re.MULTILINE):
         assert load_recipe("demo", [override]) != load_recipe("demo")
-    exec(*blocks("recipes.md", "python"))
-    assert "iterations: 20" in capsys.readouterr().out

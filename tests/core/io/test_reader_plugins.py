@@ -13,7 +13,7 @@ import runs
 from refocal import RefocalError, open_positions
 from refocal.cli import main
 
-PAGE = (Path(__file__).parents[3] / "docs/files.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/plugins.md").read_text(encoding="utf-8")
 EXAMPLE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[-1]
 HEADER = {"voxel_um": [0.3, 0.1, 0.1], "na": 1.4, "dyes": {"DAPI": 460, "GFP": 520}}
 

@@ -78,7 +78,7 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
     assert Image.open("out/beads.before-after.png").width > 500
 
 
-@pytest.mark.parametrize("page", ["running.md", "scaling.md"])
+@pytest.mark.parametrize("page", ["restoration.md", "scaling.md"])
 def test_the_manuals_recipes_are_valid(tmp_path, page):
     for text in re.findall(r"```yaml\n(.*?)```", (DOCS / page).read_text(), re.DOTALL):
         (tmp_path / "recipe.yaml").write_text(text)
@@ -98,5 +98,6 @@ def test_a_picture_has_true_aspect_and_depth_running_down():
 
 
 def test_one_page_lists_every_public_name_and_no_other():
-    rows = re.findall(r"^\| (`.*?) \|", (DOCS / "api.md").read_text(), re.MULTILINE)
+    _, _, names = (DOCS / "python.md").read_text().partition("## Public names")
+    rows = re.findall(r"^\| (`.*?) \|", names, re.MULTILINE)
     assert sorted(["hookimpl", *re.findall(r"`(\w+)`", "".join(rows))]) == sorted(refocal.__all__)
