@@ -33,10 +33,12 @@ FLAT_TOP = 0.25
 """The share of a plane's brighter pixels within 3% of its peak, above which it looks clipped."""
 
 
-def warn_of_misfits(recipe: Recipe, setup: Setup, totals: Totals) -> list[str]:
+def warn_of_misfits(
+    recipe: Recipe, setup: Setup, totals: Totals, repeats: dict[str, Any] | None = None
+) -> list[str]:
     """Logs and returns a note for each channel whose residual is mostly not noise, and matters.
 
-    `recipe` is as the user gave it.
+    `recipe` is as the user gave it, and `repeats` is the `record` section that it came with.
     """
     notes = []
     for number, misfit in enumerate([] if totals.is_cancelled else totals.misfits):
@@ -48,7 +50,7 @@ def warn_of_misfits(recipe: Recipe, setup: Setup, totals: Totals) -> list[str]:
             "times the noise."
         )
         # A record gives every key a value, so only the first run knew which the user had chosen.
-        earlier = (recipe.record or {}).get("notes") or ()
+        earlier = (repeats or {}).get("notes") or ()
         note = next((each for each in earlier if str(each).startswith(finding)), None)
         notes.append(note or f"{finding} {_likely_cause(recipe, setup, totals, number)}")
         logging.getLogger("refocal").warning("%s: %s", setup.source.path.name, notes[-1])

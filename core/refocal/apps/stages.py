@@ -36,7 +36,7 @@ def run_stages(
 
         parts = open_parts(target, plan, workers.is_remote)
         totals = execute(plan, parts, workers, reporter)
-        notes = warn_of_misfits(target.recipe, setup, totals) + notes
+        notes = warn_of_misfits(target.recipe, setup, totals, target.repeats) + notes
 
         return publish(target, plan, parts, totals, scales, notes, started)
 

@@ -117,6 +117,13 @@ def test_a_misfit_is_noted_with_its_cause(tmp_path, caplog, keys, changes, cause
     assert caplog.text.count("does not explain") == len(notes)
 
 
+def test_a_repeat_names_the_cause_that_its_record_holds(tmp_path):
+    (first,) = refocal.run(simulated() | {"output": tmp_path / "a.tif"}, ["solver.iterations=2"])
+    first.record_path.write_text(first.record_path.read_text().replace("likely", "surely"))
+    (again,) = refocal.run(first.record_path, [f"output={tmp_path / 'b.tif'}"])
+    assert "surely needs more" in again.record["notes"][-1]
+
+
 def test_clipping_that_was_fitted_is_named(caplog):
     recipe = refocal.load_recipe(simulated(), ["input.simulate.specimen=beads"])
     image = refocal.simulate(recipe, refocal.select_device("cpu")).image
