@@ -21,6 +21,8 @@ from refocal.model.imaging import LinearOperator
 from refocal.model.parameter import declared_parameters
 from refocal.model.psf import PsfModel
 from refocal.model.solver import Solver
+from refocal.outputs.layout import layout_of
+from refocal.outputs.scale import own_scale
 from refocal.pipeline.execute import execute
 from refocal.pipeline.parts import PartsInMemory
 from refocal.pipeline.plan import make_plan
@@ -60,6 +62,15 @@ class Restored:
     history: dict[str, NDArray[Any]]
     """The columns `channel`, `iteration`, `seconds` and `deviance` of each channel's first job."""
     _predict: Callable[[], NDArray[np.float32]] = field(repr=False)
+    _layout: Layout = field(repr=False)
+    _dtype: str = field(repr=False)
+
+    @property
+    def counts_per_unit(self) -> float | None:
+        """Under `output_dtype: uint16`, what `save` multiplies the values by. Otherwise None."""
+        if self._dtype != "uint16":
+            return None
+        return own_scale("output_dtype", float(self.volume.min()), float(self.volume.max()))[0]
 
     @cached_property
     def predicted(self) -> NDArray[np.float32]:
@@ -70,10 +81,11 @@ class Restored:
         return np.array(self.volume, dtype, copy=copy)
 
     def save(self, path: str | Path) -> None:
-        """Writes a calibrated file, whose name picks the format."""
+        """Writes a calibrated file with the optics, as a run does. Its name picks the format."""
         sizes = dict(zip(self.axes, self.volume.shape, strict=True))
         shape = tuple(sizes.get(axis, 1) for axis in "TCZYX")
-        write_image(path, Layout(shape, self.voxel_um), [self.volume])
+        layout = replace(self._layout, shape=shape, counts_per_unit=self.counts_per_unit)
+        write_image(path, layout, [self.volume])
 
 
 def restore(
@@ -133,6 +145,8 @@ def restore(
         tuple(misfit.ratio for misfit in totals.misfits),
         history.columns(),
         partial(predicted_image, setup, parts.images, copies, dims),
+        layout_of(plan, "", None),
+        recipe.output_dtype,
     )
 
 

@@ -107,7 +107,8 @@ class Batch:
         is_pattern = bool(path and not os.path.lexists(path) and re.search(r"[*?[]", str(path)))
         home = recipe_file.absolute().parent if recipe_file else Path.cwd()
         pattern = output_pattern(recipe, home, is_pattern)
-        files = _matches(path, named_inputs(recipe)) if path and is_pattern else [path]
+        folder = next(folder for folder in pattern.parents if NAME not in str(folder))
+        files = _matches(path, [*named_inputs(recipe), folder]) if path and is_pattern else [path]
         names = _names([file or Path("simulation") for file in files])
         recipes = tuple(
             recipe.but(
@@ -117,7 +118,6 @@ class Batch:
             )
             for file, name in zip(files, names, strict=True)
         )
-        folder = next(folder for folder in pattern.parents if NAME not in str(folder))
         marker = folder / f".unfinished-batch-{zlib.crc32(os.fsencode(pattern)):08x}"
         return cls(recipes, is_pattern, recipe_file, marker, overwrite, recipe.record)
 
@@ -164,7 +164,7 @@ class Batch:
 
 
 def _matches(pattern: Path, others: list[Path]) -> list[Path]:
-    """The matching files, less earlier results and the recipe's other inputs, such as a dark."""
+    """The matching files, less earlier results and the `others`, such as a dark frame."""
     # The recipe's own folder may have brackets in its name, which are no pattern.
     root = next(folder for folder in pattern.parents if folder.is_dir())
     names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207

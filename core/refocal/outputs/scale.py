@@ -53,12 +53,9 @@ class Scales:
             return None, []
         extremes = np.array([(plane.min(), plane.max()) for plane in planes], float)
         lowest, peak = float(extremes.min()), float(extremes.max())
-        own = _largest_scale(peak)
-        if not (math.isfinite(peak) and lowest * own >= -0.5):
-            return None, _warned(
-                f"{target.label}: the result runs from {lowest:.4g} to {peak:.4g}, which uint16 "
-                "cannot hold without clipping. It is written as float32."
-            )
+        own, notes = own_scale(target.label, lowest, peak)
+        if own is None:
+            return None, notes
         with self._choosing:
             given = self._given(target)
             if not given and target.is_in_batch and peak > 0:
@@ -83,15 +80,22 @@ class Scales:
         return shared_path(self._batch, target, "scale")
 
 
+def own_scale(label: str, lowest: float, peak: float) -> tuple[float | None, list[str]]:
+    """The largest scale that holds these values, or else None and a note of why."""
+    scale = 2.0 ** math.floor(math.log2(MOST_COUNTS / peak)) if 0 < peak < math.inf else 1.0
+    if math.isfinite(peak) and lowest * scale >= -0.5:
+        return scale, []
+    return None, _warned(
+        f"{label}: the result runs from {lowest:.4g} to {peak:.4g}, which uint16 "
+        "cannot hold without clipping. It is written as float32."
+    )
+
+
 def _scale_in(keys: dict[str, object]) -> float | None:
     with suppress(ValueError):  # The file may have been edited.
         if 0 < (scale := float(str(keys.get(KEY)))) < math.inf:
             return scale
     return None
-
-
-def _largest_scale(peak: float) -> float:
-    return 2.0 ** math.floor(math.log2(MOST_COUNTS / peak)) if 0 < peak < math.inf else 1.0
 
 
 def _raw_height(target: Target) -> float:

@@ -42,7 +42,7 @@ def test_olympus_optics(real):
     expected = {"name": "two-photon", "na": 1.05, "immersion_index": 1.334, "excitation_nm": 920}
     assert optics(oir).items() >= expected.items()
     expected = {"name": "confocal", "na": 0.75, "excitation_nm": 488, "emission_nm": 515}
-    assert optics(oib).items() >= expected.items()
+    assert optics(oib).items() >= (expected | {"immersion_index": 1}).items()
     assert [channel.transmitted for channel in oib.channels] == [False, False, True]
 
 

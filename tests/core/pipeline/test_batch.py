@@ -12,7 +12,7 @@ import refocal
 from light_fields import SMALL_OPTICS, binned, fine_image
 from refocal.cli import main
 from refocal.pipeline.parts import PartsOnDisk
-from runs import OPTICS, assert_same, recipe, record, result, save, spots
+from runs import GEOMETRY, OPTICS, Echo, Identity, assert_same, recipe, record, result, save, spots
 
 SOLVER = {"name": "map", "weight": 0.02, "iterations": 4}
 SHAPE = (6, 40, 40)
@@ -191,3 +191,12 @@ def test_the_quadrants_of_a_real_stack_have_one_scale(tmp_path, data):
     scales = restored / np.subtract([part.mean() for part in parts], backgrounds)
     assert scales.max() < 1.05 * scales.min()
     assert max(backgrounds) < 1.25 * min(backgrounds)  # They have one detector.
+
+
+def test_a_pattern_of_folders_leaves_out_that_of_its_results(tmp_path):
+    for z, plane in enumerate(spots((2, 8, 8))):
+        save(tmp_path / "cell" / f"z{z}.tif", plane)
+    keys = {"input": {"path": tmp_path / "*", **GEOMETRY}, "microscope": OPTICS}
+    keys |= {"operator": Identity(), "solver": Echo(), "output": tmp_path / "restored"}
+    for _ in range(2):
+        assert [output.path.name for output in refocal.run(keys)] == ["cell.ome.tif"]

@@ -92,3 +92,17 @@ def test_a_writer_never_wraps_around(tmp_path):
     layout = refocal.Layout((1, 1, *LIGHT.shape), counts_per_unit=1000)
     with pytest.raises(ValueError, match="do not fit uint16"):
         refocal.write_image(tmp_path / "a.tif", layout, [LIGHT])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])
+def test_a_restored_array_is_saved_as_a_run_would_write_it(tmp_path, dtype):
+    keys = {"operator": Identity(), "solver": Echo(), "crop": {"x": [4, 8]}, "output_dtype": dtype}
+    restored = refocal.restore(LIGHT + 10, microscope=OPTICS, **GEOMETRY, **keys)
+    restored.save(tmp_path / "saved.ome.tif")
+    [saved] = refocal.open_positions(tmp_path / "saved.ome.tif")
+    assert saved.dtype == dtype
+    values = saved.read() / (restored.counts_per_unit or 1)
+    np.testing.assert_allclose(values, LIGHT[..., 4:], atol=2e-3)
+    assert saved.stage_um == pytest.approx((0, 0, 0.4))
+    stated = saved.metadata_for(0)
+    assert (stated["microscope.na"].value, stated["microscope.emission_nm"].value) == (1.4, 530)

@@ -16,6 +16,8 @@ from refocal.io.stored import StoredImage, by_plane, check_size
 
 ORIGIN = "the FluoView settings"
 _UNSET = 9999
+# As in "UPLSAPO 60X O NA:1.35". In that series, a lens without such a letter is a dry one.
+_MEDIA = {r"\dX ?O\d?\b": "oil", r"^U?PL[A-Z]+ ?\d+X\d? NA:0\.": "dry"}
 
 
 def images(path: Path, handles: ExitStack) -> list[StoredImage]:
@@ -73,8 +75,8 @@ def _sampling(main: Any, plane: Any) -> Metadata:
 def _objective(optics: Any) -> Metadata:
     name = " ".join(str(optics.get("ObjectiveLens Name", "")).split())
     pinhole_nm = optics.get("PinholeDiameter")
-    # As in "UPLSAPO 60X O NA:1.35".
-    known = metadata.objective(ORIGIN, name, "oil" if re.search(r"\dX ?O\d?\b", name) else "")
+    immersion = next((medium for mark, medium in _MEDIA.items() if re.search(mark, name)), "")
+    known = metadata.objective(ORIGIN, name, immersion)
     return known | metadata.stated(
         ORIGIN,
         na=optics.get("ObjectiveLens NAValue"),
