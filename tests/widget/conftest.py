@@ -1,5 +1,6 @@
 """One real viewer with the widget in it, and a third party's plugin, for all of these tests."""
 
+import gc
 import os
 import sys
 import time
@@ -41,17 +42,20 @@ class User:
 
     def __init__(self, viewer, widget):
         self.viewer, self.widget = viewer, widget
+        self.errors = []
 
     def until(self, condition, limit_s=90):
         from qtpy.QtWidgets import QApplication
 
         deadline = time.monotonic() + limit_s
-        while QApplication.processEvents() or not condition():
+        while QApplication.processEvents() or self.errors or not condition():
+            if self.errors:
+                raise self.errors.pop()
             assert time.monotonic() < deadline, self.widget.runs.status.text()
             time.sleep(0.02)
 
-    def drop(self, path):
-        layers = self.viewer.open(path, plugin="refocal")
+    def drop(self, path, reader="refocal"):
+        layers = self.viewer.open(path, plugin=reader)
         self.until(lambda: self.widget.source and self.widget.source.path == path)
         return layers
 
@@ -95,7 +99,12 @@ def window(tmp_path_factory):
         viewer = napari.Viewer()
         _, widget = viewer.window.add_plugin_dock_widget("refocal")
         viewer.window.resize(800, 500)  # Drawing in software takes most of these tests' time.
-        yield User(viewer, widget)
+        user = User(viewer, widget)
+        # Qt would otherwise abort on an error in a slot.
+        patch.setattr(sys, "excepthook", lambda _, error, __: user.errors.append(error))
+        gc.freeze()  # napari collects garbage for each layer that is removed.
+        yield user
+        gc.unfreeze()
         viewer.close()
     installed.cache_clear()
 

@@ -1,5 +1,6 @@
 """The real widget in a real viewer, from file to result."""
 
+import dask.array
 import numpy as np
 import psutil
 import pytest
@@ -62,6 +63,13 @@ def test_the_form_asks_for_what_the_file_lacks_and_shows_mistakes(user, tmp_path
     assert "micrometres" in wavelength.mistake.text()
     assert not (tmp_path / "restored").exists()
 
+    user.type({"output": "own.tif", "output_dtype": "uint16"})
+    user.viewer.add_image(image[0], scale=(3, 1, 1))  # A ratio, and no size.
+    user.until(lambda: user.widget.source.path is None)
+    assert user.widget.form.typed == {"output_dtype": "uint16"}
+    user.type({"microscope.name": "widefield"})
+    user.until(lambda: "input.voxel_um.0" in user.asked)
+
 
 def test_a_file_is_previewed_restored_and_repeated(user, tmp_path):
     path, _ = vendor_file(tmp_path)
@@ -92,6 +100,8 @@ def test_a_file_is_previewed_restored_and_repeated(user, tmp_path):
 
     typed = user.widget.form.typed
     user.widget.save_recipe(tmp_path / "cell.yaml")
+    user.widget.save_recipe(tmp_path / "cell")
+    assert "cell.yaml exists" in user.mistakes[""]
     [output] = refocal.run(tmp_path / "cell.yaml", [f"output={tmp_path / 'again.ome.tif'}"])
     np.testing.assert_allclose(tifffile.imread(output.path)[0], restored.data, rtol=1e-3, atol=1e-2)
     user.widget.form.fill({})
@@ -143,8 +153,50 @@ def test_a_strangers_solver_is_cancelled_and_a_plain_layer_is_then_restored(user
     np.testing.assert_allclose(restored.extent.world, layer.extent.world, atol=1e-6)
 
     user.widget.save_recipe(tmp_path / "layer.yaml")
+    user.until((tmp_path / "layer.yaml").exists)
     [again] = refocal.run(tmp_path / "layer.yaml")
     np.testing.assert_allclose(tifffile.imread(again.path), expected[:, 0], rtol=1e-3, atol=1e-2)
+
+
+def test_a_turned_layer_keeps_its_place_and_its_labels_through_several_runs(user, tmp_path):
+    image, output = spots(), tmp_path / "out.ome.tif"
+    placed = {"scale": (300, 100, 100), "translate": (0, 5000, 7000), "units": ["nm"] * 3}
+    placed |= {"rotate": 30, "affine": [[1, 0, 2000], [0, 1, 0], [0, 0, 1]]}
+    labels = user.viewer.add_labels(np.zeros(image.shape, np.uint8), **placed)
+    layer = user.viewer.add_image(dask.array.from_array(image), **placed)
+    corner_um = np.divide(layer.data_to_world((0, 23, 27)), 1000)
+    user.type(TYPED_OPTICS | QUICK | {"output": output})
+    for data in image, image.copy():  # The same pixels may replace their own result.
+        user.click("Run")
+        assert not user.mistakes
+        layer.data = data
+    restored = user.layer("restored (")
+    np.testing.assert_allclose(layer.data_to_world((0, 23, 27)), corner_um, atol=1e-6)
+    for each in restored, labels:
+        np.testing.assert_allclose(each.data_to_world((5, 9, 8)), layer.data_to_world((5, 9, 8)))
+    assert user.widget.form.rows["input.voxel_um.0"].editor.text() == "0.3"
+
+    first, layer.data = output.read_bytes(), 2 * image
+    user.click("Run")
+    assert "move that file away" in user.mistakes["output"]
+    assert output.read_bytes() == first
+
+
+def test_a_hyperstack_from_another_reader_keeps_its_channels_and_its_values(user, tmp_path):
+    path, image = tmp_path / "cell.tif", spots((2, 6, 24, 28))
+    about = {"axes": "ZCYX", "spacing": 0.3, "unit": "um"}
+    tifffile.imwrite(path, image.swapaxes(0, 1), imagej=True, resolution=(10, 10), metadata=about)
+    user.drop(path, "napari")
+    optics = {key: value for key, value in TYPED_OPTICS.items() if "emission" not in key}
+    optics |= {f"channels.{c}.microscope.emission_nm": 530 for c in (0, 1)}
+    user.type(optics | QUICK | {"output_dtype": "uint16"})
+    user.click("Run")
+    counts = tifffile.imread(tmp_path / "restored" / "cell.ome.tif")
+    assert (counts.shape, counts.dtype) == (image.shape, np.uint16)
+    scale = refocal.load_recipe(tmp_path / "restored" / "cell.run.yaml").record["counts_per_unit"]
+    second = user.layer("restored: channel 1")
+    assert (scale > 1, second.translate[1]) == (True, 1)
+    np.testing.assert_allclose(second.data[:, 0], counts[1] / scale)
 
 
 def test_a_light_field_shows_its_lenslets(user, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 from napari.layers import Shapes
 
 from refocal import RefocalError
+from refocal_napari.frame import last_axes, place
 from refocal_napari.inputs import Input, Layer
 
 NAME = "preview box"
@@ -26,7 +27,8 @@ class Box:
         """Lets the user drag out a new box."""
         if self._layer not in self._viewer.layers:
             units = source.layers[0].units[-2:]
-            self._layer = self._viewer.add_shapes(name=NAME, ndim=2, units=units)
+            # For an empty layer napari compiles its polygon code, which stops the window.
+            self._layer = self._viewer.add_shapes([[(0, 0), (1, 1)]], name=NAME, units=units)
         layer, layers = self._layer, self._viewer.layers
         layer.data = []
         self.follow(source)
@@ -39,8 +41,10 @@ class Box:
 
     def follow(self, source: Input) -> None:
         if self._layer in self._viewer.layers:
-            for key in "scale", "translate", "units":
-                setattr(self._layer, key, getattr(source.layers[0], key)[-2:])
+            image = source.layers[0]
+            keys = {key: getattr(image, key) for key in ("scale", "translate", "units")}
+            keys["affine"] = image.affine.affine_matrix
+            place(self._layer, {key: last_axes(value, 2) for key, value in keys.items()})
 
     def spans(self, source: Input, has_planes: bool) -> dict[str, tuple[int, int]]:
         """The last shape that was drawn, in the input's pixels, at the time point in view.

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from refocal import Floats, PsfView, Recording, Snapshot
-from refocal_napari.frame import UM, Frame, is_sheared, place
+import refocal
+from refocal import Floats, Output, PsfView, Snapshot
+from refocal_napari.frame import UM, Frame, is_sheared, last_axes, place
 from refocal_napari.inputs import Input, Layer
 from refocal_napari.reader import contrast_limits, lazy_channel, some_planes, thinned
 
@@ -61,7 +62,8 @@ class Display:
             self.hide(frame.source, DESKEWED)
             for own in frame.source.layers:
                 own.visible = True
-        frame.calibrate_input()
+        others = (each for each in viewer.layers if each.unique_id not in self._tags)
+        frame.calibrate_input(others)
         self._lenslets(frame)
         first = viewer.dims.ndim - layer.ndim
         viewer.dims.set_point(range(first, viewer.dims.ndim), layer.data_to_world(point))
@@ -73,14 +75,15 @@ class Display:
         keys |= {"contrast_limits": _result_limits(snapshot.values)}
         self._overlay(frame, role, snapshot.channel, values, keys, " so far" * (role == RESTORED))
 
-    def result(self, frame: Frame, recording: Recording) -> None:
-        """Replaces the running estimate by the file that a run wrote."""
-        scene = frame.scene
+    def result(self, frame: Frame, output: Output) -> None:
+        """Replaces the running estimate by the values in the file that a run wrote."""
+        scene, [recording] = frame.scene, refocal.open_positions(output.path)
+        counts_per_unit = np.float32(output.record.get("counts_per_unit", 1))
         self.hide(frame.source, PREVIEW)
         for number, channel in enumerate(scene.channels):
-            lazy = lazy_channel(recording, number)
+            lazy = lazy_channel(recording, number) / counts_per_unit
             values, keys = frame.arranged(lazy, np.eye(4), scene.times.start, channel)
-            sample = some_planes(recording, number, SAMPLED_PLANES)
+            sample = some_planes(recording, number, SAMPLED_PLANES) / counts_per_unit
             keys |= {"contrast_limits": _result_limits(sample)}
             layer = self._overlay(frame, RESTORED, channel, values, keys)
             layer.metadata.update(origin_um=scene.origin_um, voxel_um=scene.voxel_um)
@@ -88,7 +91,8 @@ class Display:
     def residual(self, frame: Frame, snapshot: Snapshot) -> None:
         values, keys = _arranged(frame, snapshot)
         if "Z" not in frame.input_axes and "Z" in frame.axes:  # One frame serves every depth.
-            values, keys = values[0], {key: _without_first(each) for key, each in keys.items()}
+            values = values[0]
+            keys = {key: last_axes(each, values.ndim) for key, each in keys.items()}
         keys |= {"colormap": DIVERGING, "contrast_limits": RESIDUAL_LIMITS}
         self._show(frame, RESIDUAL, snapshot.channel, values, keys)
 
@@ -159,7 +163,7 @@ class Display:
             self._tags[layer.unique_id] = frame.source.identity, LENSLETS, 0
         keys = frame.placed(frame.scene.from_fitted)
         layer.data, layer.edge_width = np.array(lines), (rows[1] - rows[0]) / 20
-        layer.scale, layer.translate = keys["scale"][-2:], keys["translate"][-2:]
+        place(layer, {key: last_axes(each, 2) for key, each in keys.items()})
 
     def _overlay(
         self, frame: Frame, role: str, channel: int, values: Any, keys: Keys, state: str = ""
@@ -212,7 +216,3 @@ def _result_limits(values: Floats) -> tuple[float, float]:
     """From 0, as a result has no background. Tiles that have not begun have no say."""
     sample = thinned(values)
     return 0.0, max(contrast_limits(sample[sample != 0])[1], np.finfo(np.float32).tiny.item())
-
-
-def _without_first(value: Any) -> Any:
-    return value[1:, 1:] if np.ndim(value) == 2 else value[1:]

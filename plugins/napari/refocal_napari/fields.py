@@ -92,6 +92,10 @@ class _Fields:
             for c in range(len(recording.channels))
         ]
         self._stated = self._metadata[self._restored[0] if self._restored else 0]
+        for stated in self._metadata:
+            if size := stated.get("microscope.physical_pinhole_um"):
+                why = f"The file has only {size[0]:.4g} µm. Your microscope's software shows both."
+                stated.setdefault("microscope.pinhole_au", (None, why))
         if recording.question:
             self._stated[AXES] = None, recording.question
 

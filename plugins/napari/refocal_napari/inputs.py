@@ -1,9 +1,10 @@
 """What a layer stands for: one position of a file, or an array of its own."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,15 @@ import pint
 
 import refocal
 from refocal import Recording, RefocalError
-from refocal_napari.reader import MARK, FileChannel
+from refocal_napari.reader import MARK, UNCALIBRATED, FileChannel
 
 Layer = Any
 Stated = dict[str, tuple[Any, str]]
 """Values with their sources in words, by dotted key."""
 VOXEL = "input.voxel_um"
 USUAL_AXES = {2: "YX", 3: "ZYX", 4: "TZYX", 5: "TCZYX"}
-UNCALIBRATED = "refocal.stated_um"
-"""The key of a layer's `metadata` that keeps its own voxel size, once a result has set another."""
+BLOCK_VOXELS = 1 << 25
+"""How much of a layer is read at once. A lazy one may compute many planes to give one."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,19 @@ class Input:
         own = (each for each in self.layers if getattr(mark_of(each), "channel", None) == channel)
         return next(own, self.layers[0])
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, is_cancelled: Callable[[], bool] = lambda: False) -> None:
         """Saves the pixels of a layer that has no file."""
         shape = self.recording.shape
-        planes = (
-            self.recording.read(time, channel, (slice(z, z + 1),))
-            for time, channel, z in np.ndindex(shape[:3])
-        )
-        refocal.write_image(path, refocal.Layout(shape), planes)
+        planes = max(BLOCK_VOXELS // (shape[3] * shape[4]), 1)
+
+        def blocks() -> Iterator[Any]:
+            for time, channel in np.ndindex(shape[:2]):
+                for z in range(0, shape[2], planes):
+                    if is_cancelled():
+                        raise RefocalError("Cancelled.")
+                    yield self.recording.read(time, channel, (slice(z, z + planes),))
+
+        refocal.write_image(path, refocal.Layout(shape), blocks())
 
 
 def input_of(layer: Layer, others: Iterable[Layer], axes: str | None) -> Input:
@@ -84,26 +90,30 @@ def input_of(layer: Layer, others: Iterable[Layer], axes: str | None) -> Input:
         own = [each for each in others if each is not layer and _is_sibling(mark, mark_of(each))]
         recording, layers = positions[mark.position], (layer, *own)
         return Input(recording, layers, _axes(recording), mark.path, mark.position, positions)
-    if not axes and (whole := _file_of(layer)):
-        return Input(whole, (layer,), _axes(whole), Path(layer.source.path).absolute(), 0, [whole])
-    return _array_input(layer, axes)
+    return (None if axes else _file_input(layer)) or _array_input(layer, axes)
 
 
 def stated_um(layer: Layer) -> tuple[float | None, ...]:
-    """The layer's scale in micrometres. A bare scale is taken to be so, unless it is all ones."""
-    if UNCALIBRATED in layer.metadata:
-        return tuple(layer.metadata[UNCALIBRATED])
-    if mark_of(layer):  # Its file is the source, and an unknown step has a stand-in.
-        return (None,) * int(layer.ndim)
-    is_scaled = any(size != 1 for size in layer.scale[-3:])
+    """The layer's scale in micrometres. A bare scale is taken to be so, unless its pixel is 1.
 
-    def micrometres(size: float, unit: Any) -> float | None:
-        try:
-            return float(f"{abs(size * unit).m_as('um'):.9g}")
-        except pint.DimensionalityError:
-            return abs(float(size)) if is_scaled else None
+    A scale that refocal set, such as a true depth, stands for the one that it replaced.
+    """
+    is_scaled = any(size != 1 for size in layer.scale[-2:])
+    sizes = [
+        float(f"{abs(size) * (factor or 1):.9g}") if factor or is_scaled else None
+        for size, factor in zip(layer.scale, map(micrometres_in, layer.units), strict=True)
+    ]
+    if len(replaced := layer.metadata.get(UNCALIBRATED, ())) == layer.ndim:
+        for axis, (scale, size) in enumerate(replaced):
+            sizes[axis] = size if scale == layer.scale[axis] else sizes[axis]
+    return tuple(sizes)
 
-    return tuple(map(micrometres, layer.scale, layer.units, strict=True))
+
+def micrometres_in(unit: Any) -> float | None:
+    """The size of a unit, if it is one of length."""
+    with suppress(pint.DimensionalityError):
+        return float((1 * unit).m_as("um"))
+    return None
 
 
 def mark_of(layer: Layer) -> FileChannel | None:
@@ -128,20 +138,31 @@ def _axes(recording: Recording) -> str:
     return f"{'T' * (times > 1)}{'Z' * (planes > 1)}YX"
 
 
-def _file_of(layer: Layer) -> Recording | None:
+def _file_input(layer: Layer) -> Input | None:
     """The file that another reader opened, if the layer is all of it, and so has its metadata."""
     if not layer.source.path or layer.multiscale:
         return None
     with suppress(RefocalError):
         recording, *others = _opened(layer.source.path, None, layer.unique_id)
-        times, channels, planes, rows, columns = recording.shape
-        shape = (*(size for size in (times, planes) if size > 1), rows, columns)
-        if others or channels > 1 or layer.data.shape != shape:
-            return None
-        middle = tuple(size // 2 for size in shape[:-2])
-        stored = recording.read(times // 2, 0, (slice(planes // 2, planes // 2 + 1),))[0]
-        return recording if np.array_equal(stored, layer.data[middle], equal_nan=True) else None
+        long = [axis for axis, size in zip("TCZ", recording.shape, strict=False) if size > 1]
+        for axes in () if others else ("".join(order) + "YX" for order in permutations(long)):
+            if _shows(layer.data, axes, recording):
+                path = Path(layer.source.path).absolute()
+                return Input(recording, (layer,), axes, path, 0, [recording])
     return None
+
+
+def _shows(data: Any, axes: str, recording: Recording) -> bool:
+    """Whether an array with these axes is the recording, going by a few planes."""
+    sizes = dict(zip("TCZYX", recording.shape, strict=True))
+    if data.shape != tuple(map(sizes.get, axes)):
+        return False
+    middle = {axis: sizes[axis] // 2 for axis in "TCZ"}
+    for at in middle, *(middle | {axis: 0} for axis in axes[:-3]):
+        stored = recording.read(at["T"], at["C"], (slice(at["Z"], at["Z"] + 1),))[0]
+        if not np.array_equal(stored, data[tuple(map(at.get, axes[:-2]))], equal_nan=True):
+            return False
+    return True
 
 
 def _array_input(layer: Layer, given: str | None) -> Input:
@@ -164,6 +185,9 @@ def _array_input(layer: Layer, given: str | None) -> Input:
 
     blank = Recording.of(np.broadcast_to(np.zeros((), data.dtype), (t, c, z, y, x)), layer.name)
     recording = Recording(blank.path, blank.shape, blank.dtype, fetch, blank.channels)
+    if data.ndim > 3 and not (given or is_labelled):
+        note = f"The layer's axes are taken to be {axes}. If not, give `axes` under Recording."
+        recording = replace(recording, notes=(note,))
     return Input(recording, (layer,), axes)
 
 

@@ -15,7 +15,10 @@ contributions:
       accepts_directories: true
       filename_patterns:
         ["*.tif", "*.tiff", "*.btf", "*.tf2", "*.tf8", "*.lsm", "*.stk", "*.ome", "*.png", "*.nd2",
-         "*.czi", "*.lif", "*.dv", "*.r3d", "*.oir", "*.oib", "*.oif", "*.ims", "*.ics", "*.zarr"]
+         "*.czi", "*.lif", "*.dv", "*.r3d", "*.oir", "*.oib", "*.oif", "*.ims", "*.ics", "*.zarr",
+         # Microscopes' formats for which there is a bioio plugin.
+         "*.sldy", "*.sld", "*.vsi", "*.nd", "*.lof", "*.xlef", "*.lei", "*.zvi", "*.mvd2", "*.pic",
+         "*.ipl", "*.msr", "*.obf", "*.flex", "*.xdce", "*.htd", "*.mrc", "*.dcimg", "*.sif"]
   widgets:
     - command: refocal.widget
       display_name: Restore

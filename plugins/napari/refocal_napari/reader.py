@@ -17,6 +17,8 @@ from refocal import Floats, Recording
 LayerData = tuple[Any, dict[str, Any], str]
 MARK = "refocal"
 """The key of a layer's `metadata` that holds its `FileChannel`."""
+UNCALIBRATED = "refocal.stated_um"
+"""The key of a layer's `metadata` with each scale that refocal set, and the size it stands for."""
 MOST_POSITIONS = 16
 """How many positions get layers at once. The widget opens any other."""
 COLOURS = ("green", "magenta", "cyan", "yellow", "red", "blue")
@@ -64,22 +66,25 @@ def position_layers(
     kept = [axis for axis, size in enumerate((times, planes, 2, 2)) if size > 1]
     step = recording.metadata.get("input.time_step_s")
     sizes = [step.value if step else None, *recording.voxel_um]
-    sizes[1] = sizes[1] or sizes[3]  # An unknown step would otherwise be taken for 1 um.
+    shown = [sizes[0], sizes[1] or sizes[3], *sizes[2:]]  # An unknown step has a stand-in.
+    scale = [shown[axis] or 1 for axis in kept]
+    stated = tuple(zip(scale, (sizes[axis] for axis in kept), strict=True))
     units = ["s" if step else "pixel", *["um" if sizes[3] else "pixel"] * 3]
     for channel, colour in enumerate(_colours(recording)):
         data = lazy_channel(recording, channel)
         name = recording.channels[channel].name or f"channel {channel}"
         data = data.squeeze(tuple(axis for axis in range(4) if axis not in kept))
+        mark = FileChannel(path, position, channel, axes, data.name)
         keys = {
             "name": f"{title}: {name}" if channels > 1 else title,
-            "scale": [sizes[axis] or 1 for axis in kept],
+            "scale": scale,
             "units": [units[axis] for axis in kept],
             "axis_labels": ["tzyx"[axis] for axis in kept],
             "rgb": False,
             "colormap": colour,
             "blending": "additive" if channel else "translucent_no_depth",
             "contrast_limits": contrast_limits(some_planes(recording, channel, 3)),
-            "metadata": {MARK: FileChannel(path, position, channel, axes, data.name)},
+            "metadata": {MARK: mark, UNCALIBRATED: stated},
         }
         layers.append((data, keys, "image"))
     return layers

@@ -19,7 +19,8 @@ from refocal_napari.inputs import VOXEL, Input
 ELSEWHERE = ""
 """The key of a mistake that belongs to no field."""
 BLANK = ""
-NO_IMAGES = ("", ".yaml", ".yml", ".txt", ".csv", ".json", ".xml", ".log")
+SUFFIXES = ".yaml", ".yml"
+NO_IMAGES = ("", *SUFFIXES, ".txt", ".csv", ".json", ".xml", ".log")
 
 
 def recipe_of(source: Input, typed: Mapping[str, str], *, all_positions: bool = False) -> Recipe:
@@ -85,6 +86,15 @@ def for_folder(source: Input, typed: Mapping[str, str], folder: Path) -> Recipe:
     return recipe.but(input=recipe.input.but(path=folder / f"*{suffix}"), output=output)
 
 
+def file_name(chosen: Path) -> Path:
+    """A name that ends as a recipe's. A dialog has asked only about replacing the `chosen` one."""
+    if chosen.suffix.lower() in SUFFIXES:
+        return chosen
+    if os.path.lexists(path := chosen.with_name(f"{chosen.name}.yaml")):
+        raise RefocalError(f"{path} exists. To replace it, choose it by its whole name.")
+    return path
+
+
 def save(source: Input, recipe: Recipe, path: Path) -> None:
     """Writes a recipe. The pixels of a layer that has no file go beside it, under a new name."""
     if not source.path:
@@ -92,8 +102,6 @@ def save(source: Input, recipe: Recipe, path: Path) -> None:
         image = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
         source.write(image)
         recipe = recipe.but(input=recipe.input.but(path=image))
-    elif any(refocal.is_same_file(path, each) for each in (source.path, *source.recording.files)):
-        raise RefocalError(f"{path} is the image itself. Choose another name for the recipe.")
     with refocal.atomic_write(path) as draft:
         draft.write_text(refocal.dump_recipe(recipe, path.parent), "utf-8")
 

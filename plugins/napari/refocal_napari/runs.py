@@ -1,12 +1,10 @@
 """The panel that previews and runs, with its progress and what there is to see afterwards."""
 
 import os
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QTimer, Signal
@@ -14,13 +12,13 @@ from qtpy.QtWidgets import QGridLayout, QProgressBar, QPushButton, QWidget
 
 import refocal
 from refocal import Headway, Output, Recipe, Scene, Snapshot
-from refocal_napari import display, tasks, wording
+from refocal_napari import display, scratch, tasks, wording
 from refocal_napari.box import Box
 from refocal_napari.display import Display
 from refocal_napari.form import NOTE_STYLE, WARNING_STYLE, plain_label, show_text
 from refocal_napari.frame import Frame
 from refocal_napari.inputs import Input
-from refocal_napari.worker import Job, Worker
+from refocal_napari.worker import Before, Job, Worker
 
 STEPS = 1000
 STALE = display.RESIDUAL, display.PSF, display.WAVEFRONT
@@ -80,18 +78,23 @@ class Runs(QWidget):
     def preview(self, source: Input, recipe: Recipe, has_planes: bool) -> None:
         box = self.box.spans(source, has_planes)
         self._display.hide(source, display.PREVIEW, *STALE)
-        recipe, before = _with_file(source, recipe)
+        recipe, before = scratch.with_file(source, recipe)
         self._start(_Run(source, display.PREVIEW), refocal.preview, (recipe, box), before)
 
     def run(self, source: Input, recipe: Recipe) -> None:
-        if not (recipe.output or (source.path and os.access(source.path.parent, os.W_OK))):
-            recipe = recipe.but(output=_scratch(source) / "restored.ome.tif")
-        recipe, before = _with_file(source, recipe.but(output=recipe.output or source.output))
+        has_place = recipe.output or (source.path and os.access(source.path.parent, os.W_OK))
+        if not has_place:
+            recipe = recipe.but(output=scratch.folder_of(source) / "restored.ome.tif")
+        recipe, before = scratch.with_file(
+            source, recipe.but(output=recipe.output or source.output)
+        )
         self._display.hide(source, display.RESTORED, *STALE)
-        self._start(_Run(source, display.RESTORED), refocal.run, (recipe,), before)
+        # A layer may have changed since its temporary result was written.
+        task = partial(refocal.run, overwrite=not has_place)
+        self._start(_Run(source, display.RESTORED), task, (recipe,), before)
 
     def run_folder(self, source: Input, recipe: Recipe) -> None:
-        self._start(_Run(source, ""), refocal.run, (recipe,), lambda: None)
+        self._start(_Run(source, ""), refocal.run, (recipe,), lambda _: None)
 
     def show_geometry(self, source: Input, recipe: Recipe) -> None:
         """Shows a light field's lenslets, or deskews a scan, from work in the background."""
@@ -100,7 +103,7 @@ class Runs(QWidget):
             if not self.is_busy:
                 self._begin(Frame(source, scene))
 
-        recipe, before = _with_file(source, recipe)
+        recipe, before = scratch.with_file(source, recipe)
         job = Job(tasks.nominal_scene, (recipe,), before, done=show, failed=self.failed.emit)
         self.worker.submit(job)
 
@@ -119,13 +122,16 @@ class Runs(QWidget):
             self._set_busy(False, "")
             self._clear_notes()
 
+    def outdate(self) -> None:
+        """Takes back what is said of a preview, as its form has changed."""
+        if self.status.text() == wording.PREVIEWED:
+            show_text(self.status, wording.OUTDATED)
+
     def _clear_notes(self) -> None:
         show_text(self.notes, "")
         show_text(self.warnings, "")
 
-    def _start(
-        self, run: _Run, task: Callable[..., Any], arguments: Any, before: Callable[[], None]
-    ) -> None:
+    def _start(self, run: _Run, task: Callable[..., Any], arguments: Any, before: Before) -> None:
         self._run = run
         hear, finish = partial(self._hear, run), partial(self._finish, run)
         self.worker.submit(Job(task, arguments, before, hear, finish, self._fail))
@@ -170,16 +176,16 @@ class Runs(QWidget):
         self.box.follow(frame.source)
 
     def _finish(self, run: _Run, outputs: list[Output] | None) -> None:
-        is_saved = not (outputs and outputs[0].path.is_relative_to(_scratch(run.source)))
+        is_saved = not (outputs and outputs[0].path.is_relative_to(scratch.folder_of(run.source)))
         self._set_busy(False, wording.finished(outputs, is_saved))
         if outputs and run.frame:
             run.estimates.clear()
-            self._display.result(run.frame, refocal.open_positions(outputs[0].path)[0])
+            self._display.result(run.frame, outputs[0])
         self._draw()
 
     def _fail(self, message: str) -> None:
         self._set_busy(False, "")
-        self.failed.emit(message)
+        self.failed.emit(wording.failure(message))
 
     def _set_busy(self, is_busy: bool, status: str) -> None:
         self.is_busy, run = is_busy, self._run
@@ -237,21 +243,3 @@ class Runs(QWidget):
         if (waves := frame.scene.wavefront(channel)) is not None:
             self._display.wavefront(frame, channel, waves)
         show_text(self.status, wording.wavefront(waves, frame.scene.optics[channel]))
-
-
-def _with_file(source: Input, recipe: Recipe) -> tuple[Recipe, Callable[[], None]]:
-    """The recipe with a file to read, and what writes that file if only the layer has pixels."""
-    if source.path:
-        return recipe, lambda: None
-    path = _scratch(source) / "layer.ome.tif"
-    return recipe.but(input=recipe.input.but(path=path)), partial(source.write, path)
-
-
-@cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    """It lasts as long as napari, since layers read from it."""
-    return tempfile.TemporaryDirectory(prefix="refocal-", ignore_cleanup_errors=True)
-
-
-def _scratch(source: Input) -> Path:
-    return Path(_temporary_folder().name, f"{hash(source.identity) & 0xFFFFFFFF:08x}")

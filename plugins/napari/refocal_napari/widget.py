@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from napari.qt.threading import create_worker
 from qtpy.QtCore import QEvent, Qt, QTimer
 from qtpy.QtWidgets import QFileDialog, QFrame, QScrollArea, QVBoxLayout, QWidget
 
@@ -19,7 +21,7 @@ from refocal_napari.recipes import BLANK, ELSEWHERE
 from refocal_napari.runs import Runs
 
 AXES_FIELD = Field(AXES, "axes", "The layer's axes, such as TZYX.", is_required=True)
-OF_ONE_FILE = ("input.", "channels.", "output", "truth")
+OF_ONE_FILE = ("input", "channels", "output", "truth")
 RECIPE_FILES = "Recipes (*.yaml *.yml)"
 TYPING_MS = 400
 """The pause in typing after which the form is checked."""
@@ -46,6 +48,7 @@ class RefocalWidget(QWidget):
         self._typing.setInterval(TYPING_MS)
         self._typing.timeout.connect(self._after_typing)
         self.form.edited.connect(self._typing.start)
+        self.form.edited.connect(self.runs.outdate)
         self.chooser.changed.connect(self._take_layer)
         self.chooser.positions.activated.connect(self._open_position)
         self.runs.failed.connect(self._show_failure)
@@ -56,7 +59,7 @@ class RefocalWidget(QWidget):
 
     def open(self, path: str | Path) -> None:
         """Opens an image, or loads a recipe."""
-        if Path(path).suffix.lower() in (".yaml", ".yml"):
+        if Path(path).suffix.lower() in recipes.SUFFIXES:
             self.load_recipe(path)
             return
         with self._showing_mistakes():
@@ -82,10 +85,19 @@ class RefocalWidget(QWidget):
     def save_recipe(self, path: str | Path) -> None:
         with self._showing_mistakes():
             if (recipe := self._ready()) and self.source:
-                path = Path(path).absolute()
-                path = path if path.suffix else path.with_suffix(".yaml")
-                recipes.save(self.source, recipe, path)
-                show_text(self.runs.status, f"Saved {path}. To repeat it: refocal run {path.name}")
+                path = recipes.file_name(Path(path).absolute())
+                done = f"Saved {path}. To repeat it: refocal run {path.name}"
+                save = partial(recipes.save, self.source, recipe, path)
+                if self.source.path:
+                    save()
+                    show_text(self.runs.status, done)
+                    return
+                show_text(self.runs.status, "Saving the layer's pixels beside the recipe.")
+                listeners = {
+                    "returned": lambda _: show_text(self.runs.status, done),
+                    "errored": lambda error: self._show({ELSEWHERE: str(error)}),
+                }
+                create_worker(save, _connect=listeners)
 
     def load_recipe(self, path: str | Path) -> None:
         """Fills the form. The recipe's image is opened, unless it is a pattern or is gone."""
@@ -178,8 +190,8 @@ class RefocalWidget(QWidget):
         with suppress(RefocalError):  # The check shows it.
             source = self._input()
             if source and not (earlier and earlier.path and earlier.path == source.path):
-                own = (*OF_ONE_FILE, *source.recording.metadata_for(0))
-                texts = {key: text for key, text in texts.items() if not key.startswith(own)}
+                own = tuple(f"{key}." for key in (*OF_ONE_FILE, *source.recording.metadata_for(0)))
+                texts = {key: text for key, text in texts.items() if not f"{key}.".startswith(own)}
         self.form.fill(texts | self.form.texts)
         self._loaded = [key for key in self._loaded if key in texts]
         self._after_typing()

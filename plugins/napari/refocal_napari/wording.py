@@ -28,6 +28,8 @@ BUTTONS = (
 STARTING = "Preparing the preview."
 ESTIMATING = "Finding the background, the geometry, the optics and the weight."
 NOMINAL_SHOWN = "This is with the nominal optics. Now finding what the full run will choose."
+PREVIEWED = "This preview has the choices that the full run will make."
+OUTDATED = "The form has changed since this preview."
 RESIDUAL = "The residual, from -5 (blue) to 5 (red) times the noise. A good fit leaves speckle."
 MOST_WARNINGS = 5
 
@@ -40,7 +42,7 @@ def solving(role: str, passes: int, scene: Scene) -> str:
 
 def finished(outputs: Sequence[Output] | None, is_saved: bool) -> str:
     if outputs is None:
-        return "This preview has the choices that the full run will make."
+        return PREVIEWED
     if len(outputs) > 1:
         return f"Wrote {len(outputs)} results to {outputs[0].path.parent}."
     record = outputs[0].record
@@ -48,6 +50,11 @@ def finished(outputs: Sequence[Output] | None, is_saved: bool) -> str:
     if is_saved:
         return f"{done} Wrote {outputs[0].path}."
     return f"{done} It is not saved: save the layer, or give an output and run again."
+
+
+def failure(message: str) -> str:
+    """An error without the remedy that only the command has."""
+    return message.replace("give --overwrite to replace it", "move that file away")
 
 
 def notes(scene: Scene, known: Sequence[str]) -> str:

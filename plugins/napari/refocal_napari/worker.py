@@ -12,6 +12,7 @@ from qtpy.QtCore import QObject, Signal
 from refocal import RefocalError, WorkerDiedError, WorkerProcess
 from refocal_napari import tasks
 
+Before = Callable[[Callable[[], bool]], None]
 GRACE_SECONDS = 5
 """How long an interrupted process may take to tidy up before it is killed."""
 
@@ -26,8 +27,8 @@ class Job:
 
     task: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
-    before: Callable[[], None] = lambda: None
-    """Runs first, on a thread of this process."""
+    before: Before = _ignore
+    """Runs first, on a thread of this process. It is given a test of whether to give up."""
     watch: Callable[[Any], None] = _ignore
     done: Callable[[Any], None] = _ignore
     failed: Callable[[str], None] = _ignore
@@ -81,7 +82,7 @@ class Worker(QObject):
                 self._heard.emit(job, listener, news, is_last)
 
         try:
-            job.before()
+            job.before(lambda: job.is_cancelled)
             arguments = tasks.with_warnings, job.task, *job.arguments
             value = process.call(*arguments, watch=lambda news: tell(job.watch, news))
             tell(job.done, value, is_last=True)
