@@ -77,7 +77,7 @@ def _camera_noise(recipe: Keys) -> Iterator[str]:
 
 def _head_start(recipe: Keys) -> Iterator[str]:
     """In format 1, `map` always ran 15 iterations before it applied the prior."""
-    for solver in _map_solvers(recipe):
+    for solver in _named(recipe, "solver", "map"):
         _put(solver, "head_start", 15)
         yield "map has a head start of 15 iterations"
 
@@ -92,16 +92,19 @@ def _earlier_methods(recipe: Keys) -> None:
             _put(section, "operator", {"name": name})
     operators = [(_under(each, "operator"), _under(each, "operator", "name")) for each in sections]
     by_operator = [(keys, *earlier[name]) for keys, name in operators if str(name) in earlier]
-    for changes in by_operator, [(solver, "deflate", False) for solver in _map_solvers(recipe)]:
+    by_solver = [(keys, "deflate", False) for keys in _named(recipe, "solver", "map")]
+    by_psf = [(keys, "trim", False) for keys in _named(recipe, "microscope", "measured")]
+    for changes in by_operator, by_solver, by_psf:
         if not any(key in section for section, key, _ in changes):
             for change in changes:
                 _put(*change)
 
 
-def _map_solvers(recipe: Keys) -> list[Keys]:
+def _named(recipe: Keys, key: str, name: str) -> list[Keys]:
+    """The components of this name, wherever the recipe gives one under the key."""
     sections = [*_with_items(recipe, "channels"), *_with_items(recipe, "compare")]
-    solvers = (section.get("solver") for section in sections)
-    return [each for each in solvers if isinstance(each, Keys) and each.get("name") == "map"]
+    sections.append(_under(recipe, "input", "simulate"))
+    return [section[key] for section in sections if _under(section, key, "name") == name]
 
 
 def _light_loss(recipe: Keys) -> Iterator[str]:

@@ -88,6 +88,19 @@ def test_a_record_that_names_no_method_has_the_earlier_ones():
     assert [each.operator.keys.get("even_rings") for each in (recipe, record)] == [None, True]
 
 
+def test_an_earlier_record_keeps_the_whole_of_a_measured_psf():
+    z, y, x = np.ogrid[-10:11, -35:36, -35:36]
+    stack = np.random.default_rng(0).poisson(100 + 5000 * np.exp(-(z**2 + y**2 + x**2) / 3))
+    keys = {"version": 2, "microscope": {"name": "measured", "path": "psf.tif"}}
+    recipe, record = refocal.load_recipe(keys), refocal.load_recipe(keys | {"record": {"jobs": 1}})
+    psfs = (
+        each.microscope.build().but(path=stack, voxel_um=(1, 1, 1)) for each in (recipe, record)
+    )
+    trimmed, whole = (psf.stacks((1, 1, 1))[0] for psf in psfs)
+    assert max(trimmed.shape) < 20
+    assert whole.shape == stack.shape
+
+
 def test_a_key_that_is_set_wins_over_the_migration():
     record = STORED / "results/deltavision-crop.run.yaml"
     assert refocal.load_recipe(record).input.deltavision_rows == "stored"

@@ -59,7 +59,10 @@ class Bead:
 
 
 def distil(
-    stack: Floats, background: float | None, shear_px: tuple[float, float] = (0, 0)
+    stack: Floats,
+    background: float | None,
+    shear_px: tuple[float, float] = (0, 0),
+    trim: bool = True,
 ) -> Distilled:
     """The mean image of the isolated, unsaturated beads, aligned to a fraction of a voxel."""
     if not np.isfinite(stack).all():
@@ -101,6 +104,7 @@ def distil(
     seen, dark = weight > 0, None
     if background is None and not is_clean:
         mean, dark = levelled(mean, seen, width)
+        dark = dark if trim else None
     noise = 0 if is_clean else rim_level(mean[reach[0]], seen[reach[0]])[1]
     psf = seen * denoised(mean, noise, dark)
     if not psf[*reach] > 0:

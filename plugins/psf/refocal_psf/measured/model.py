@@ -63,6 +63,11 @@ class Measured(SampledPsf):
     bead_um: float = Field(
         0.0, ge=0, le=5, description="The beads' diameter, whose blur is taken out of the PSF."
     )
+    trim: bool = Field(
+        True,
+        description="Where the beads show that the microscope sections, cuts the stray light and "
+        "the empty voxels around them. Records of earlier versions mean false.",
+    )
 
     @model_validator(mode="after")
     def _has_a_depth_for_each_stack(self) -> Self:
@@ -179,7 +184,7 @@ class Measured(SampledPsf):
         background = None if self.background == "auto" else self.background
         reading = self.channel, self.deltavision_rows, self.voxel_um, self.skew
         return [
-            _load(path, _stamp(path), *reading, background, self.bead_um)
+            _load(path, _stamp(path), *reading, background, self.bead_um, self.trim)
             for _, path in sorted(zip(self._depths_um, self._paths, strict=True))
         ]
 
@@ -200,6 +205,7 @@ def _load(
     skew: Skew | str,
     background: float | None,
     bead_um: float,
+    trim: bool,
 ) -> tuple[Distilled, Voxel]:
     """The PSF in a file and its voxel size. `stamp` only tells a changed file from the old one."""
     from refocal_psf.measured.beads import distil
@@ -229,7 +235,7 @@ def _load(
     voxel = scan.spacing_um
     down, across = scan.shifts_um[1] / voxel[1:]
     try:
-        psf = distil(stack, background, (down, across))
+        psf = distil(stack, background, (down, across), trim)
     except RefocalError as error:
         raise RefocalError(f"{path}: {error}") from None
     if bead_um:
