@@ -15,6 +15,10 @@ HAZE_FALLS = 5
 """How far haze is extrapolated down, in multiples of the spread of the darkest quarter."""
 SIGMAS_TO_DARKEST, SIGMAS_TO_QUARTILE = 2.33, 0.67
 """How far below the mean those quantiles of a normal distribution lie."""
+RESTING_SIGMAS = 3
+"""How far above their lower quartile the blocks of a floor reach."""
+GAP_SLACK = 0.5
+"""The error of a level that is read from a quantile of whole counts, in a pixel's noise."""
 CERTAIN = 5
 """How far above 0 the level of zero variance must lie to be a bound, in standard errors."""
 NOISE_SCATTER = 4.5
@@ -58,11 +62,14 @@ def _shows_an_offset(blocks: Blocks, transfer: PhotonTransfer) -> bool:
     return bool(high <= NOISE_SCATTER * low)
 
 
-def estimate_background(frame: Raw, blank: float | None = None, least: float = 0) -> float:
+def estimate_background(
+    frame: Raw, blank: float | None = None, least: float = 0, *, may_be_haze: bool = True
+) -> float:
     """The counts per pixel under the darkest part of a frame (z, y, x).
 
     A true background is a floor on which many blocks of pixels rest. Where the blocks keep
     getting darker, even the darkest is haze, and the estimate follows their fall, down to `least`.
+    Even a floor is read a little low, unless the microscope sections and so leaves no haze.
     """
     blocks = clean_blocks(frame, blank)
     if not len(blocks):
@@ -78,7 +85,11 @@ def estimate_background(frame: Raw, blank: float | None = None, least: float = 0
     floor -= HAZE_FALLS * max(fall - CHANCE_FALL * block_noise, 0.0)
     # Blocks average over dark gaps that are finer than they are, as between lenslets.
     gaps = np.quantile(dark, DARKEST) + SIGMAS_TO_DARKEST * noise
-    return max(float(min(floor, gaps)), least)
+    level = min(floor, gaps)
+    if not may_be_haze and abs(fall) <= CHANCE_FALL * block_noise:
+        resting = np.median(means[means <= quartile + RESTING_SIGMAS * block_noise])
+        level = min(resting, gaps + GAP_SLACK * noise)
+    return max(float(level), least)
 
 
 def _coarse_noise(blocks: Raw) -> float:

@@ -19,7 +19,7 @@ from refocal.camera.series import SAMPLED_FRAMES, Levels, Series, series_backgro
 from refocal.camera.settings import Camera
 from refocal.components.component import Auto
 from refocal.model.geometry import Acquisition, Floats, Shape
-from refocal.model.psf import PsfModel
+from refocal.model.psf import PsfModel, StackPsf
 
 NOISE_FREE = 20_000
 """The photons per pixel above which apparent noise may as well be a simulation's detail."""
@@ -56,10 +56,13 @@ def estimate_camera(
         transfer = photon_transfer(blocks, camera.gain)
     if is_open:
         least = least_background(blocks, transfer, is_cut=len(blocks) < len(every))
+        may_be_haze = not isinstance(psf, StackPsf) or psf.has_haze
 
         def estimate(planes: Raw) -> float:
             level = own_estimate(without_padding(planes, blank)) if own_estimate else None
-            return estimate_background(planes, blank, least) if level is None else max(level, least)
+            if level is None:
+                return estimate_background(planes, blank, least, may_be_haze=may_be_haze)
+            return max(level, least)
 
         level = estimate(frame)
         found = series_background(series, level, blank, estimate) if series else level

@@ -56,6 +56,7 @@ def with_camera(setup: Setup, channel: ChannelSetup) -> ChannelSetup:
         channel.background,
         frame,
         shape=acquisition.shape,
+        psf=channel.psf,
         series=series if len(times) > 1 else None,
         own_estimate=None if preprocessor.is_identity else preprocessor.background,
     )

@@ -11,12 +11,13 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.ndimage import gaussian_filter, rotate, shift
 
 from emitters import PSF, point
+from light_sheets import SHEET
 from problems import WIDEFIELD
 from refocal import Acquisition, load_recipe, simulate
 from refocal.camera.estimate import estimate_camera
 from refocal.camera.sensor import LeftOut, Sensor
 from refocal.camera.settings import Camera
-from refocal_psf import Widefield
+from refocal_psf import LightSheet, Widefield
 from runs import spots
 
 SHAPE = (16, 48, 48)
@@ -227,3 +228,10 @@ def test_any_frame_gives_a_finite_measurement_and_stays_as_it_was(frame):
     assert all(np.isfinite(part).all() for part in vars(measurement).values() if part is not None)
     assert not np.broadcast_to(measurement.weights[0], frame.shape)[~np.isfinite(frame)].any()
     np.testing.assert_array_equal(frame, before)
+
+
+@pytest.mark.parametrize("level", [0.5, 10, 300])
+def test_a_sectioned_stack_rests_on_its_background(level):
+    sheet = LightSheet(**{key: SHEET[key] for key in SHEET.keys() - {"name"}})
+    frame = poisson(level + 2000 * gaussian_filter(ball(1), 1))
+    assert settled(frame, psf=sheet)[1] == pytest.approx(level, abs=0.04 * level**0.5)
