@@ -38,7 +38,7 @@ def naming_failure(culprit: str, device: str, *, is_one_of_many: bool = False) -
         if _CALLERS in getattr(error, "__notes__", ()):
             raise
         if isinstance(error, MemoryError):
-            remedy = "Lower memory_gb, so that a run is cut into smaller jobs, or use input.crop."
+            remedy = "Lower memory_gb, so that a run is cut into smaller jobs, or restore a part."
         elif device == "gpu":
             remedy = "Check the GPU with `nvidia-smi` and run again, or set device: cpu."
         else:

@@ -95,5 +95,5 @@ def refuse_unmodelled_skew(operator: Operator[Any], acquisition: Acquisition) ->
     if acquisition.skew and not operator.takes_skew:
         raise RefocalError(
             f"input.skew: the operator {operator.name} has no model of a skewed scan. "
-            "Choose strata, or set input.skew to none."
+            "Set input.skew to none, or for a stack choose strata."
         )

@@ -34,10 +34,11 @@ def with_alignment(setup: Setup) -> Setup:
             f"input.alignment: is for {len(maps)} channel(s), but {recording.path} has "
             f"{len(recording.channels)}. List one map for each of its channels, in their order."
         )
-    if not (isinstance(setup.channels[0].psf, StackPsf) and setup.keeps_voxels):
+    is_stack = isinstance(setup.channels[0].psf, StackPsf)
+    if not (is_stack and setup.keeps_voxels and setup.grid is setup.solved_grid):
         raise RefocalError(
             "input.alignment: needs a result with the input's own voxels, as a focal stack or a "
-            "single plane has. Leave it out."
+            "single plane has, but not a skewed scan or a light field. Leave it out."
         )
     shape, spacing = setup.acquisition.shape, setup.acquisition.spacing_um
     size = np.multiply(shape, spacing)

@@ -232,7 +232,7 @@ def _refusal(least: Plan) -> str:
     remedies = [
         "Raise memory_gb" if is_own_limit else "Free some memory",
         *["start fewer cluster.workers"] * (least.resources.processes > 1),
-        "or restore a part with input.crop",
+        "or restore a part with input.crop" if setup.tiling else "or ask for a smaller result",
     ]
     needed_gb = math.ceil(100 * HEADROOM * least.peak_bytes / GB) / 100
     return (

@@ -176,9 +176,9 @@ class Setup:
 
     @property
     def keeps_voxels(self) -> bool:
-        """Whether the result has a voxel for each pixel of the input, and no others."""
-        is_plain = self.preprocessor.is_identity and self.grid is self.solved_grid
-        return is_plain and self.grid.crop_shape == self.prepared.shape
+        """Whether one voxel is solved for each pixel of the input, and no others are written."""
+        is_plain = self.preprocessor.is_identity
+        return is_plain and self.solved_grid.crop_shape == self.prepared.shape
 
     @property
     def voxel_um(self) -> tuple[float, float, float]:

@@ -9,7 +9,9 @@ import refocal
 from light_sheets import SHEET, VOXEL_UM, beads, noisy, scanned
 from refocal import Canvas, RefocalError
 from refocal.cli import main
+from refocal.estimation.samples import sample
 from refocal.estimation.stage import estimate
+from refocal.estimation.survey import with_camera
 from refocal.pipeline.execute import execute
 from refocal.pipeline.parts import PartsInMemory
 from refocal.pipeline.plan import Resources, make_plan
@@ -138,6 +140,29 @@ def test_tiles_give_what_the_whole_field_does(tmp_path):
     assert refocal.smoothed_error(*volumes, setup.voxel_um) < 0.02
 
 
+def test_a_sparse_scan_gains_no_light_from_its_background(image, restored):
+    found = refocal.restore(image, **KEYS | {"background": "auto"})
+    assert found.volume.sum() == pytest.approx(restored.volume.sum(), 0.1)
+
+
+@pytest.mark.parametrize(("lit", "first"), [(3, 0), (30, 8)])
+def test_samples_skip_the_start_unless_the_specimen_is_there(tmp_path, lit, first):
+    counts = np.zeros((48, 16, 16))
+    counts[lit, 6:9, 6:9] = 500
+    keys = refocal.load_recipe(recipe(tmp_path, noisy(counts)))
+    setup = resolve(keys, sources(keys)[0][0])
+    assert sample(setup, with_camera(setup, setup.channels[0])).planes == slice(first, 48)
+
+
+def test_a_copied_channel_is_deskewed_with_the_others(image, emitters):
+    both = refocal.restore(np.stack([image, image]), channels=[{}, {"action": "copy"}], **KEYS)
+    own, copy = both.volume
+    assert copy.sum() == image.sum()
+    peak = np.unravel_index(copy.argmax(), copy.shape)
+    assert own[*(slice(at - 1, at + 2) for at in peak)].sum() > 0.7 * emitters[:, 3].max()
+    assert np.array_equal(both.predicted[1], image)
+
+
 def test_a_result_can_be_a_start(image, restored):
     keys = KEYS | {"solver": {"name": "dv-em", "iterations": 1}}
     again = refocal.restore(image, start=restored.volume, **keys)
@@ -180,6 +205,7 @@ def test_refocals_own_simulation_agrees_with_the_independent_one():
         (["input.skew=none", "operator.result_frame=coverslip"], "only a skewed scan"),
         (["microscope.sheet_fwhm_um=1200"], "microscope.sheet_fwhm_um"),
         (["microscope.sheet_offset_um=300"], "leaves the focal plane dark"),
+        (["input.alignment=[{shift_um: [0, 0, 0.1]}]"], "but not a skewed scan"),
         (["camera.stray_planes=[24]"], "has the planes 0 to 23"),
     ],
 )

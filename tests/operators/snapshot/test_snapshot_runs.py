@@ -46,6 +46,13 @@ def test_a_series_is_its_frames(scene):
         assert_same(series.volume[time], refocal.restore(frames[time], **keys).volume)
 
 
+def test_too_little_memory_gets_a_remedy_that_applies(scene):
+    microscope, psf, frames = scene
+    with pytest.raises(refocal.RefocalError, match="cannot be cut into tiles") as refusal:
+        refocal.restore(frames[0], memory_gb=0.02, **microscope.keys(psf))
+    assert "input.crop" not in str(refusal.value)
+
+
 def test_the_commands(scene, tmp_path, capsys):
     microscope, psf, frames = scene
     tifffile.imwrite(tmp_path / "psf.tif", psf, photometric="minisblack")
