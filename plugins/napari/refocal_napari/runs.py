@@ -146,7 +146,8 @@ class Runs(QWidget):
                 self._draw()
                 run.passes += 1
                 run.residuals.clear()
-                show_text(self.status, wording.solving(run.role, run.passes, news))
+                name = run.source.name if run.role else news.path.name
+                show_text(self.status, wording.solving(run.role, run.passes, name))
                 if run.role:
                     run.frame = Frame(run.source, news)
                     self._begin(run.frame)

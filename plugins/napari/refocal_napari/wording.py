@@ -34,9 +34,9 @@ RESIDUAL = "The residual, from -5 (blue) to 5 (red) times the noise. A good fit 
 MOST_WARNINGS = 5
 
 
-def solving(role: str, passes: int, scene: Scene) -> str:
+def solving(role: str, passes: int, name: str) -> str:
     if role != PREVIEW:
-        return f"Restoring {scene.path.name}."
+        return f"Restoring {name}."
     return f"Previewing with {'the nominal optics' if passes == 1 else "the full run's choices"}."
 
 
@@ -46,7 +46,8 @@ def finished(outputs: Sequence[Output] | None, is_saved: bool) -> str:
     if len(outputs) > 1:
         return f"Wrote {len(outputs)} results to {outputs[0].path.parent}."
     record = outputs[0].record
-    done = f"Restored in {record['iterations']} iterations, with a misfit of {record['misfit']}."
+    iterations, misfit = _short(record["iterations"]), _short(record["misfit"])
+    done = f"Restored in {iterations} iterations, with a misfit of {misfit}."
     if is_saved:
         return f"{done} Wrote {outputs[0].path}."
     return f"{done} It is not saved: save the layer, or give an output and run again."
