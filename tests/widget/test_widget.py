@@ -82,7 +82,10 @@ def test_a_file_is_previewed_restored_and_repeated(user, tmp_path):
     preview = user.layer("preview: GFP")
     assert preview.data.shape == (6, 16, 20)
     np.testing.assert_allclose(preview.data_to_world((2, 0, 0)), green.data_to_world((2, 4, 8)))
+    user.type({"solver.iterations": 5})
+    assert user.widget.runs.status.text() == "The form has changed since this preview."
 
+    user.type({"solver.iterations": 4})
     user.click("Run")
     restored = user.layer("restored: GFP")
     assert not preview.visible
@@ -180,6 +183,9 @@ def test_a_turned_layer_keeps_its_place_and_its_labels_through_several_runs(user
     user.click("Run")
     assert "move that file away" in user.mistakes["output"]
     assert output.read_bytes() == first
+    with pytest.raises(refocal.RefocalError, match="Cancelled"):
+        user.widget.source.write(tmp_path / "copy.tif", is_cancelled=lambda: True)
+    assert not (tmp_path / "copy.tif").exists()
 
 
 def test_a_hyperstack_from_another_reader_keeps_its_channels_and_its_values(user, tmp_path):
