@@ -19,7 +19,9 @@ def is_flyback(planes: Raw) -> bool:
         return False
     whole = planes[:PLANES, : rows * CELL_PIXELS, : columns * CELL_PIXELS]
     cells = whole.reshape(PLANES, rows, CELL_PIXELS, columns, CELL_PIXELS).mean((2, 4), float)
+    # By brightness, not by place: a stage that has just arrived still swings to and fro.
+    cells = np.sort(cells.reshape(PLANES, -1))
     missing = np.sum(np.maximum(cells[1] - cells[0], 0) ** 2)
-    change = np.sum(np.diff(cells[1:], axis=0) ** 2, axis=(1, 2)).max()
+    change = np.sum(np.diff(cells[1:], axis=0) ** 2, axis=1).max()
     light = np.sum((cells[1] - cells.min()) ** 2)
     return bool(missing > max(JUMP * change, LEAST_MISSING * light))

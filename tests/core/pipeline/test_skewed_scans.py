@@ -8,6 +8,7 @@ from scipy import ndimage
 import refocal
 from light_sheets import SHEET, VOXEL_UM, beads, noisy, scanned
 from refocal import Canvas, RefocalError
+from refocal.camera.flyback import is_flyback
 from refocal.cli import main
 from refocal.estimation.samples import sample
 from refocal.estimation.stage import estimate
@@ -181,6 +182,16 @@ def test_a_record_repeats_a_scan_without_its_flyback_plane(tmp_path):
     assert keys["record"]["shape"] == first.record["shape"]
     refocal.run(tmp_path / "out/cell.run.yaml", ["output=" + str(tmp_path / "out/b.ome.tif")])
     assert_same(result(tmp_path, "b"), volume)
+
+
+def test_a_flyback_plane_shows_though_the_stage_swings_after_it():
+    y, x = np.ogrid[:48, :96]
+    cell = np.array(
+        [300 * np.exp(-((y - 24) ** 2 + (x - at) ** 2) / 200) for at in (60, 50, 40, 45)]
+    )
+    assert not is_flyback(noisy(cell))
+    cell[0] /= 10
+    assert is_flyback(noisy(cell))
 
 
 def test_refocals_own_simulation_agrees_with_the_independent_one():
