@@ -57,10 +57,13 @@ class Resources:
     """Tiles along y and x, and frames in a job (0 if unknown): used if they can be, and fit."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
     """An identifier of the run. Only its own jobs share a built operator, as files may change."""
+    is_hurried: bool = False
+    """Whether the first iteration is awaited, so that there is no time to compile."""
 
     @property
     def may_compile(self) -> bool:
-        return self.memory_gb is None or self.memory_gb > COMPILING_GB * self.processes
+        has_room = self.memory_gb is None or self.memory_gb > COMPILING_GB * self.processes
+        return has_room and not self.is_hurried
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pytest
 
 import refocal
 from refocal.apps.watching import watcher
+from refocal.arrays import cpu
 from runs import recipe, record, result, save, spots
 
 
@@ -45,6 +46,17 @@ def test_a_preview_is_nominal_and_then_chooses_as_the_whole_run(tmp_path):
     refocal.run(path)
     assert chosen.estimated == record(tmp_path)["record"]["estimated"]
     assert "solver.weight" in chosen.estimated
+
+
+def test_a_previews_first_pass_does_not_wait_for_the_compiler(tmp_path, monkeypatch):
+    save(tmp_path / "cell.tif", spots())
+    path, news = recipe(tmp_path), []
+    monkeypatch.setattr(cpu, "COMPILED_VALUES", 1)
+    monkeypatch.setattr(cpu, "_CompilingCpu", lambda device: news.append("compiled") or device)
+    refocal.preview(refocal.load_recipe(path), {}, watch=news.append)
+    refocal.run(path)
+    kinds = [each if isinstance(each, str) else getattr(each, "kind", None) for each in news]
+    assert kinds.index("residual") < kinds.index("compiled")
 
 
 def test_a_worker_reports_and_tidies_up_when_interrupted(tmp_path):

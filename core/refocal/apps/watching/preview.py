@@ -40,7 +40,7 @@ def preview(recipe: Recipe, box: Box, *, watch: Watch) -> None:
     setup = _calibrated(recipe.but(cluster=None))
     crop = _crop(setup, box)
     with workers_for(setup.recipe) as workers:
-        _restore(_nominal(replace(setup, crop=crop)), workers, watch)
+        _restore(_nominal(replace(setup, crop=crop)), workers, watch, is_hurried=True)
         whole = estimate(resolve(setup.recipe, setup.source), workers)
         chosen = complete_recipe(whole, [each.solver for each in whole.channels])
         part = resolve(chosen.but(input=chosen.input.but(crop=crop)), setup.source)
@@ -57,8 +57,9 @@ def _calibrated(recipe: Recipe) -> Setup:
     return calibrate(resolve(recipe, sources(recipe)[0][0]))
 
 
-def _restore(setup: Setup, workers: Workers, watch: Watch) -> Totals:
-    return execute(make_plan(setup, workers.resources), PartsInMemory(), workers, Watcher(watch))
+def _restore(setup: Setup, workers: Workers, watch: Watch, *, is_hurried: bool = False) -> Totals:
+    plan = make_plan(setup, replace(workers.resources, is_hurried=is_hurried))
+    return execute(plan, PartsInMemory(), workers, Watcher(watch))
 
 
 def _crop(setup: Setup, box: Box) -> Crop:
