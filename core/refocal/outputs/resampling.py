@@ -13,6 +13,6 @@ def have_same_voxels(one: Grid, other: Grid) -> bool:
 
 
 def resampled(volume: Floats, source: Grid, target: Grid) -> Floats:
-    if have_same_voxels(source, target):
+    if source == target or have_same_voxels(source, target):
         return volume
     return Canvas.written(target).add_cells(volume, Canvas.written(source).axes).volume
