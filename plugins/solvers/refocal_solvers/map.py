@@ -29,6 +29,7 @@ CAUTION = 1.3
 TOLERANCE_PER_ROOT_WEIGHT, TOLERANCES = 1.4, (0.02, 0.07)
 """The change in 5 long steps at which the error all but ceases to fall, and its limits. It follows
 the error that noise leaves, as the weight does."""
+MISFIT_TOLERANCE = 0.2
 
 
 class MaximumAPosteriori(Solver):
@@ -64,15 +65,15 @@ class MaximumAPosteriori(Solver):
 
     @property
     def usual_iterations(self) -> int:
-        return 45 if self.deflate else 80
+        return 45 if self.deflate else 100
 
     @property
     def convergence(self) -> dict[str, Any]:
         if not self.deflate:
-            return {"span": 15, "tolerance": (0.01, 0.08)}
+            return {"misfit_tolerance": MISFIT_TOLERANCE}
         (least, most), root = TOLERANCES, math.sqrt(float(self.weight))
         tolerance = min(max(TOLERANCE_PER_ROOT_WEIGHT * root, least), most)
-        return {"span": 5, "tolerance": (0.01, tolerance), "misfit_tolerance": 0.2}
+        return {"span": 5, "tolerance": (0.01, tolerance), "misfit_tolerance": MISFIT_TOLERANCE}
 
     def settle(self, problem: Problem) -> Self:
         settled = self.but(prior=self.prior.settle(problem))
