@@ -57,6 +57,8 @@ def estimate_camera(
     if is_open:
         least = least_background(blocks, transfer, is_cut=len(blocks) < len(every))
         may_be_haze = not isinstance(psf, StackPsf) or psf.has_haze
+        # Among single photons, a floor cannot be told from the dimmest parts of the specimen.
+        may_be_haze |= bool(len(blocks)) and has_sparse_photons(blocks, transfer)
 
         def estimate(planes: Raw) -> float:
             level = own_estimate(without_padding(planes, blank)) if own_estimate else None

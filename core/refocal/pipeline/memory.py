@@ -15,7 +15,7 @@ COMPILER_BYTES = 130e6
 """What numba takes, once a job is large enough to load it."""
 THREAD_BYTES = 2.5e6
 """A further thread's stack, heap and buffers in BLAS."""
-THREAD_PLANES, THREAD_PIECES = 4, 5
+THREAD_PLANES, THREAD_PIECES = 4, 6
 """The planes that a busy thread holds for its transforms, and the pieces for its kernels."""
 
 SURVEY_PIXELS = 1 << 25
