@@ -28,6 +28,8 @@ from refocal.arrays.threads import counting_threads, limiting_blas, thread_count
 
 PIECE_VALUES = 1 << 19
 """Values in a piece, which fits the last-level cache. Smaller ones contend for the GIL."""
+TEMPORARIES = 4
+"""A kernel with several results works on a piece this many times smaller."""
 FFTW_VALUES = PIECE_VALUES // 2
 """Larger planes are transformed one at a time, by FFTW where it is installed."""
 COMPILED_VALUES = 1 << 18
@@ -166,6 +168,16 @@ class Cpu(ViewingDevice):
         by_piece = np.array(self.each(task, pieces) if len(pieces) > 1 else [task(*pieces)])
         by_frame = by_piece.reshape(shape[0], len(by_piece) // shape[0], -1).sum(axis=1)
         return [sums.reshape(-1, 1, 1, 1) for sums in by_frame.T.astype(np.float32)]
+
+    def sums_along_z(self, kernel: ElementwiseKernel, *arrays: Array) -> list[Array]:
+        _, planes, rows, columns = np.broadcast_shapes(*(array.shape for array in arrays))
+
+        def strip(span: slice) -> list[Array]:
+            parts = (_part(array, (_ALL, _ALL, span)) for array in arrays)
+            return Device.sums_along_z(self, kernel, *parts)
+
+        strips = self.each(strip, self.spans(rows, TEMPORARIES * planes * columns))
+        return [np.concat(parts, axis=2) for parts in zip(*strips, strict=True)]
 
     def _runner(
         self, kernel: ElementwiseKernel, arrays: Sequence[Array], out: Sequence[Array], columns: int
