@@ -74,15 +74,15 @@ class RichardsonLucy(DepthVariantEm):
 class EmState:
     """An estimate, the point that momentum carries it on to, and the buffers of one iteration."""
 
-    def __init__(self, problem: Problem, keeps_prediction: bool = True) -> None:
+    def __init__(self, problem: Problem) -> None:
         self.problem = problem
         device = self.device = problem.device.compiling((problem.frames, *problem.grid.shape))
         self.point = problem.start()
         self.estimate = device.empty(self.point.shape)
         self.estimate[...] = self.point
         self.slope = device.empty(self.point.shape)
+        self.prediction = device.empty(problem.data.shape)
         self.residual = device.empty(problem.data.shape)
-        self.prediction = device.empty(problem.data.shape) if keeps_prediction else None
         self.run_length = device.zeros((problem.frames, 1, 1, 1))
         self.momentum = USUAL_MOMENTUM
         self.kept = device.array([[[[LEAST_KEPT]]]])
@@ -166,10 +166,9 @@ class EmState:
 
     def _compare(self, kernel: Any) -> list[Array]:
         problem = self.problem
-        image = self.residual if self.prediction is None else self.prediction
-        problem.imaging.forward(self.point, image)
+        problem.imaging.forward(self.point, self.prediction)
         counts = problem.data, problem.background, problem.weights, problem.floor
-        return self.device.map(kernel, image, *counts, out=[self.residual])
+        return self.device.map(kernel, self.prediction, *counts, out=[self.residual])
 
 
 def _residual(

@@ -38,7 +38,7 @@ class MaximumAPosteriori(Solver):
     name = "map"
     converges = True
     volumes = 5
-    images = 1
+    images = 2
 
     prior: Prior = Field(
         "adaptive-roughness", validate_default=True, description="What is expected of the specimen."
@@ -104,7 +104,7 @@ class MaximumAPosteriori(Solver):
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         gain = first_gain(problem) if self.deflate else 0
-        state, weight = EmState(problem, keeps_prediction=False), float(self.weight)
+        state, weight = EmState(problem), float(self.weight)
         penalty = PenaltyGradient(problem, self.prior)
         damping = weight * penalty.curvature_bound
         is_warm = problem.initial is None and (yield from state.head_start(self._head_start))

@@ -48,3 +48,10 @@ def test_a_solver_says_when_it_has_converged():
     problem, _ = cell(40, shape=(4, 8, 8))
     counts = [refocal.solve(problem, Halving(tolerance=each)).iterations for each in (0.1, 0.001)]
     assert counts == [4, 10]
+
+
+def test_the_default_solver_has_a_history_of_its_deviance():
+    problem, _ = cell(400, shape=(4, 8, 8))
+    keys = KEYS | {"solver": {"weight": 0.01, "iterations": 8}}
+    deviance = refocal.restore(problem.data[0], **keys).history["deviance"]
+    assert 0 < deviance[-1] < deviance[0]
