@@ -28,12 +28,22 @@ def private_cache(tmp_path_factory):
         yield
 
 
+def named_folder(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} does not name a folder of public files")
+    return Path(os.environ[variable]).absolute()
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public recordings."""
-    if not os.environ.get("REFOCAL_DATA"):
-        pytest.skip("REFOCAL_DATA does not name the folder of public recordings")
-    return Path(os.environ["REFOCAL_DATA"]).absolute()
+    return named_folder("REFOCAL_DATA")
+
+
+@pytest.fixture(scope="session")
+def facility():
+    """The folder of Olympus, Imaris and ICS files, and of other programs' settings."""
+    return named_folder("REFOCAL_FACILITY")
 
 
 @pytest.fixture(params=["cpu", "strict", "gpu"])

@@ -39,23 +39,25 @@ def test_frames_beside_the_image_are_offered_but_not_used(tmp_path):
     assert (keys["camera"]["dark"], keys["operator"]["white"]) == ("./dark.tif", "./Radiometry.tif")
 
 
-def test_real_settings(data, tmp_path):
+def test_real_settings(facility, tmp_path):
     """The values are those that the authors state beside their recordings."""
     for name, expected in [
         ("LFMconfig.yaml", (4, 0.2, 1, 532, 100, 1000)),
         ("metadata.txt", (60, 1.2, 1.35, 593, 100, 2500)),
     ]:
-        settings = data / "formats/facility" / name
+        settings = facility / name
         assert main(["init", "raw.tif", "--settings", settings, "-o", f"{name}.yaml"]) == 0
         psf = load_recipe(f"{name}.yaml").microscope.build()
         lenslets = psf.lenslet_pitch_um, psf.lenslet_focal_length_um
         assert (psf.magnification, psf.na, psf.sample_index, psf.emission_nm, *lenslets) == expected
 
 
-def test_the_planes_of_napari_lf_change_sign_and_its_frames_are_used(data, tmp_path, capsys):
-    keys = json.loads((data / "formats/facility/metadata.txt").read_text())
-    keys["calibrate"] |= {"z_center": 10, "dark_frame_file": "dark.tif", "ulens_profile": "circ"}
-    (tmp_path / "metadata.txt").write_text(json.dumps(keys))
+def test_the_planes_of_napari_lf_change_sign_and_its_frames_are_used(tmp_path, capsys):
+    keys = {"objective_magnification": 20, "objective_na": 0.5, "medium_index": 1.33}
+    keys |= {"center_wavelength": 525, "ulens_pitch": 125, "ulens_focal_length": 2500}
+    keys |= {"supersample": 4, "num_slices": 15, "um_per_slice": 1, "z_center": 10}
+    keys |= {"dark_frame_file": "dark.tif", "ulens_profile": "circ"}
+    (tmp_path / "metadata.txt").write_text(json.dumps({"calibrate": keys}))
     assert main(["init", "raw.tif", "--settings", "metadata.txt", "--white", "Radiometry.tif"]) == 0
     recipe = yaml.safe_load(capsys.readouterr().out)
     assert recipe["operator"]["z_um"] == {"start": -17, "stop": -3, "step": 1}

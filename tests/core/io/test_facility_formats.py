@@ -1,6 +1,7 @@
 """Olympus, Imaris and ICS: real files, and made ones for what those do not have."""
 
 import gzip
+import locale
 import shutil
 import sys
 
@@ -11,11 +12,6 @@ from refocal import RefocalError, open_positions
 
 SERIES = np.random.default_rng(0).integers(1, 4000, (2, 3, 4, 5, 6), np.uint16)
 PART = (slice(1, 3), slice(1, 4), slice(2, 5))
-
-
-@pytest.fixture(scope="module")
-def real(data):
-    return data / "formats/facility"
 
 
 def optics(recording, c=0):
@@ -31,14 +27,16 @@ def optics(recording, c=0):
         ("chromo3d.ics", (1, 1, 16, 140, 160), 11791753, None),
     ],
 )
-def test_a_real_file(real, name, shape, last_sum, pixel_um):
-    (recording,) = open_positions(real / name)
+def test_a_real_file(facility, name, shape, last_sum, pixel_um):
+    (recording,) = open_positions(facility / name)
     assert (recording.shape, recording.read(-1, -1).sum()) == (shape, last_sum)
     assert recording.voxel_um[2] == (pixel_um and pytest.approx(pixel_um, rel=1e-4))
 
 
-def test_olympus_optics(real):
-    (oir,), (oib,) = (open_positions(real / name) for name in ("20190416_b_0001.oir", "test.oib"))
+def test_olympus_optics(facility):
+    (oir,), (oib,) = (
+        open_positions(facility / name) for name in ("20190416_b_0001.oir", "test.oib")
+    )
     expected = {"name": "two-photon", "na": 1.05, "immersion_index": 1.334, "excitation_nm": 920}
     assert optics(oir).items() >= expected.items()
     expected = {"name": "confocal", "na": 0.75, "excitation_nm": 488, "emission_nm": 515}
@@ -49,19 +47,19 @@ def test_olympus_optics(real):
 @pytest.mark.parametrize(
     "name", ["20190416_b_0001.oir", "test.oib", "Minimal_IMS_File.ims", "chromo3d.ids"]
 )
-def test_a_truncated_file_is_refused(real, tmp_path, name):
-    content = (real / name).read_bytes()
+def test_a_truncated_file_is_refused(facility, tmp_path, name):
+    content = (facility / name).read_bytes()
     (tmp_path / name).write_bytes(content[: len(content) * 9 // 10])
-    shutil.copyfile(real / "chromo3d.ics", tmp_path / "chromo3d.ics")
+    shutil.copyfile(facility / "chromo3d.ics", tmp_path / "chromo3d.ics")
     with pytest.raises(RefocalError, match="truncated or damaged"):
         open_positions(tmp_path / name.replace(".ids", ".ics"))[0].read(-1, -1)
 
 
-def test_an_oif_stack_and_its_missing_plane(real, tmp_path):
+def test_an_oif_stack_and_its_missing_plane(facility, tmp_path):
     """The real OIB is unpacked, and its channels are relabelled as planes."""
     import oiffile
 
-    oiffile.oib2oif(real / "test.oib", str(tmp_path), verbose=0)
+    oiffile.oib2oif(facility / "test.oib", str(tmp_path), verbose=0)
     (main,) = tmp_path.glob("*.oif")
     before, focus, after = main.read_text("utf-16").partition("[Axis 3 Parameters Common]")
     text = before + focus + after.replace("\nMaxSize=0", "\nMaxSize=3", 1)
@@ -69,7 +67,7 @@ def test_an_oif_stack_and_its_missing_plane(real, tmp_path):
     for file in list(tmp_path.glob("*.files/s_C*")):
         file.rename(file.with_name(file.name.replace("s_C", "s_C001Z")))
     (stack,) = open_positions(main)
-    np.testing.assert_array_equal(stack.read(), oiffile.imread(real / "test.oib"))
+    np.testing.assert_array_equal(stack.read(), oiffile.imread(facility / "test.oib"))
     assert stack.voxel_um == (0.84, 0.177, 0.177)
     next(file for file in stack.files if file.name == "s_C001Z002.tif").unlink()
     with pytest.raises(RefocalError, match="plane 2 is missing"):
@@ -128,6 +126,12 @@ def test_ics_axes_go_by_name(tmp_path, order):
     series = write_ics(tmp_path / "a.ics", order)
     assert series.shape == SERIES.shape
     np.testing.assert_array_equal(series.read(1, 2, PART), SERIES[1, 2][PART])
+
+
+def test_reading_ics_leaves_the_locale_alone(tmp_path):
+    before = locale.setlocale(locale.LC_ALL)
+    write_ics(tmp_path / "a.ics", "x y z t ch").read()
+    assert locale.setlocale(locale.LC_ALL) == before
 
 
 def test_the_header_of_huygens(tmp_path):

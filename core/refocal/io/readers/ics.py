@@ -1,6 +1,9 @@
 """ICS 1 and 2, as Huygens writes them. DIPlib reads the pixels, but passes on no optics."""
 
-from contextlib import ExitStack
+import locale
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +20,18 @@ _TENSORS = ("channel", "channels", "probe", "probes", "tensor", "rgb", "srgb", "
 """The axes that DIPlib takes for the samples of a pixel."""
 _AXES = {axis.lower(): axis for axis in "TCZYX"} | {"time": "T"}
 _AXES |= dict.fromkeys(("ch", "p", *_TENSORS), "C")
+_LOCALE_LOCK = threading.Lock()
+
+
+@contextmanager
+def _locale_kept() -> Iterator[None]:
+    """DIPlib leaves the process in the C locale, where Python takes text files for ASCII."""
+    with _LOCALE_LOCK:
+        before = locale.setlocale(locale.LC_ALL)
+        try:
+            yield
+        finally:
+            locale.setlocale(locale.LC_ALL, before)
 
 
 class _Header:
@@ -46,7 +61,8 @@ class _Header:
 
 def images(path: Path, handles: ExitStack) -> list[StoredImage]:
     dip = library("diplib", "ics", path)
-    info = dip.ImageReadICSInfo(str(path))
+    with _locale_kept():
+        info = dip.ImageReadICSInfo(str(path))
     header = _Header(path)
     sizes = header.by_axis("layout", "sizes")
     # DIPlib's order, which NumPy reverses: x, y, z, the others as they are stored, and a tensor.
@@ -58,6 +74,7 @@ def images(path: Path, handles: ExitStack) -> list[StoredImage]:
     # Huygens stores the rows from the bottom up. They are turned over, as in Fiji.
     is_huygens = "SVI" in " ".join(header.values("history", "software"))
 
+    @_locale_kept()
     def fetch(region: Region) -> Pixels:
         *outer, y, x = region
         y = slice(shape[-2] - y.stop, shape[-2] - y.start) if is_huygens else y
