@@ -19,6 +19,7 @@ from .arrays.device import Device as Device
 from .arrays.planes import PlaneTransform as PlaneTransform
 from .arrays.product import FrequencyProduct as FrequencyProduct
 from .arrays.select import select_device as select_device
+from .camera.saturation import clipping_level as clipping_level
 from .cli.options import OverwriteOption as OverwriteOption
 from .cli.options import SetOption as SetOption
 from .cli.output import say as say

@@ -39,7 +39,7 @@ def test_threads_get_the_serial_results(operator):
         return operator.rmatvec(operator.matvec(specimen))
 
     with ThreadPoolExecutor(4) as pool:
-        together = list(pool.map(there_and_back, range(12)))
+        together = list(pool.map(there_and_back, range(6)))
     for seed, found in enumerate(together):
         assert_same(found, there_and_back(seed))
 

@@ -95,7 +95,7 @@ def test_a_prior_sees_no_seam_where_the_planes_wrap_around(device):
     def gradient(turn):
         slope = device.zeros(estimate.shape)
         turned = device.array(np.roll(estimate, turn, axis=3))
-        PenaltyGradient(problem, Hessian()).subtract(1.0, turned, slope)
+        PenaltyGradient(problem, Hessian(), problem.device).subtract(1.0, turned, slope)
         return np.roll(device.host(slope), -turn, axis=3)
 
     assert refocal.relative_error(gradient(7), gradient(0)) < 1e-4

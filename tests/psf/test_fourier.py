@@ -80,8 +80,9 @@ def test_a_changed_file_is_read_again(tmp_path):
         assert FourierLightField(path=path, z_um=DEPTHS).describe()["views"][0] == count
 
 
-def test_warns_of_a_saturated_bead(caplog):
-    cleaned(np.minimum(recorded(1e6 * true_psf()), 4095))
+@pytest.mark.parametrize("level", [2047, 3000, 4095])
+def test_warns_of_a_saturated_bead(caplog, level):
+    cleaned(np.minimum(recorded(1e6 * true_psf()), level))
     assert "saturates" in caplog.text
 
 

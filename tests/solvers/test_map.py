@@ -77,7 +77,7 @@ def test_blocks_have_no_seams(prior, monkeypatch):
     prior = MaximumAPosteriori(prior=prior).prior
     for slope, values in zip(slopes, (1 << 30, 1000), strict=True):
         monkeypatch.setattr(problem.device, "piece_values", values)
-        PenaltyGradient(problem, prior).subtract(1, estimate, slope)
+        PenaltyGradient(problem, prior, problem.device).subtract(1, estimate, slope)
     np.testing.assert_allclose(*slopes, rtol=1e-4, atol=1e-4)
 
 
@@ -117,7 +117,9 @@ def test_a_settled_prior_smooths_a_frame_the_same_whatever_else_it_holds():
     estimate = np.random.default_rng(0).random((1, *problem.grid.shape), np.float32)
     slopes = np.zeros((2, *estimate.shape), np.float32)
     for slope, scale in zip(slopes, (1, 100), strict=True):
-        penalty = PenaltyGradient(replace(problem, data=scale * problem.data), solver.prior)
+        penalty = PenaltyGradient(
+            replace(problem, data=scale * problem.data), solver.prior, problem.device
+        )
         penalty.subtract(1, estimate, slope)
     assert slopes.any()
     np.testing.assert_array_equal(*slopes)

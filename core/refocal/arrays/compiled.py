@@ -13,7 +13,7 @@ import numpy as np
 
 from refocal.arrays.cache import source_file
 from refocal.arrays.device import Array, ElementwiseKernel, Slots, Stencil
-from refocal.arrays.loops import PACK, UNPACK, kernel_loop, stencil_loop
+from refocal.arrays.loops import PACK, TAKE, UNPACK, kernel_loop, stencil_loop
 from refocal.arrays.stencil import Tracer
 
 Loop = Callable[..., Any]
@@ -57,16 +57,15 @@ def stencil_runner(stencil: Stencil, numbers: int) -> Loop:
 
 
 def pack(spectra: Array, slots: Slots, out: Array) -> None:
-    _packing(PACK)(spectra, slots.order.view(np.uint64), slots.gains, out)
+    _locked(PACK)(spectra, slots.order.view(np.uint64), slots.gains, out)
 
 
 def unpack(pairs: Array, slots: Slots, spectra: Array) -> None:
-    _packing(UNPACK)(pairs, slots.order.view(np.uint64), slots.gains, spectra)
+    _locked(UNPACK)(pairs, slots.order.view(np.uint64), slots.gains, spectra)
 
 
-@cache
-def _packing(source: str) -> Loop:
-    return _locked(source)
+def take(values: Array, indices: Array, out: Array) -> None:
+    _locked(TAKE)(values, indices.view(f"u{indices.itemsize}"), out)
 
 
 @cache
@@ -74,6 +73,7 @@ def _kernel(*how: Any) -> Loop:
     return _locked(kernel_loop(*how))
 
 
+@cache
 def _locked(source: str) -> Loop:
     with _compiling:  # Threads that ask at once get one function.
         return _loop(source)

@@ -15,6 +15,7 @@ import scipy.fft
 from numpy.typing import NDArray
 
 from refocal.arrays.device import (
+    USUAL_ITERATIONS,
     Array,
     Device,
     ElementwiseKernel,
@@ -33,7 +34,7 @@ TEMPORARIES = 4
 FFTW_VALUES = PIECE_VALUES // 2
 """Larger planes are transformed one at a time, by FFTW where it is installed."""
 COMPILED_VALUES = 1 << 18
-"""Iterating on smaller arrays does not repay the compiler's import."""
+"""A usual run on smaller arrays does not repay the compiler's import."""
 STENCIL_ROWS = 32
 """The most rows in a compiled stencil's strip, so that its last few planes stay in the cache."""
 NARROW = 2
@@ -72,9 +73,9 @@ class Cpu(ViewingDevice):
     def __reduce__(self) -> tuple[Any, ...]:
         return cpu, (self.threads, self._may_compile)
 
-    def compiling(self, shape: tuple[int, ...]) -> Device:
-        pays = self._may_compile and math.prod(shape) >= COMPILED_VALUES
-        return _CompilingCpu(self) if pays else self
+    def compiling(self, shape: tuple[int, ...], iterations: int = USUAL_ITERATIONS) -> Device:
+        pays = math.prod(shape) * iterations >= COMPILED_VALUES * USUAL_ITERATIONS
+        return _CompilingCpu(self) if pays and self._may_compile else self
 
     def spans(self, count: int, values_each: int) -> list[slice]:
         return _even_spans(count, values_each, self.piece_values)
@@ -207,6 +208,10 @@ class _CompilingCpu(Cpu):
 
     def pack(self, spectra: Array, slots: Slots, out: Array) -> None:
         self._compiled.pack(spectra, slots, out)
+
+    def take_into(self, rows: Array, indices: Array, out: Array) -> None:
+        for row, target in zip(rows, out, strict=True):
+            self._compiled.take(row, indices, target.reshape(-1, copy=False))
 
     def unpack(self, pairs: Array, slots: Slots, shape: tuple[int, int], band: int) -> Array:
         if _is_for_fftw(pairs, shape):

@@ -15,6 +15,7 @@ Array = Any
 ElementwiseKernel = Callable[..., tuple[Array, ...]]
 Stencil = Callable[..., Array]
 """`stencil(device, values, *numbers)`: arithmetic and differences, on axes (frames, z, y, x)."""
+USUAL_ITERATIONS = 64
 
 
 class Slots(NamedTuple):
@@ -57,8 +58,8 @@ class Device:
     def zeros(self, shape: tuple[int, ...], dtype: str = "float32") -> Array:
         return self.xp.zeros(shape, dtype=getattr(self.xp, dtype))
 
-    def compiling(self, shape: tuple[int, ...]) -> Device:
-        """This device, made to compile its kernels if iterating on arrays of this shape repays it.
+    def compiling(self, shape: tuple[int, ...], iterations: int = USUAL_ITERATIONS) -> Device:
+        """This device, made to compile its kernels if so many iterations on this shape repay it.
 
         They may then use only + - * /, comparisons, and xp's abs, astype, clip, log, maximum,
         minimum, sign and sqrt.
@@ -147,6 +148,10 @@ class Device:
     def take(self, array: Array, indices: Array) -> Array:
         """The elements at `indices` along the last axis, with no check of bounds."""
         return self.xp.take(array, indices, axis=-1)
+
+    def take_into(self, rows: Array, indices: Array, out: Array) -> None:
+        """Fills `out` (n, ...) with what `take` gives for rows (n, values)."""
+        out[...] = self.xp.reshape(self.take(rows, indices), out.shape)
 
     def difference(self, values: Array, axis: int, backward: bool = False) -> Array:
         """Forward differences that end in 0, or backward ones with 0 before the start."""

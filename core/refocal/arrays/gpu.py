@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 from refocal.arrays.cpu import cpu
 from refocal.arrays.cuda import fusing, kernels
 from refocal.arrays.cuda.graphs import Graphs
-from refocal.arrays.device import Array, Device, ElementwiseKernel, Slots, Stencil, ViewingDevice
+from refocal.arrays.device import (
+    USUAL_ITERATIONS,
+    Array,
+    Device,
+    ElementwiseKernel,
+    Slots,
+    Stencil,
+    ViewingDevice,
+)
 
 PLAN_CACHE_BYTES = 1 << 30
 STAGED_BYTES = 1 << 24
@@ -38,7 +46,7 @@ class Gpu(ViewingDevice):
         array.set(np.ascontiguousarray(values, dtype))
         return array
 
-    def compiling(self, shape: tuple[int, ...]) -> Device:
+    def compiling(self, shape: tuple[int, ...], iterations: int = USUAL_ITERATIONS) -> Device:
         return _CompilingGpu(self)
 
     def host(self, array: Array) -> NDArray[Any]:

@@ -26,6 +26,10 @@ UNPACK = """def run(packed, order, gains, out):
             if gains[2 * slot] != 0:
                 spectrum[order[slot]] = complex(pairs[2 * slot], pairs[2 * slot + 1])
 """
+TAKE = """def run(values, indices, out):
+    for at in range(len(out)):
+        out[at] = values[indices[at]]
+"""
 
 
 def kernel_loop(

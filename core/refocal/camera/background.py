@@ -63,7 +63,7 @@ def _shows_an_offset(blocks: Blocks, transfer: PhotonTransfer) -> bool:
 
 
 def estimate_background(
-    frame: Raw, blank: float | None = None, least: float = 0, *, may_be_haze: bool = True
+    frame: Raw, blank: float | None = None, least: float = 0, *, is_floor_doubtful: bool = True
 ) -> float:
     """The counts per pixel under the darkest part of a frame (z, y, x).
 
@@ -86,7 +86,7 @@ def estimate_background(
     # Blocks average over dark gaps that are finer than they are, as between lenslets.
     gaps = np.quantile(dark, DARKEST) + SIGMAS_TO_DARKEST * noise
     level = min(floor, gaps)
-    if not may_be_haze and abs(fall) <= CHANCE_FALL * block_noise:
+    if not is_floor_doubtful and abs(fall) <= CHANCE_FALL * block_noise:
         resting = np.median(means[means <= quartile + RESTING_SIGMAS * block_noise])
         level = min(resting, gaps + GAP_SLACK * noise)
     return max(float(level), least)

@@ -56,14 +56,16 @@ def estimate_camera(
         transfer = photon_transfer(blocks, camera.gain)
     if is_open:
         least = least_background(blocks, transfer, is_cut=len(blocks) < len(every))
-        may_be_haze = not isinstance(psf, StackPsf) or psf.has_haze
+        is_floor_doubtful = not isinstance(psf, StackPsf) or psf.has_haze
         # Among single photons, a floor cannot be told from the dimmest parts of the specimen.
-        may_be_haze |= bool(len(blocks)) and has_sparse_photons(blocks, transfer)
+        is_floor_doubtful |= bool(len(blocks)) and has_sparse_photons(blocks, transfer)
 
         def estimate(planes: Raw) -> float:
             level = own_estimate(without_padding(planes, blank)) if own_estimate else None
             if level is None:
-                return estimate_background(planes, blank, least, may_be_haze=may_be_haze)
+                return estimate_background(
+                    planes, blank, least, is_floor_doubtful=is_floor_doubtful
+                )
             return max(level, least)
 
         level = estimate(frame)

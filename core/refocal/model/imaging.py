@@ -24,6 +24,8 @@ class Imaging(ABC):
     is_sparse: bool = False
     """True if all of a voxel's light may lie in a few small spots, which a band of held-out rows
     would hide. A solver's trials then hold out single pixels."""
+    reads_before_writing: bool = False
+    """True if its adjoints read all of their input first, so that `out` may share its memory."""
 
     def __init__(self, grid: Grid, image_shape: Shape, device: Device) -> None:
         self.grid = grid

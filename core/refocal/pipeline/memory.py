@@ -13,6 +13,8 @@ from refocal.solving.plateau import KEPT_VOLUMES
 
 COMPILER_BYTES = 130e6
 """What numba takes, once a job is large enough to load it."""
+LONG_RUN = 4
+"""A solver that takes this many times the usual iterations loads it for a job that much smaller."""
 THREAD_BYTES = 2.5e6
 """A further thread's stack, heap and buffers in BLAS."""
 THREAD_PLANES, THREAD_PIECES = 4, 6
@@ -51,7 +53,7 @@ def job_bytes(
 
 
 def compiler_bytes(grid: Grid, frames: int) -> float:
-    return COMPILER_BYTES * (frames * math.prod(grid.shape) >= COMPILED_VALUES)
+    return COMPILER_BYTES * (frames * math.prod(grid.shape) >= COMPILED_VALUES / LONG_RUN)
 
 
 def thread_bytes(grid: Grid, frames: int, threads: int) -> float:

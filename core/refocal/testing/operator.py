@@ -1,5 +1,6 @@
 """The contract of operators."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -113,6 +114,16 @@ class OperatorConformance(DeviceConformance):
             assert product(given, out) is out
             assert np.isfinite(device.host(out)).all(), "all of `out` has to be written"
             assert np.array_equal(device.host(given), _noise(2, start)), "the input was changed"
+
+    def test_may_write_over_its_input_if_it_says_so(self, imaging: Imaging) -> None:
+        xp, shapes = imaging.device.xp, [(2, *imaging.image_shape), (2, *imaging.grid.shape)]
+        if not imaging.reads_before_writing:
+            pytest.skip("it does not say so")
+        memory = imaging.device.zeros((max(map(math.prod, shapes)),))
+        image, out = (xp.reshape(memory[: math.prod(shape)], shape) for shape in shapes)
+        image[...] = imaging.device.array(given := _noise(2, imaging.image_shape))
+        found = imaging.device.host(imaging.adjoint(image, out))
+        assert_close(found, _apply(imaging, imaging.back_project, given), ROUNDING, "in place")
 
     def test_is_linear_frame_by_frame(self, imaging: Imaging) -> None:
         ways = (imaging.project, imaging.grid.shape), (imaging.back_project, imaging.image_shape)

@@ -4,13 +4,15 @@ Each voxel is multiplied by 1 + A'(w (data / expected - 1)) / A'w. The numerator
 the log-likelihood.
 """
 
+import itertools
+import math
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
 
-from refocal import LARGEST_RATIO, Array, Problem, Solver, Step
+from refocal import LARGEST_RATIO, Array, Device, Problem, Solver, Step
 
 HEAD_START = 15
 """How many iterations use the preconditioned back-projector before the true adjoint takes over."""
@@ -56,7 +58,7 @@ class DepthVariantEm(Solver):
         return 50 if self.accelerate else 500
 
     def steps(self, problem: Problem) -> Iterator[Step]:
-        state = EmState(problem)
+        state = EmState(problem, problem.device.compiling((problem.frames, *problem.grid.shape)))
         if not self.accelerate:
             yield from state.plain_steps()
         if problem.initial is None and (yield from state.head_start(self.head_start)):
@@ -74,15 +76,15 @@ class RichardsonLucy(DepthVariantEm):
 class EmState:
     """An estimate, the point that momentum carries it on to, and the buffers of one iteration."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        device = self.device = problem.device.compiling((problem.frames, *problem.grid.shape))
+    def __init__(self, problem: Problem, device: Device) -> None:
+        """`device` is the problem's, made to compile or not."""
+        self.problem, self.device = problem, device
         self.point = problem.start()
         self.estimate = device.empty(self.point.shape)
         self.estimate[...] = self.point
         self.slope = device.empty(self.point.shape)
         self.prediction = device.empty(problem.data.shape)
-        self.residual = device.empty(problem.data.shape)
+        self.residual = _residual_buffer(problem, self.slope)
         self.run_length = device.zeros((problem.frames, 1, 1, 1))
         self.momentum = USUAL_MOMENTUM
         self.kept = device.array([[[[LEAST_KEPT]]]])
@@ -97,7 +99,9 @@ class EmState:
     def plain_steps(self) -> Iterator[Step]:
         """Without momentum, the image that the next iteration needs is that of the estimate."""
         self._compare(_residual)
-        while True:
+        for count in itertools.count(1):
+            if count.bit_count() == 1 and self.device is self.problem.device:
+                self.device = self.device.compiling(self.point.shape, count)
             self.problem.imaging.adjoint(self.residual, self.slope)
             step = self.climb(accelerate=False)
             self._compare(_residual)
@@ -169,6 +173,14 @@ class EmState:
         problem.imaging.forward(self.point, self.prediction)
         counts = problem.data, problem.background, problem.weights, problem.floor
         return self.device.map(kernel, self.prediction, *counts, out=[self.residual])
+
+
+def _residual_buffer(problem: Problem, slope: Array) -> Array:
+    """The residual is spent by the time that the slope is written, so they may share memory."""
+    xp, shape = problem.device.xp, problem.data.shape
+    if problem.imaging.reads_before_writing and math.prod(shape) <= math.prod(slope.shape):
+        return xp.reshape(xp.reshape(slope, (-1,))[: math.prod(shape)], shape)
+    return problem.device.empty(shape)
 
 
 def _residual(

@@ -30,6 +30,8 @@ TOLERANCE_PER_ROOT_WEIGHT, TOLERANCES = 1.4, (0.02, 0.07)
 """The change in 5 long steps at which the error all but ceases to fall, and its limits. It follows
 the error that noise leaves, as the weight does."""
 MISFIT_TOLERANCE = 0.2
+ALL_ITERATIONS = 256
+"""About how many a default run takes, with its weight's trials."""
 
 
 class MaximumAPosteriori(Solver):
@@ -104,8 +106,9 @@ class MaximumAPosteriori(Solver):
 
     def steps(self, problem: Problem) -> Iterator[Step]:
         gain = first_gain(problem) if self.deflate else 0
-        state, weight = EmState(problem), float(self.weight)
-        penalty = PenaltyGradient(problem, self.prior)
+        device = problem.device.compiling((problem.frames, *problem.grid.shape), ALL_ITERATIONS)
+        state, weight = EmState(problem, device), float(self.weight)
+        penalty = PenaltyGradient(problem, self.prior, device)
         damping = weight * penalty.curvature_bound
         is_warm = problem.initial is None and (yield from state.head_start(self._head_start))
         if self.deflate:

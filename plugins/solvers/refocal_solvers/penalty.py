@@ -15,8 +15,8 @@ BLOCK_SIDES = (0.4, 9.0)
 
 
 class PenaltyGradient:
-    def __init__(self, problem: Problem, prior: Prior) -> None:
-        device = problem.device.compiling((problem.frames, *problem.grid.shape))
+    def __init__(self, problem: Problem, prior: Prior, device: Device) -> None:
+        """`device` is the problem's, made to compile or not."""
         self._prior, self._device = prior, device
         planes, rows, columns = problem.grid.shape
         self.curvature_bound = prior.stiffness(Space(problem.grid, device))

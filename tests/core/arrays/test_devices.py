@@ -138,5 +138,6 @@ def test_without_a_gpu_auto_is_the_cpu_and_gpu_is_refused(monkeypatch):
 
 def test_check_says_why_auto_took_the_cpu(monkeypatch, capsys):
     monkeypatch.setattr(select, "_proven_gpu", lambda: "CuPy failed (no nvrtc).")
-    assert main(["check", "demo"]) == 0
+    small = "input.simulate.shape=[4,16,16]", "microscope.aberrations=none"
+    assert main(["check", "demo", "--set", small[0], "--set", small[1]]) == 0
     assert "as CuPy failed (no nvrtc)." in capsys.readouterr().out

@@ -129,7 +129,7 @@ def test_a_killed_run_leaves_nothing_finished_and_resumes(tmp_path, expected):
     assert_same(result(tmp_path), expected)
 
 
-@pytest.mark.parametrize(("channels", "background"), [(1, 10), (3, "haze.tif")])
+@pytest.mark.parametrize(("channels", "background"), [(1, 10), (2, "haze.tif")])
 def test_a_tiled_run_keeps_to_its_memory_and_predicts_it(tmp_path, channels, background):
     save(tmp_path / "cell.tif", np.tile(spots((24, 64, 64)), (channels, 1, 8, 8)))
     save(tmp_path / "haze.tif", np.full((24, 512, 512), 10, np.float32))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -95,7 +96,9 @@ class AliasTransform:
         reach = np.maximum.accumulate(np.maximum(*np.divmod(aliases, count)).max(axis=0))
         spans = device.spans(len(kept), height * width)
         levels = [int(np.sum(reach <= reach[max(kept[span]) - 1])) for span in spans]
-        tables = {level: self._tables(aliases, level) for level in set(levels)}
+        distinct = sorted(set(levels), reverse=True)
+        built = device.each(partial(self._tables, aliases), distinct)
+        tables = dict(zip(distinct, built, strict=True))
         self._groups = [(span, tables[level]) for span, level in zip(spans, levels, strict=True)]
         y, x = (
             np.exp(2j * np.pi * frequencies * (first + (count - 1) / 2))
@@ -168,12 +171,13 @@ class AliasTransform:
 
     def _take(self, values: Array, indices: Array, out: Array) -> None:
         """Fills each plane of `out` from the same one of `values`, by the first indices."""
-        device, planes, size = self.device, out.shape[0], math.prod(out.shape[2:])
+        device = self.device.compiling((len(self._kept), *self.shape))
+        planes, size = out.shape[0], math.prod(out.shape[2:])
         values = device.xp.reshape(values, (planes, -1))
 
         def take(span: slice) -> None:
-            taken = device.take(values, indices[span.start * size : span.stop * size])
-            out[:, span, ...] = device.xp.reshape(taken, (planes, -1, *out.shape[2:]))
+            part = indices[span.start * size : span.stop * size]
+            device.take_into(values, part, out[:, span, ...])
 
         device.each(take, device.spans(out.shape[1], planes * size))
 

@@ -33,6 +33,7 @@ FADE_START = 0.5
 class RingImaging(Imaging):
     """A map that mixes the planes' spectra, ring by ring."""
 
+    reads_before_writing = True
     shifts: Array | None = None
     """For a skewed scan, the factors on each image plane's spectrum that move its view."""
 

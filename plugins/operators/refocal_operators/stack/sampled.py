@@ -50,6 +50,7 @@ class _Slab:
 
 
 class SampledImaging(Imaging):
+    reads_before_writing = True
     shifts: Array | None = None
     """As for `RingImaging`."""
 

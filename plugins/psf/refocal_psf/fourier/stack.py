@@ -12,8 +12,6 @@ import refocal
 from refocal import Floats, Recording, RefocalError
 from refocal_psf.fourier.cleaning import around, background_and_noise, denoised, hot_pixels
 
-FULL_SCALES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-
 
 @dataclass(frozen=True)
 class _Plane:
@@ -34,13 +32,13 @@ class PsfStack(Sequence[Floats]):
         def read(time: int) -> Floats:
             return np.array(frames.read(time, channel)[0], np.float32)
 
-        least, is_clipped = read(0), False
+        least, brightest = read(0), read(0)
         for frame in map(read, times):
             if not np.isfinite(frame).all():
                 raise RefocalError("has values that are NaN or infinite. Fill them in.")
             np.minimum(least, frame, out=least)
-            is_clipped |= frame.max() in FULL_SCALES and (frame == frame.max()).sum() > 1
-        if is_clipped:
+            brightest = max(brightest, frame, key=np.max)
+        if refocal.clipping_level(brightest[None]) is not None:
             warning = "%s: the bead saturates the camera. Record it with less light."
             logging.getLogger("refocal").warning(warning, frames.path.name)
         _, noise = background_and_noise(read(0))
@@ -53,15 +51,16 @@ class PsfStack(Sequence[Floats]):
                 frame[hot] = around(frame)[hot]
             level = level if background is None else background
             light = denoised(frame - level, noise) if noise else np.maximum(frame - level, 0)
-            if not light.any():
-                raise RefocalError(
-                    f"frame {time} (from 0) shows no bead above a background of {level:.4g} and "
-                    f"noise of {noise:.3g}. Leave it out of the stack and of z_um, or record the "
-                    "bead with more light."
-                )
             return _Plane(np.packbits(light > 0), light[light > 0], level, noise)
 
         self._planes = refocal.cpu().each(clean, times)
+        for time, plane in enumerate(self._planes):
+            if not plane.light.size:
+                raise RefocalError(
+                    f"frame {time} (from 0) shows no bead above a background of "
+                    f"{plane.background:.4g} and noise of {plane.noise:.3g}. Leave it out of the "
+                    "stack and of z_um, or record the bead with more light."
+                )
         self.counts = np.array([plane.light.sum(dtype=float) for plane in self._planes])
         self.background = float(np.median([plane.background for plane in self._planes]))
         self.noise = float(np.median([plane.noise for plane in self._planes]))
