@@ -8,6 +8,7 @@ shift and stretch along z.
 import os
 import shutil
 import sys
+from itertools import product
 
 import numpy as np
 import tifffile
@@ -25,6 +26,10 @@ restored = RedLionfishDeconv.doRLDeconvolutionFromNpArrays(
 )
 tifffile.imwrite(sys.argv[4], restored)
 """
+SOLVERS = {
+    "refocal": {"name": "dv-em"},
+    "refocal, with the prior": {"name": "map", "weight": 0.002, "deflate": True},
+}
 AIR = {"na": 0.8, "immersion_index": 1.0, "sample_index": 1.33, "emission_nm": 600}
 WATER = {"na": 1.2, "immersion_index": 1.333, "sample_index": 1.4, "emission_nm": 460}
 SCENES = {  # optics, voxel, first focus, the specimen's depths, peak counts
@@ -64,9 +69,9 @@ def restore(tool, folder, keys, iterations):
     """The cost and the volume."""
     files = folder / "image.tif", folder / "psf.tif"
     result = folder / "volume.ome.tif"
-    if tool == "refocal":
+    if tool in SOLVERS:
         stated = {"microscope": keys["microscope"] | {"aberrations": "none"}}  # As the peers have.
-        solver = {"name": "dv-em", "iterations": iterations}
+        solver = SOLVERS[tool] | {"iterations": iterations}
         cost, _ = run(folder, keys | stated | {"solver": solver})
     elif tool == "deconwolf":
         threads = "--threads", refocal.cpu().threads  # By itself it takes half of the cores.
@@ -148,10 +153,7 @@ def whole_runs(folder, keys, depth, score):
     return {
         "refocal": ours,
         "deconwolf": {"seconds": long.seconds, "peak GB": long.peak_gb} | score(volume),
-        "in deconwolf's iterations": {
-            "the run": cost.seconds / each,
-            "an iteration": record["seconds"]["solve"] / record["iterations"] / each,
-        },
+        "the run, in deconwolf's iterations": cost.seconds / each,
     }
 
 
@@ -203,15 +205,17 @@ def embryo(folder):
 
 
 def iteration(folder):
-    """64 x 512 x 512: one iteration, from the difference between runs of 4 and of 34."""
+    """64 x 512 x 512: one iteration, from the difference between runs of 10 and of 30.
+
+    The tools take turns, and each run counts at its fastest, as a shared machine's speed varies.
+    """
     keys = stack_recipe(folder, np.random.default_rng(0).poisson(200, (64, 512, 512)))
     write_peer_psf(folder, keys, 5)
-    figures = {}
-    for tool in ["refocal", *peers()]:
-        restore(tool, folder, keys, 1)
-        short, long = (min(restore(tool, folder, keys, n)[0] for _ in range(2)) for n in (4, 34))
-        figures[tool] = {"seconds": (long.seconds - short.seconds) / 30, "peak GB": long.peak_gb}
-    return figures
+    tools = [*SOLVERS, *["deconwolf"] * ("deconwolf" in peers())]
+    costs = {(tool, count): [] for tool in tools for count in (10, 30)}
+    for _, (tool, count) in product(range(3), costs):
+        costs[tool, count].append(restore(tool, folder, keys, count)[0].seconds)
+    return {tool: (min(costs[tool, 30]) - min(costs[tool, 10])) / 20 for tool in tools}
 
 
 def cell(folder):
