@@ -154,11 +154,11 @@ def commands(folder):
         simulation = {"shape": list(image.shape), "oversample": 1}
         entries = [{"label": name, "solver": BRIEF | {"name": name}} for name in ("dv-em", "rl")]
         recipes = {
-            "check": told | {"output": "volume.ome.tif"},
-            "psf": told,
+            "check": told | {"output": f"{size}.ome.tif"},
+            "psf": told | {"output": f"{size} psf.ome.tif"},
             "simulate": told
-            | {"input": GEOMETRY | {"simulate": simulation}, "output": "s.ome.tif"},
-            "compare": told | {"compare": entries, "output": "comparison"},
+            | {"input": GEOMETRY | {"simulate": simulation}, "output": f"{size} made.ome.tif"},
+            "compare": told | {"compare": entries, "output": size},
         }
         arguments = {"init": "image.tif", "calibrate": "white.tif"}
         for name, recipe in recipes.items():
