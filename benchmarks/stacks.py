@@ -7,8 +7,9 @@ shift and stretch along z.
 
 import os
 import shutil
+import subprocess
 import sys
-from itertools import product
+import time
 
 import numpy as np
 import tifffile
@@ -26,10 +27,6 @@ restored = RedLionfishDeconv.doRLDeconvolutionFromNpArrays(
 )
 tifffile.imwrite(sys.argv[4], restored)
 """
-SOLVERS = {
-    "refocal": {"name": "dv-em"},
-    "refocal, with the prior": {"name": "map", "weight": 0.002, "deflate": True},
-}
 AIR = {"na": 0.8, "immersion_index": 1.0, "sample_index": 1.33, "emission_nm": 600}
 WATER = {"na": 1.2, "immersion_index": 1.333, "sample_index": 1.4, "emission_nm": 460}
 SCENES = {  # optics, voxel, first focus, the specimen's depths, peak counts
@@ -65,18 +62,23 @@ def write_peer_psf(folder, keys, depth):
     tifffile.imwrite(folder / "psf.tif", (light / light.sum()).astype(np.float32))
 
 
+def deconwolf(folder, iterations):
+    threads = "--threads", str(refocal.cpu().threads)  # By itself it takes half of the cores.
+    output = "--float", "--overwrite", "--out", folder / "volume.ome.tif"
+    files = folder / "image.tif", folder / "psf.tif"
+    return ["dw", *threads, "--iter", str(iterations), *output, *files]
+
+
 def restore(tool, folder, keys, iterations):
     """The cost and the volume."""
     files = folder / "image.tif", folder / "psf.tif"
     result = folder / "volume.ome.tif"
-    if tool in SOLVERS:
+    if tool == "refocal":
         stated = {"microscope": keys["microscope"] | {"aberrations": "none"}}  # As the peers have.
-        solver = SOLVERS[tool] | {"iterations": iterations}
+        solver = {"name": "dv-em", "iterations": iterations}
         cost, _ = run(folder, keys | stated | {"solver": solver})
     elif tool == "deconwolf":
-        threads = "--threads", refocal.cpu().threads  # By itself it takes half of the cores.
-        options = *threads, "--iter", iterations, "--float", "--overwrite", "--out", result
-        cost = timed("dw", *options, *files)
+        cost = timed(*deconwolf(folder, iterations))
     else:
         cost = timed(sys.executable, "-c", REDLIONFISH, *files, iterations, result)
     return cost, tifffile.imread(result)
@@ -205,17 +207,27 @@ def embryo(folder):
 
 
 def iteration(folder):
-    """64 x 512 x 512: one iteration, from the difference between runs of 10 and of 30.
-
-    The tools take turns, and each run counts at its fastest, as a shared machine's speed varies.
-    """
-    keys = stack_recipe(folder, np.random.default_rng(0).poisson(200, (64, 512, 512)))
+    """64 x 512 x 512: the median seconds of an iteration, in short runs that take turns."""
+    image = np.random.default_rng(0).poisson(200, (64, 512, 512)).astype(np.uint16)
+    keys = stack_recipe(folder, image)
     write_peer_psf(folder, keys, 5)
-    tools = [*SOLVERS, *["deconwolf"] * ("deconwolf" in peers())]
-    costs = {(tool, count): [] for tool in tools for count in (10, 30)}
-    for _, (tool, count) in product(range(3), costs):
-        costs[tool, count].append(restore(tool, folder, keys, count)[0].seconds)
-    return {tool: (min(costs[tool, 30]) - min(costs[tool, 10])) / 20 for tool in tools}
+    given = {key: value for key, value in keys["input"].items() if key != "path"}
+    given["microscope"] = keys["microscope"] | {"aberrations": "none"}
+    solver = {"name": "map", "weight": 0.002, "deflate": True, "iterations": 24}
+
+    def ours():
+        ends = []
+        refocal.restore(image, **given, solver=solver, callback=lambda at: ends.append(at.seconds))
+        return np.diff(ends[7:])  # Past its head start, which has no prior.
+
+    def theirs():
+        with subprocess.Popen(deconwolf(folder, 9), stdout=subprocess.PIPE, text=True) as peer:
+            ends = [time.perf_counter() for line in peer.stdout if line.startswith("Iteration")]
+        return np.diff(ends[1:-1])
+
+    tools = {"refocal": ours} | ({"deconwolf": theirs} if "deconwolf" in peers() else {})
+    turns = [{name: np.median(tool()) for name, tool in tools.items()} for _ in range(5)]
+    return {name: [turn[name] for turn in turns] for name in tools}
 
 
 def cell(folder):
