@@ -86,6 +86,16 @@ def test_warns_of_a_saturated_bead(caplog, level):
     assert "saturates" in caplog.text
 
 
+def test_a_stuck_pixel_neither_passes_for_saturation_nor_hides_it(caplog):
+    stack = recorded(1e4 * true_psf())
+    stack[:, 3, 5] = 65_535
+    cleaned(stack)
+    assert "saturates" not in caplog.text
+    stack[-1, 72:76, 72:76] = 65_535
+    cleaned(stack)
+    assert "saturates" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

@@ -50,7 +50,7 @@ def test_the_bead_is_asymmetric_only_under_a_mismatch(run):
     assert found["Axial asymmetry, mismatched"] > 10 * found["Axial asymmetry, matched"]
 
 
-def test_acceleration_takes_the_square_root_of_the_count_on_the_annulus():
+def test_acceleration_matches_5000_iterations_on_the_annulus_in_125_and_keeps_gaining():
     # At full size, as a coarser annulus converges too soon to show a swing of the momentum.
     recipe = refocal.load_recipe("preza-annulus")
     made, psf = refocal.simulate(recipe), recipe.microscope.build()
@@ -61,7 +61,7 @@ def test_acceleration_takes_the_square_root_of_the_count_on_the_annulus():
         solver = DepthVariantEm(iterations=count, accelerate=accelerate)
         return refocal.i_divergence(refocal.solve(problem, solver).volumes[0], made.truth())
 
-    # This is the pace of 250 for the paper's 20,000, and it keeps gaining up to there.
+    # Four times the plain count takes twice the accelerated one: 250 for the paper's 20,000.
     assert divergence(250) < divergence(180) < divergence(125) <= divergence(5000, False)
 
 

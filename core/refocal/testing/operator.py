@@ -121,9 +121,10 @@ class OperatorConformance(DeviceConformance):
             pytest.skip("it does not say so")
         memory = imaging.device.zeros((max(map(math.prod, shapes)),))
         image, out = (xp.reshape(memory[: math.prod(shape)], shape) for shape in shapes)
-        image[...] = imaging.device.array(given := _noise(2, imaging.image_shape))
-        found = imaging.device.host(imaging.adjoint(image, out))
-        assert_close(found, _apply(imaging, imaging.back_project, given), ROUNDING, "in place")
+        for adjoint in filter(None, (imaging.adjoint, imaging.preconditioned_adjoint())):
+            image[...] = imaging.device.array(_noise(2, imaging.image_shape))
+            apart = imaging.device.host(adjoint(image, imaging.device.empty(out.shape)))
+            assert_close(imaging.device.host(adjoint(image, out)), apart, ROUNDING, "in place")
 
     def test_is_linear_frame_by_frame(self, imaging: Imaging) -> None:
         ways = (imaging.project, imaging.grid.shape), (imaging.back_project, imaging.image_shape)

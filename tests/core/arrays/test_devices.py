@@ -141,3 +141,14 @@ def test_check_says_why_auto_took_the_cpu(monkeypatch, capsys):
     small = "input.simulate.shape=[4,16,16]", "microscope.aberrations=none"
     assert main(["check", "demo", "--set", small[0], "--set", small[1]]) == 0
     assert "as CuPy failed (no nvrtc)." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("size", [1, 1 << 30])
+def test_take_fills_a_part_of_an_array(device, size):
+    random = np.random.default_rng(0)
+    rows, indices = random.random((2, 50), np.float32), random.integers(50, size=12)
+    out = device.zeros((2, 5, 4))
+    given = device.array(rows), device.array(indices, "int64")
+    device.compiling((size,)).take_into(*given, out[:, 1:4, :])
+    expected = np.pad(rows[:, indices].reshape(2, 3, 4), [(0, 0), (1, 1), (0, 0)])
+    np.testing.assert_array_equal(device.host(out), expected)

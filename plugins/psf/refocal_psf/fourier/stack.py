@@ -22,6 +22,11 @@ class _Plane:
     noise: float
 
 
+def _top(frame: Floats) -> tuple[float, int]:
+    """The highest value, and how many pixels have it."""
+    return float(level := frame.max()), int(np.count_nonzero(frame == level))
+
+
 class PsfStack(Sequence[Floats]):
     """The bead's light in each frame, as a share of that in the brightest frame."""
 
@@ -37,8 +42,9 @@ class PsfStack(Sequence[Floats]):
             if not np.isfinite(frame).all():
                 raise RefocalError("has values that are NaN or infinite. Fill them in.")
             np.minimum(least, frame, out=least)
-            brightest = max(brightest, frame, key=np.max)
-        if refocal.clipping_level(brightest[None]) is not None:
+            brightest = max(brightest, frame, key=_top)
+        # One pixel at full scale is stuck, or else the stack was scaled to fit its type.
+        if _top(brightest)[1] > 1 and refocal.clipping_level(brightest[None]) is not None:
             warning = "%s: the bead saturates the camera. Record it with less light."
             logging.getLogger("refocal").warning(warning, frames.path.name)
         _, noise = background_and_noise(read(0))
