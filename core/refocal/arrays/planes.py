@@ -1,5 +1,7 @@
 """The 2-D Fourier transform of each plane, in the order of frequencies that a product wants."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -49,7 +51,7 @@ class PlaneTransform:
             spectra = xp.reshape(spectra, (spectra.shape[0], -1))
             device.pack(spectra, self._slots, out[*batch, ...])
 
-        device.each(transform, self._batches(planes))
+        self._each_batch(transform, planes)
 
     def inverse(self, packed: Array, out: Array, factors: Array | None = None) -> None:
         """Reads the first planes of `packed`. The gains are not undone."""
@@ -61,9 +63,13 @@ class PlaneTransform:
                 spectra *= factors[batch[1], ...]
             device.planes_into(spectra, self.shape, self._band, out[*batch, ...])
 
-        device.each(transform, self._batches(out))
+        self._each_batch(transform, out)
 
-    def _batches(self, planes: Array) -> list[tuple[int, slice]]:
+    def _each_batch(self, transform: Callable[[tuple[int, slice]], None], planes: Array) -> None:
         frames, count = planes.shape[:2]
         spans = self.device.spans(count, self.shape[0] * self.shape[1])
-        return [(frame, span) for frame in range(frames) for span in spans]
+        batches = [(frame, span) for frame in range(frames) for span in spans]
+        if len(batches) == 1:  # Sharing out the threads would take a third as long.
+            transform(*batches)
+        else:
+            self.device.each(transform, batches)
