@@ -1,8 +1,12 @@
 """One small real matrix for each group of frequencies, applied as batched GEMMs."""
 
+import math
 from collections.abc import Sequence
 
 from refocal.arrays.device import Array, Device
+
+ENTRIES_PER_VALUE = 8
+"""The matrices' entries that count as one value. With few columns, reading them is the work."""
 
 
 class FrequencyProduct:
@@ -19,7 +23,8 @@ class FrequencyProduct:
         for matrices, width in blocks:
             groups, *sides = matrices.shape
             on_device = device.array(matrices)
-            for span in device.spans(groups, max(sides) * width):
+            work = max(sides) * width + math.prod(sides) // ENTRIES_PER_VALUE
+            for span in device.spans(groups, work):
                 values = slice(start + span.start * width, start + span.stop * width)
                 self._batches.append((on_device[span, ...], values))
             start += groups * width
