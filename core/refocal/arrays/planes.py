@@ -69,7 +69,7 @@ class PlaneTransform:
         frames, count = planes.shape[:2]
         spans = self.device.spans(count, self.shape[0] * self.shape[1])
         batches = [(frame, span) for frame in range(frames) for span in spans]
-        if len(batches) == 1:  # Sharing out the threads would take a third as long.
+        if len(batches) == 1:  # The pool's own cost shows beside so small a transform.
             transform(*batches)
         else:
             self.device.each(transform, batches)
